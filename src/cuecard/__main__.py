@@ -1,0 +1,3 @@
+from cuecard.cli.main import main
+
+main()

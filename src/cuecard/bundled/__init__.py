@@ -1,0 +1,1 @@
+"""The tools and features that ship with cuecard, each an extension."""

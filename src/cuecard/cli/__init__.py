@@ -1,0 +1,1 @@
+"""Arguments in, a host or an inspection out. Imports only what the command needs."""

@@ -1,0 +1,1 @@
+"""The ways to drive a runtime: terminal, print, RPC, ACP and the library."""

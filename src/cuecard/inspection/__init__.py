@@ -1,0 +1,1 @@
+"""Functions from prompts and requests to views of them."""

@@ -1,0 +1,1 @@
+"""Settings, models, trust and extensions on disk, made into a runtime."""

@@ -1,0 +1,22 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from support.sandbox import Sandbox
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def box(tmp_path_factory, monkeypatch):
+    """Every test runs in an empty repository, with a scratch HOME and a cleared environment."""
+    sandbox = Sandbox(tmp_path_factory.mktemp("box").resolve())
+    for name in list(os.environ):
+        if not name.startswith("PYTEST_"):
+            monkeypatch.delenv(name)
+    for name, value in sandbox.env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(sandbox.repo)
+    return sandbox
