@@ -1,0 +1,92 @@
+"""Bounded reading of regular files. Whatever goes wrong comes back as a reason."""
+
+import errno
+import os
+import stat
+from pathlib import Path
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+FILE_LIMIT = 4 * MIB
+TOTAL_LIMIT = 16 * MIB
+
+_IRREGULAR = {stat.S_IFDIR: "a directory", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
+
+
+class Unreadable(Exception):
+    """A file that cannot be used. The message is the reason, without the path."""
+
+
+class Text(Struct, frozen=True):
+    text: str  # with no BOM, and LF for CRLF
+    problem: str = ""  # what the user should mend, without the path
+
+
+def read_bytes(path: Path | str, limit: int = FILE_LIMIT) -> bytes:
+    try:
+        _check(os.stat(path), limit)  # before opening, because opening a device can have effects
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            size = _check(os.fstat(file.fileno()), limit)
+            data = file.read(size + 1) or b""
+            if len(data) > size:  # it is growing, or does not report its size
+                data += file.read(limit) or b""
+    except OSError as error:
+        raise Unreadable(_explain(error, path)) from None
+    except ValueError:
+        raise Unreadable("is not a possible file name") from None
+    if len(data) > limit:
+        raise Unreadable(f"is over the limit of {limit / MIB:g} MiB a file")
+    return data
+
+
+def decode(data: bytes) -> Text:
+    import webencodings
+
+    text, _ = webencodings.decode(data, "utf-8")
+    if "\0" in text:
+        raise Unreadable("holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no BOM; save it as UTF-8")
+    problem = ""
+    if "\ufffd" in text and "\ufffd".encode() not in data:
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
+        problem = f"is not UTF-8, so characters were lost (first on line {line}); save it as UTF-8"
+    return Text(text.replace("\r\n", "\n"), problem)
+
+
+def read_text(path: Path | str, limit: int = FILE_LIMIT) -> Text:
+    return decode(read_bytes(path, limit))
+
+
+def entries(directory: Path | str) -> dict[str, os.DirEntry[str]]:
+    """A directory's entries by name, in the file system's order; none if it cannot be listed."""
+    try:
+        with os.scandir(directory) as found:
+            return {entry.name: entry for entry in found}
+    except (OSError, ValueError):
+        return {}
+
+
+def real(path: Path | str) -> Path:
+    """The absolute path with links resolved, as far as it exists."""
+    return Path(os.path.realpath(path))
+
+
+def inside(path: Path | str, directory: Path | str) -> bool:
+    """Whether `path` is `directory` or lies below it, going by the spelling of two absolute paths."""
+    return f"{path}/".startswith(str(directory).rstrip("/") + "/")
+
+
+def _check(status: os.stat_result, limit: int) -> int:
+    if not stat.S_ISREG(status.st_mode):
+        raise Unreadable(f"is {_IRREGULAR.get(stat.S_IFMT(status.st_mode), 'a device')}, not a regular file")
+    if status.st_size > limit:
+        raise Unreadable(f"is {status.st_size:,} bytes, over the limit of {limit / MIB:g} MiB a file")
+    return status.st_size
+
+
+def _explain(error: OSError, path: Path | str) -> str:
+    if error.errno == errno.ELOOP:
+        return "is a link loop"
+    if error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return f"is a dangling link to {os.readlink(path)}" if os.path.islink(path) else "does not exist"
+    return f"cannot be read: {error.strerror}"

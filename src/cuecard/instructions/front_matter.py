@@ -1,0 +1,184 @@
+"""Front matter as people write it: YAML where that parses, and key by key where it does not.
+
+Every scalar stays text, so `no` and `1.10` mean what was typed.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from cuecard.instructions.files import Unreadable
+
+SIZE_LIMIT = 64 * 1024
+DEPTH_LIMIT = 20
+VALUE_LIMIT = 100_000  # with aliases expanded
+
+Value = str | list["Value"] | dict[str, "Value"]
+
+_OPENING = r"(?:[ \t]*\n)*---[ \t]*\n"
+_CLOSING = r"(?m)^---[ \t]*$\n?"
+_KEY = r"[\"']?([A-Za-z_][\w.-]*)[\"']?[ \t]*:"
+# A line that YAML would read just as it stands. Most files have only these, and so never import yaml.
+_SIMPLE = r"""(?: +(?:"([^"\\]*)"|'([^']*)'|((?:[\w(/.$^]|\*[*./])(?:(?!\s#).)*)))?"""
+
+
+class FrontMatter(Struct, frozen=True):
+    fields: dict[str, Value]  # under the keys as written
+    body: str
+    line: int = 1  # where the body starts
+    problems: tuple[str, ...] = ()  # what the user should mend, without the path
+    written: dict[str, str] = {}  # each value's own text
+
+    def get(self, *keys: str) -> Value | None:
+        """The value of the first key present. `alwaysApply`, `always-apply` and `always_apply` are one."""
+        key = self._find(keys)
+        return None if key is None else self.fields[key]
+
+    def text(self, *keys: str) -> str:
+        key = self._find(keys)
+        if key is None:
+            return ""
+        value = self.fields[key]
+        return (value if isinstance(value, str) else self.written.get(key, "")).strip()
+
+    def flag(self, *keys: str) -> bool | None:
+        word = self.text(*keys).lower()
+        return True if word in ("true", "yes", "on") else False if word in ("false", "no", "off") else None
+
+    def items(self, *keys: str) -> list[str]:
+        """A list's texts, or one text as a list."""
+        value = self.get(*keys)
+        texts = value if isinstance(value, list) else [self.text(*keys)]
+        return [text for text in texts if isinstance(text, str) and text]
+
+    def _find(self, keys: tuple[str, ...]) -> str | None:
+        spellings = {_plain(key): key for key in self.fields}
+        return next((spellings[plain] for key in keys if (plain := _plain(key)) in spellings), None)
+
+
+def parse(text: str) -> FrontMatter:
+    """Split a file's text. Raises Unreadable for front matter past a limit."""
+    opening = re.match(_OPENING, text)
+    if not opening:
+        return FrontMatter({}, text)
+    closing = re.compile(_CLOSING).search(text, opening.end())
+    if not closing:
+        if re.compile(r"\s*" + _KEY).match(text, opening.end()):
+            return FrontMatter({}, text, problems=("has front matter that is never closed; end it with ---",))
+        return FrontMatter({}, text)
+    head, body = text[opening.end() : closing.start()], text[closing.end() :]
+    if head.strip() and not re.search(r"(?m)^[ \t]*" + _KEY + r"|\A[\s#]*\Z|\A#[^\n]*\n\Z", head):
+        return FrontMatter({}, text)  # prose between two horizontal rules
+    if len(head.encode()) > SIZE_LIMIT:
+        raise Unreadable(f"has {len(head.encode()):,} bytes of front matter, over the limit of 64 KiB")
+    written, strays = _entries(head)
+    fields = _simple_fields(written) if not strays else None
+    problems = []
+    if fields is None and not isinstance(fields := _yaml(head), dict):
+        fields = {key: _lenient(value) for key, value in written.items()}
+        if strays:
+            problems.append(f"has a front matter line that is not `key: value`: {strays[0][:60]}")
+    if re.match(_OPENING + r"(?:description|globs|alwaysApply|paths|applyTo|trigger|name):", body):
+        problems.append("has a second block of front matter, which is sent as text; merge it into the first")
+    line = text.count("\n", 0, closing.end()) + 1
+    return FrontMatter(fields, body, line, tuple(problems), {k: v.strip() for k, v in written.items()})
+
+
+def _plain(key: str) -> str:
+    return key.replace("-", "").replace("_", "").lower()
+
+
+def _entries(head: str) -> tuple[dict[str, str], list[str]]:
+    """Each top-level key with the text that follows it, and the lines that belong to no key."""
+    found: dict[str, list[str]] = {}
+    strays: list[str] = []
+    current = strays
+    lines = [line for line in head.replace("\xa0", " ").split("\n") if not line.startswith("#")]
+    margin = next((line[: len(line) - len(line.lstrip())] for line in lines if line.strip()), "")
+    for line in (line.removeprefix(margin) for line in lines):
+        if key := re.match(_KEY, line):
+            current = found[key[1]] = [line[key.end() :]]
+        elif line.strip():
+            (current if line[0] in " \t-]}" else strays).append(line)
+    return {key: "\n".join(lines).rstrip() for key, lines in found.items()}, strays
+
+
+def _simple_fields(written: dict[str, str]) -> dict[str, Value] | None:
+    fields: dict[str, Value] = {}
+    for key, text in written.items():
+        if not (match := re.fullmatch(_SIMPLE, text)) or "\n" in text:
+            return None
+        fields[key] = _unless_null(match[3]) if match[3] else match[1] or match[2] or ""
+    return fields
+
+
+def _unless_null(plain: str) -> str:
+    return "" if plain in ("null", "~") else plain
+
+
+def _lenient(text: str) -> Value:
+    parsed = _yaml("key: " + text.replace("\t", "  "))
+    if isinstance(parsed, dict):
+        return parsed["key"]
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if all(line.startswith("- ") for line in lines):
+        return [_unquoted(line[2:].strip()) for line in lines]
+    return _unquoted(" ".join(lines))
+
+
+def _unquoted(text: str) -> str:
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
+    return text[1:-1] if is_quoted and not re.search(r"[\"'], ?[\"']", text) else text
+
+
+def _yaml(text: str) -> Value | None:
+    import yaml
+
+    events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    try:
+        next(events), next(events)  # the stream and the document start
+        return _Builder(events).value(next(events), 0)
+    except (yaml.YAMLError, StopIteration, ValueError):
+        return None
+
+
+class _Builder:
+    """Builds values from YAML's events, so that nesting and aliases stop at a limit."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.events = events
+        self.anchors: dict[str, tuple[Value, int]] = {}
+        self.count = 0
+
+    def value(self, event: Any, depth: int) -> Value:
+        if depth > DEPTH_LIMIT:
+            raise Unreadable(f"has front matter nested more than {DEPTH_LIMIT} deep")
+        kind, before = type(event).__name__, self.count
+        if kind == "AliasEvent":
+            if event.anchor not in self.anchors:
+                raise ValueError("a bare glob, not an alias")
+            value, size = self.anchors[event.anchor]
+            self._spend(size)
+            return value
+        if getattr(event, "tag", None):
+            raise ValueError("a negated glob, not a tag")
+        if kind == "ScalarEvent":
+            value = event.value if event.style else _unless_null(event.value)
+            self._spend(1 + len(event.value))
+        else:
+            self._spend(1)
+            children = []
+            while not type(child := next(self.events)).__name__.endswith("EndEvent"):
+                children.append(self.value(child, depth + 1))
+            pairs = zip(map(str, children[::2]), children[1::2], strict=False)
+            value = children if kind == "SequenceStartEvent" else dict(pairs)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.count - before
+        return value
+
+    def _spend(self, size: int) -> None:
+        self.count += size
+        if self.count > VALUE_LIMIT:
+            raise Unreadable("has front matter whose aliases expand without bound")

@@ -1,0 +1,109 @@
+"""Globs as rule files use them, matched a path segment at a time so that no pattern can run away."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from msgspec import Struct
+
+from cuecard.instructions.files import Unreadable
+
+EXPANSION_LIMIT = 1000
+LENGTH_LIMIT = 4096
+
+_Segments = tuple[str, ...]
+
+
+class Globs(Struct, frozen=True):
+    patterns: tuple[str, ...] = ()  # as written
+    included: tuple[_Segments, ...] = ()
+    excluded: tuple[_Segments, ...] = ()
+
+    @property
+    def match_all(self) -> bool:
+        return not self.excluded and any(set(glob) <= {"**", "*"} and "**" in glob for glob in self.included)
+
+    def matches(self, relative: str) -> bool:
+        """Whether the globs cover a path, given from their base directory with `/` between its parts."""
+        parts = [part for part in relative.split("/") if part not in ("", ".")]
+        return any(_match(glob, parts) for glob in self.included) and not any(
+            _match(glob, parts) for glob in self.excluded
+        )
+
+
+def split_list(texts: Iterable[str]) -> tuple[str, ...]:
+    """Split at the commas outside braces and parentheses, and never at a space."""
+    found = []
+    for text in texts:
+        text = text.strip()
+        if text.startswith("[") and text.endswith("]") and re.match(r"\[[\s\"'*]|\[[^\]]*,", text):
+            text = text[1:-1]  # a flow list that YAML refused
+        depth = start = 0
+        for mark in re.finditer(r"[{}(),\n]", text):
+            depth = max(0, depth + (mark[0] in "{(") - (mark[0] in "})"))
+            if mark[0] in ",\n" and not depth:
+                found.append(text[start : mark.start()])
+                start = mark.end()
+        found.append(text[start:])
+    return tuple(item for text in found if (item := text.strip().strip("\"'“”‘’")))
+
+
+def compile_globs(patterns: Sequence[str]) -> Globs:
+    """A leading `!` excludes. Raises Unreadable for globs past a limit."""
+    included: list[_Segments] = []
+    excluded: list[_Segments] = []
+    for pattern in patterns:
+        target = excluded if pattern.startswith("!") else included
+        target.extend(_segments(glob) for glob in _expand(pattern.removeprefix("!")))
+        if len(included) + len(excluded) > EXPANSION_LIMIT:
+            raise Unreadable(f"has globs that expand to more than {EXPANSION_LIMIT:,} patterns")
+    if excluded and not included:
+        included.append(("**",))
+    return Globs(tuple(patterns), tuple(included), tuple(excluded))
+
+
+def _expand(pattern: str) -> list[str]:
+    if len(pattern) > LENGTH_LIMIT:
+        raise Unreadable(f"has a glob of more than {LENGTH_LIMIT:,} characters")
+    done: list[str] = []
+    pending = [pattern]
+    while pending:
+        glob = pending.pop()
+        if group := re.search(r"\{([^{}]*)\}", glob):
+            pending += (
+                glob[: group.start()] + choice + glob[group.end() :] for choice in group[1].split(",")
+            )
+        else:
+            done.append(glob)
+        if len(done) + len(pending) > EXPANSION_LIMIT:
+            raise Unreadable(f"has globs that expand to more than {EXPANSION_LIMIT:,} patterns")
+    return list(dict.fromkeys(done))
+
+
+def _segments(glob: str) -> _Segments:
+    glob = re.sub(r"\\([][()])", r"\1", glob).replace("\\", "/")
+    segments = [] if "/" in glob.rstrip("/") else ["**"]  # a bare name matches at any depth
+    for segment in glob.split("/"):
+        if segment.startswith("**") and segment != "**":  # `**.cs` means `**/*.cs`
+            segments += ["**", "*" + segment.lstrip("*")]
+        elif segment not in ("", "."):
+            segments.append(segment)
+    if glob.endswith("/") or not segments or "*" not in segments[-1]:  # it may name a directory
+        segments.append("**")
+    return tuple(segments)
+
+
+def _match(glob: _Segments, parts: Sequence[str]) -> bool:
+    reached = {0}  # how many parts the segments so far can have used
+    for segment in glob:
+        if segment == "**":
+            reached = set(range(min(reached), len(parts) + 1))
+        else:  # equality first, for directories such as `[id]`
+            reached = {
+                at + 1
+                for at in reached
+                if at < len(parts) and (parts[at] == segment or fnmatchcase(parts[at], segment))
+            }
+        if not reached:
+            return False
+    return len(parts) in reached
