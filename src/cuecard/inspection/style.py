@@ -1,0 +1,91 @@
+"""Plain-text building blocks for every view: safe text, a little colour, tables and short paths."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TextIO
+from unicodedata import combining, east_asian_width
+
+from msgspec import Struct
+
+# Control characters (but tab and newline), and the marks that reorder what a terminal shows.
+_HIDDEN = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+_COLOUR = "\x1b\\[[0-9;]*m"
+
+
+def visible(text: str) -> str:
+    """Spell out what a terminal would otherwise obey."""
+    return re.sub(_HIDDEN, lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    text = visible(text).replace("\n", "\\n").replace("\t", " ")
+    return text if limit is None or len(text) <= limit else text[: limit - 1] + "…"
+
+
+class Style(Struct, frozen=True):
+    colour: bool = False
+
+    def _paint(self, code: int, text: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self.colour and text else text
+
+    def bold(self, text: str) -> str:
+        return self._paint(1, text)
+
+    def dim(self, text: str) -> str:
+        return self._paint(2, text)
+
+    def red(self, text: str) -> str:
+        return self._paint(31, text)
+
+    def green(self, text: str) -> str:
+        return self._paint(32, text)
+
+    def yellow(self, text: str) -> str:
+        return self._paint(33, text)
+
+    def cyan(self, text: str) -> str:
+        return self._paint(36, text)
+
+
+def style_for(stream: TextIO) -> Style:
+    return Style(stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb")
+
+
+def width(text: str) -> int:
+    """Columns on a terminal."""
+    plain = re.sub(_COLOUR, "", text)
+    if plain.isascii():
+        return len(plain)
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in plain)
+
+
+def table(rows: Sequence[Sequence[str]], align: str = "") -> str:
+    """Columns two spaces apart. `align` has a "<" or ">" for each; the default is "<"."""
+    widths = [max(map(width, column)) for column in zip(*rows, strict=True)]
+
+    def cell(index: int, text: str) -> str:
+        gap = " " * (widths[index] - width(text))
+        return gap + text if align[index : index + 1] == ">" else text + gap
+
+    return "\n".join("  ".join(cell(*item) for item in enumerate(row)).rstrip() for row in rows)
+
+
+def short(path: str | Path, cwd: Path, home: Path | None) -> str:
+    """A path as a person would type it, safe to print."""
+    path = Path(path)
+    if not path.is_absolute():
+        return one_line(str(path))
+    if path.is_relative_to(cwd):
+        return one_line(str(path.relative_to(cwd)))
+    spellings = [str(path)]
+    if home and path.is_relative_to(home):
+        spellings = [str("~" / path.relative_to(home))]
+    if os.path.commonpath([path, cwd]) not in ("/", str(home)):
+        spellings.append(os.path.relpath(path, cwd))
+    return one_line(min(spellings, key=len))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
