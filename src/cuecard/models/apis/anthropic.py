@@ -1,0 +1,204 @@
+"""Anthropic Messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from cuecard.models.apis import wire
+from cuecard.models.apis.wire import Json
+from cuecard.models.draft import Draft
+from cuecard.models.errors import declined, stream_error
+from cuecard.models.history import repair
+from cuecard.models.messages import (
+    AssistantMessage,
+    Image,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from cuecard.models.model import Model
+from cuecard.models.requests import Conversation, Request, ThinkingLevel
+
+KEY_HEADER = "x-api-key"
+DEFAULT_MAX_TOKENS = 8192  # the API requires a figure
+MIN_BUDGET = 1024
+
+
+def encode(model: Model, conversation: Conversation) -> Request:
+    system: list[Json] = [{"type": "text", "text": block} for block in conversation.system if block.strip()]
+    messages = [_message(item) for item in wire.with_results_grouped(repair(model, conversation.messages))]
+    if model.compat.supports_cache_control:
+        _mark_for_cache(system, messages)
+    max_tokens = wire.output_limit(model, conversation) or DEFAULT_MAX_TOKENS
+    tools = [
+        {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+        for tool in conversation.tools
+    ]
+    head = {
+        "model": model.id,
+        "max_tokens": max_tokens,
+        "stream": True,
+        **_thinking(model, wire.thinking_level(model, conversation), max_tokens),
+        "tools": tools or None,
+        "system": system or None,
+    }
+    path = "/messages" if wire.base_ends_with(model, "/v1") else "/v1/messages"
+    return wire.request(model, path, head, {"messages": messages}, {"anthropic-version": "2023-06-01"})
+
+
+def _thinking(model: Model, level: ThinkingLevel | None, max_tokens: int) -> Json:
+    if level is None:
+        return {}
+    if model.compat.thinking_style == "budget":
+        budget = min(wire.BUDGETS[level], max_tokens // 2)  # the rest is for the answer
+        return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= MIN_BUDGET else {}
+    effort = wire.effort(model, level, {"minimal": "low"})
+    if effort == "off":
+        return {"thinking": {"type": "disabled"}}
+    return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
+
+
+def _mark_for_cache(system: list[Json], messages: Sequence[Json]) -> None:
+    """The four markers allowed: the base prompt, the whole prompt, the last request's end, and this one's.
+
+    A marker looks back only 20 blocks, so without the third a wide step would miss the cache.
+    """
+    blocks = system[:1] + system[-1:] + [message["content"][-1] for message in messages[-1:]]
+    for index in range(len(messages) - 1, 0, -1):
+        if messages[index]["role"] == "assistant" and messages[index - 1]["role"] == "user":
+            blocks.append(messages[index - 1]["content"][-1])
+            break
+    for block in blocks:
+        block["cache_control"] = {"type": "ephemeral"}
+
+
+def _message(item: UserMessage | AssistantMessage | list[ToolResult]) -> Json:
+    if isinstance(item, list):
+        return {"role": "user", "content": [_result(result) for result in item]}
+    role = "user" if isinstance(item, UserMessage) else "assistant"
+    return {"role": role, "content": [_block(part) for part in item.content]}
+
+
+def _block(part: Text | Image | Thinking | ToolCall) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if isinstance(part, ToolCall):
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+    if isinstance(part, Image):
+        return {
+            "type": "image",
+            "source": {"type": "base64", "media_type": part.mime_type, "data": part.data},
+        }
+    if part.redacted:
+        return {"type": "redacted_thinking", "data": part.signature}
+    return {"type": "thinking", "thinking": part.thinking, "signature": part.signature}
+
+
+def _result(result: ToolResult) -> Json:
+    block: Json = {"type": "tool_result", "tool_use_id": result.tool_call_id}
+    if result.is_error:
+        block["is_error"] = True
+    block["content"] = [_block(part) for part in result.content]
+    return block
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+
+
+class _Fields(Struct):
+    """A message, a block or a delta: their fields do not clash."""
+
+    type: str = ""
+    id: str | None = None
+    name: str | None = None
+    input: Json | None = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+
+
+class _Event(Struct):
+    type: str = ""
+    index: int = 0
+    message: _Fields | str | None = None
+    content_block: _Fields | None = None
+    delta: _Fields | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class Decoder:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._whole_inputs: dict[int, Json] = {}  # some servers give the arguments at a block's start
+
+    def feed(self, data: bytes) -> bool:
+        if data == b"[DONE]":  # gateways add it
+            return True
+        event, draft = wire.parse(data, _Event), self._draft
+        if event.error or event.type == "error":
+            raise stream_error(event.error or data.decode(errors="replace"))
+        self._count(event.message.usage if isinstance(event.message, _Fields) else event.usage)
+        if event.type == "content_block_start" and event.content_block:
+            self._start(event.index, event.content_block)
+        elif event.type == "content_block_delta" and event.delta:
+            self._write(event.index, event.delta)
+        elif event.type == "content_block_stop":
+            self._end(event.index)
+        elif event.type == "message_delta" and event.delta and (reason := event.delta.stop_reason):
+            if reason in ("refusal", "schema_enforcement_failed"):
+                raise declined(reason)
+            draft.stop_reason = (
+                "length" if reason in ("max_tokens", "model_context_window_exceeded") else "stop"
+            )
+        return event.type == "message_stop"
+
+    def _start(self, index: int, block: _Fields) -> None:
+        if block.type == "tool_use":
+            self._draft.open("toolcall", index, block.id, block.name)
+            self._whole_inputs[index] = block.input or {}
+        elif block.type == "redacted_thinking":
+            piece = self._draft.open("thinking", index)
+            piece.signature, piece.redacted = block.data, True
+        else:
+            self._write(index, block)
+
+    def _write(self, index: int, fields: _Fields) -> None:
+        draft = self._draft
+        draft.write("text", index, fields.text)
+        draft.write("thinking", index, fields.thinking)
+        if fields.signature:
+            draft.open("thinking", index).signature = fields.signature
+        if draft.find("toolcall", index):  # else it is for a tool that the provider runs
+            draft.write("toolcall", index, fields.partial_json)
+
+    def _end(self, index: int) -> None:
+        draft = self._draft
+        call, whole = draft.find("toolcall", index), self._whole_inputs.pop(index, None)
+        if call and whole and not call.text:
+            draft.write("toolcall", index, wire.to_json(whole).decode())
+        for kind in ("text", "thinking", "toolcall"):
+            draft.end(kind, index)
+
+    def _count(self, usage: _Usage | None) -> None:
+        """Figures are running totals, and an event may leave some out."""
+        if usage:
+            old = self._draft.usage
+            self._draft.usage = Usage(
+                old.input if usage.input_tokens is None else usage.input_tokens,
+                usage.output_tokens or old.output,
+                usage.cache_read_input_tokens or old.cache_read,
+                usage.cache_creation_input_tokens or old.cache_write,
+            )

@@ -1,0 +1,220 @@
+"""OpenAI Chat Completions, and the many servers that copy it."""
+
+from itertools import groupby
+from typing import Any
+
+from msgspec import Struct
+
+from cuecard.models.apis import wire
+from cuecard.models.apis.wire import Json
+from cuecard.models.draft import Draft
+from cuecard.models.errors import ModelError, declined, stream_error
+from cuecard.models.history import repair
+from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
+from cuecard.models.model import Compat, Model
+from cuecard.models.requests import Conversation, Request
+
+KEY_HEADER = "authorization"
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+
+
+def encode(model: Model, conversation: Conversation) -> Request:
+    compat = model.compat
+    level = wire.thinking_level(model, conversation) if compat.supports_reasoning_effort else None
+    tools = [
+        {
+            "type": "function",
+            "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+        }
+        for tool in conversation.tools
+    ]
+    head = {
+        "model": model.id,
+        "stream": True,
+        "stream_options": {"include_usage": True} if compat.supports_usage_in_streaming else None,
+        compat.max_tokens_field: wire.output_limit(model, conversation),
+        "reasoning_effort": level and wire.effort(model, level, wire.OPENAI_EFFORTS),
+        "prompt_cache_key": wire.cache_key(model, conversation),
+        "tools": tools or None,
+    }
+    messages = wire.system_messages(model, conversation)
+    messages += [
+        _message(compat, item) for item in repair(model, conversation.messages, images_in_results=False)
+    ]
+    return wire.request(model, "/chat/completions", head, {"messages": messages})
+
+
+def _message(compat: Compat, message: Message) -> Json:
+    if isinstance(message, AssistantMessage):
+        return _reply(message)
+    if isinstance(message, ToolResult):
+        name = {"name": message.tool_name} if compat.requires_tool_result_name else {}
+        return {
+            "role": "tool",
+            "tool_call_id": message.tool_call_id,
+            **name,
+            "content": wire.joined(message.content),
+        }
+    if wire.has_image(message.content):
+        return {"role": "user", "content": [_part(part) for part in message.content]}
+    return {"role": "user", "content": wire.joined(message.content)}
+
+
+def _part(part: Text | Image) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    return {"type": "image_url", "image_url": {"url": wire.data_url(part)}}
+
+
+def _reply(message: AssistantMessage) -> Json:
+    reply: Json = {"role": "assistant", "content": wire.joined(message.content) or None}
+    for part in message.content:
+        if isinstance(part, ToolCall):
+            function = {"name": part.name, "arguments": wire.to_json(part.arguments).decode()}
+            call = {"id": part.id, "type": "function", "function": function}
+            if part.signature:
+                call["extra_content"] = {"google": {"thought_signature": part.signature}}
+            reply.setdefault("tool_calls", []).append(call)
+        elif not isinstance(part, Text):  # reasoning goes back the way that it came
+            kept = wire.stored(part.signature)
+            if details := kept.get("details"):
+                reply["reasoning_details"] = details
+            elif (field := kept.get("field")) in REASONING_FIELDS:
+                reply[field] = reply.get(field, "") + part.thinking
+    return reply
+
+
+class _Function(Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class _Google(Struct):
+    thought_signature: str | None = None
+
+
+class _Extra(Struct):
+    google: _Google | None = None
+
+
+class _Call(Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: _Extra | None = None
+
+
+class _Delta(Struct):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    thinking: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[_Call] | None = None
+
+
+class _Choice(Struct):
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Cached(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+
+
+class _Chunk(Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class Decoder:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._ids: dict[int | None, str] = {}  # the id last seen at each index
+        self._details: list[Json] = []  # OpenRouter's signed reasoning, in fragments
+
+    def feed(self, data: bytes) -> bool:
+        if data == b"[DONE]":
+            return True
+        chunk = wire.parse(data, _Chunk)
+        if chunk.error:
+            raise stream_error(chunk.error)
+        if usage := chunk.usage:
+            cached = usage.prompt_tokens_details or _Cached()
+            self._draft.usage = wire.usage_with_cache_inside(
+                usage.prompt_tokens, usage.completion_tokens, cached.cached_tokens, cached.cache_write_tokens
+            )
+        for choice in (chunk.choices or [])[:1]:
+            if choice.error:
+                raise stream_error(choice.error)
+            if choice.delta:
+                self._write(choice.delta)
+            if choice.finish_reason:
+                self._finish(choice.finish_reason)
+        return False
+
+    def _write(self, delta: _Delta) -> None:
+        draft = self._draft
+        self._details += delta.reasoning_details or ()
+        for field in REASONING_FIELDS:
+            if thought := getattr(delta, field):
+                draft.write("thinking", 0, thought)
+                draft.open("thinking", 0).signature = f'{{"field":"{field}"}}'
+                break  # some servers send the same text under two names
+        if text := delta.content or delta.refusal:
+            draft.end("thinking", 0)
+            draft.write("text", 0, text)
+        for call in delta.tool_calls or ():
+            draft.end("thinking", 0)
+            self._call(call)
+
+    def _call(self, call: _Call) -> None:
+        """Fragments join by index, but some servers give every call the same index, or none."""
+        draft, function = self._draft, call.function or _Function()
+        if call.id and (function.name or call.index not in self._ids):
+            self._ids[call.index] = call.id
+        key = (call.index, self._ids.setdefault(call.index, ""))
+        piece = draft.open("toolcall", key, call.id, function.name)
+        piece.tool = piece.tool or function.name or ""
+        if call.extra_content and call.extra_content.google:
+            piece.signature = call.extra_content.google.thought_signature or piece.signature
+        arguments = function.arguments
+        draft.write(
+            "toolcall", key, wire.to_json(arguments).decode() if isinstance(arguments, dict) else arguments
+        )
+
+    def _finish(self, reason: str) -> None:
+        if reason == "content_filter":
+            raise declined(reason)
+        if reason in ("error", "network_error", "insufficient_system_resource"):
+            raise ModelError(f"the server failed during the reply ({reason})", retryable=True)
+        draft = self._draft
+        draft.stop_reason = "length" if reason in ("length", "model_length") else "stop"
+        if self._details:
+            thoughts = [piece for piece in draft.pieces if piece.kind == "thinking"]
+            piece = thoughts[0] if thoughts else draft.open("thinking", 0)
+            piece.signature = wire.to_json({"details": _whole_details(self._details)}).decode()
+
+
+def _whole_details(fragments: list[Json]) -> list[Json]:
+    """Join the neighbouring fragments of each block of reasoning text."""
+    details: list[Json] = []
+    for (kind, _), run in groupby(fragments, lambda item: (item.get("type"), item.get("index"))):
+        items = list(run)
+        if kind not in ("reasoning.text", "reasoning.summary"):
+            details += items
+            continue
+        field = kind.removeprefix("reasoning.")
+        whole = {name: value for item in items for name, value in item.items() if value not in (None, "")}
+        details.append(whole | {field: "".join(str(item.get(field) or "") for item in items)})
+    return details

@@ -1,0 +1,183 @@
+"""Google's Gemini API."""
+
+from typing import Any
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from cuecard.models.apis import wire
+from cuecard.models.apis.wire import Json
+from cuecard.models.draft import Draft, Kind
+from cuecard.models.errors import ModelError, declined, stream_error
+from cuecard.models.history import IMAGE_TYPES, repair
+from cuecard.models.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, UserMessage
+from cuecard.models.model import Model
+from cuecard.models.requests import Conversation, Request, ThinkingLevel
+
+KEY_HEADER = "x-goog-api-key"
+UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
+MAX_BUDGET = 24576
+
+
+def encode(model: Model, conversation: Conversation) -> Request:
+    history = repair(
+        model, conversation.messages, image_types=IMAGE_TYPES - {"image/gif"}, images_in_results=False
+    )
+    system = [{"text": block} for block in conversation.system if block.strip()]
+    functions = [
+        {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+        for tool in conversation.tools
+    ]
+    config: Json = {}
+    if limit := wire.output_limit(model, conversation):
+        config["maxOutputTokens"] = limit
+    if level := wire.thinking_level(model, conversation):
+        config["thinkingConfig"] = _thinking(model, level)
+    head = {
+        "generationConfig": config or None,
+        "tools": [{"functionDeclarations": functions}] if functions else None,
+        "systemInstruction": {"parts": system} if system else None,
+    }
+    version = "" if wire.base_ends_with(model, "/v1", "/v1beta", "/v1alpha") else "/v1beta"
+    name = quote(model.id.removeprefix("models/"), errors="replace")
+    path = f"{version}/models/{name}:streamGenerateContent?alt=sse"
+    return wire.request(
+        model, path, head, {"contents": [_content(item) for item in wire.with_results_grouped(history)]}
+    )
+
+
+def _thinking(model: Model, level: ThinkingLevel) -> Json:
+    if model.compat.thinking_style == "effort":
+        effort = wire.effort(model, level, {"off": "minimal", "xhigh": "high", "max": "high"})
+        return {"includeThoughts": True, "thinkingLevel": effort.upper()}
+    budgets: dict[str, int] = {name: tokens for name, tokens in wire.BUDGETS.items()}
+    budget = min(budgets.get(wire.effort(model, level, {}), budgets[level]), MAX_BUDGET)
+    return {"includeThoughts": budget > 0, "thinkingBudget": budget}
+
+
+def _content(item: UserMessage | AssistantMessage | list[ToolResult]) -> Json:
+    if isinstance(item, list):
+        return {"role": "user", "parts": [_response(result) for result in item]}
+    parts = [_part(part) for part in item.content]
+    if isinstance(item, UserMessage):
+        return {"role": "user", "parts": parts}
+    for part in parts:
+        if "functionCall" in part:  # of parallel calls, only the first is signed
+            part.setdefault("thoughtSignature", UNSIGNED)
+            break
+    return {"role": "model", "parts": parts}
+
+
+def _part(part: Text | Image | Thinking | ToolCall) -> Json:
+    if isinstance(part, Image):
+        return {"inlineData": {"mimeType": part.mime_type, "data": part.data}}
+    fields: Json
+    if isinstance(part, Text):
+        fields = {"text": part.text}
+    elif isinstance(part, Thinking):
+        fields = {"text": part.thinking, "thought": True}
+    else:
+        fields = {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
+    if part.signature:
+        fields["thoughtSignature"] = part.signature
+    return fields
+
+
+def _response(result: ToolResult) -> Json:
+    response = {"error" if result.is_error else "output": wire.joined(result.content)}
+    return {"functionResponse": {"id": result.tool_call_id, "name": result.tool_name, "response": response}}
+
+
+class _Call(Struct):
+    id: str | None = None
+    name: str | None = None
+    args: Any = None
+
+
+class _Part(Struct, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(Struct):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Struct, rename="camel"):
+    content: _Content | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(Struct, rename="camel"):
+    prompt_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+    cached_content_token_count: int | None = None
+
+
+class _Feedback(Struct, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Chunk(Struct, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    usage_metadata: _Usage | None = None
+    prompt_feedback: _Feedback | None = None
+    error: Any = None
+
+
+class Decoder:
+    """The stream has no last event: it ends with the response."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def feed(self, data: bytes) -> bool:
+        if data == b"[DONE]":  # gateways add it
+            return True
+        chunk = wire.parse(data, _Chunk)
+        if chunk.error:
+            raise stream_error(chunk.error)
+        if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
+            output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+            self._draft.usage = wire.usage_with_cache_inside(
+                usage.prompt_token_count, output, usage.cached_content_token_count, 0
+            )
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            raise declined(chunk.prompt_feedback.block_reason)
+        for candidate in (chunk.candidates or [])[:1]:
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._write(part)
+            if candidate.finish_reason:
+                self._finish(candidate.finish_reason)
+        return False
+
+    def _write(self, part: _Part) -> None:
+        draft, call = self._draft, part.function_call
+        kind: Kind = "toolcall" if call else "thinking" if part.thought else "text"
+        if not (call or part.text or part.thought_signature):
+            return
+        # A signature must go back on the very part that it came on, so that part is joined to no other.
+        if part.thought_signature or not draft.find(kind, 0):
+            draft.end_all()
+        if call:
+            piece = draft.open(kind, 0, call.id, call.name)
+            draft.write(kind, 0, wire.to_json({} if call.args is None else call.args).decode())
+        else:
+            piece = draft.open(kind, 0)
+            draft.write(kind, 0, part.text)
+        piece.signature = part.thought_signature
+        if call or part.thought_signature:
+            draft.end_all()
+
+    def _finish(self, reason: str) -> None:
+        if reason in ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL"):
+            raise ModelError(
+                f"the model wrote a call that the server could not read ({reason})", retryable=True
+            )
+        if reason not in ("STOP", "MAX_TOKENS", "FINISH_REASON_UNSPECIFIED"):
+            raise declined(reason)
+        if reason != "FINISH_REASON_UNSPECIFIED":
+            self._draft.stop_reason = "stop" if reason == "STOP" else "length"

@@ -1,0 +1,225 @@
+"""OpenAI Responses, used without state on the server: each request holds the whole conversation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from cuecard.models.apis import wire
+from cuecard.models.apis.wire import Json
+from cuecard.models.draft import Draft, Kind
+from cuecard.models.errors import declined, stream_error
+from cuecard.models.history import repair
+from cuecard.models.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
+from cuecard.models.model import Model
+from cuecard.models.requests import Conversation, Request
+
+KEY_HEADER = "authorization"
+MIN_OUTPUT_TOKENS = 16
+
+_DELTAS: dict[str, Kind] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "thinking",
+    "response.reasoning_text.delta": "thinking",
+    "response.function_call_arguments.delta": "toolcall",
+}
+
+
+def encode(model: Model, conversation: Conversation) -> Request:
+    level = wire.thinking_level(model, conversation) if model.compat.supports_reasoning_effort else None
+    limit = wire.output_limit(model, conversation)
+    tools = [
+        {
+            "type": "function",
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+            "strict": False,  # else every optional parameter is made a required one
+        }
+        for tool in conversation.tools
+    ]
+    head = {
+        "model": model.id,
+        "stream": True,
+        "store": False,
+        "max_output_tokens": limit and max(limit, MIN_OUTPUT_TOKENS),
+        "reasoning": level and {"effort": wire.effort(model, level, wire.OPENAI_EFFORTS), "summary": "auto"},
+        "include": ["reasoning.encrypted_content"] if model.reasoning else None,
+        "prompt_cache_key": wire.cache_key(model, conversation),
+        "tools": tools or None,
+    }
+    items = wire.system_messages(model, conversation)
+    for message in repair(model, conversation.messages):
+        if isinstance(message, AssistantMessage):
+            items += _reply(message)
+        elif isinstance(message, ToolResult):
+            output = _content(message.content)
+            items.append({"type": "function_call_output", "call_id": message.tool_call_id, "output": output})
+        else:
+            items.append({"role": "user", "content": _content(message.content)})
+    return wire.request(model, "/responses", head, {"input": items})
+
+
+def _content(content: tuple[Text | Image, ...]) -> str | list[Json]:
+    if not wire.has_image(content):
+        return wire.joined(content)
+    return [
+        {"type": "input_text", "text": part.text}
+        if isinstance(part, Text)
+        else {"type": "input_image", "image_url": wire.data_url(part), "detail": "auto"}
+        for part in content
+    ]
+
+
+def _reply(message: AssistantMessage) -> Iterator[Json]:
+    """An item's id ties it to the reasoning before it, so ids go back only along with that reasoning."""
+    reasoned = False
+    for part in message.content:
+        kept = wire.stored(part.signature) if part.signature else {}
+        if isinstance(part, Text):
+            item: Json = {"type": "message", "role": "assistant", "content": part.text}
+            if reasoned and "id" in kept:
+                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                item |= {"content": content, "id": kept["id"], "status": "completed"}
+            yield item | {"phase": kept["phase"]} if "phase" in kept else item
+        elif isinstance(part, ToolCall):
+            arguments = wire.to_json(part.arguments).decode()
+            item = {"type": "function_call", "call_id": part.id, "name": part.name, "arguments": arguments}
+            yield item | {"id": kept["id"]} if reasoned and "id" in kept else item
+        elif kept:
+            reasoned = True
+            yield {"type": "reasoning", **kept}
+
+
+class _Text(Struct):
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Item(Struct):
+    type: str = ""
+    id: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+    phase: str | None = None
+    content: list[_Text] | None = None
+    summary: list[_Text] | None = None
+    encrypted_content: str | None = None
+
+
+class _Cached(Struct):
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Usage(Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Cached | None = None
+
+
+class _Incomplete(Struct):
+    reason: str | None = None
+
+
+class _Response(Struct):
+    usage: _Usage | None = None
+    incomplete_details: _Incomplete | None = None
+    error: Any = None
+
+
+class _Event(Struct):
+    type: str = ""
+    output_index: int | None = None
+    summary_index: int | None = None
+    item_id: str | None = None
+    delta: Any = None
+    item: _Item | None = None
+    response: _Response | None = None
+    error: Any = None
+
+
+class Decoder:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+
+    def feed(self, data: bytes) -> bool:
+        if data == b"[DONE]":  # gateways add it
+            return True
+        event, draft = wire.parse(data, _Event), self._draft
+        if event.error or event.type == "error":
+            raise stream_error(event.error or wire.parse(data, Json))
+        item = event.item or _Item()
+        # llama.cpp numbers no items, and its calls have no id but `call_id`.
+        key = event.item_id or item.id or item.call_id if event.output_index is None else event.output_index
+        if (kind := _DELTAS.get(event.type)) and isinstance(event.delta, str):
+            draft.write(kind, key, event.delta)
+        elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
+            draft.write("thinking", key, "\n\n")
+        elif event.type == "response.output_item.added" and item.type == "function_call":
+            draft.open("toolcall", key, item.call_id, item.name)
+        elif event.type == "response.output_item.done":
+            self._complete(key, item)
+        elif event.type in ("response.completed", "response.incomplete", "response.failed"):
+            self._finish(event.type, event.response or _Response())
+            return True
+        return False
+
+    def _complete(self, key: int | str | None, item: _Item) -> None:
+        """Only the finished item has all that must be sent back, and for some servers the text too."""
+        draft = self._draft
+        kept: Json = {"id": item.id} if item.id else {}
+        kind: Kind
+        if item.type == "function_call":
+            kind, whole = "toolcall", item.arguments or ""
+            call = draft.open(kind, key, item.call_id, item.name)
+            call.tool = item.name or call.tool
+        elif item.type == "message":
+            kind, whole = "text", "".join(part.text or part.refusal or "" for part in item.content or ())
+            kept |= {"phase": item.phase} if item.phase else {}
+        elif item.type == "reasoning":
+            kind, whole = (
+                "thinking",
+                "\n\n".join(part.text or "" for part in item.summary or item.content or ()),
+            )
+            kept = _reasoning(item)
+            if kept:
+                draft.open(kind, key)
+        else:
+            return
+        streamed = piece.text if (piece := draft.find(kind, key)) else ""
+        if whole.startswith(streamed):
+            draft.write(kind, key, whole[len(streamed) :])
+        if kept and (piece := draft.find(kind, key)):
+            piece.signature = wire.to_json(kept).decode()
+        draft.end(kind, key)
+
+    def _finish(self, ending: str, response: _Response) -> None:
+        if usage := response.usage:
+            cached = usage.input_tokens_details or _Cached()
+            self._draft.usage = wire.usage_with_cache_inside(
+                usage.input_tokens, usage.output_tokens, cached.cached_tokens, cached.cache_write_tokens
+            )
+        if response.error or ending == "response.failed":
+            raise stream_error(response.error or "no reason given")
+        reason = response.incomplete_details and response.incomplete_details.reason
+        if reason == "content_filter":
+            raise declined(reason)
+        self._draft.stop_reason = "length" if reason or ending == "response.incomplete" else "stop"
+
+
+def _reasoning(item: _Item) -> Json:
+    """What to send back. An id alone would name an item that the server was told not to store."""
+    if not item.id or not (item.encrypted_content or item.content):
+        return {}
+    kept: Json = {
+        "id": item.id,
+        "summary": [{"type": "summary_text", "text": part.text or ""} for part in item.summary or ()],
+    }
+    if item.encrypted_content:
+        return kept | {"encrypted_content": item.encrypted_content}
+    return kept | {
+        "content": [{"type": "reasoning_text", "text": part.text or ""} for part in item.content or ()]
+    }

@@ -1,0 +1,144 @@
+"""What the wire formats share: JSON out, JSON in, and thinking levels."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+
+from cuecard.models.errors import ModelError
+from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolResult, Usage, UserMessage
+from cuecard.models.model import Model
+from cuecard.models.requests import Conversation, Request, ThinkingLevel
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+BUDGETS: Mapping[ThinkingLevel, int] = {
+    "off": 0,
+    "minimal": 1024,
+    "low": 2048,
+    "medium": 8192,
+    "high": 16384,
+    "xhigh": 24576,
+    "max": 32768,
+}
+OPENAI_EFFORTS: Mapping[ThinkingLevel, str] = {"off": "none"}
+
+
+def request(model: Model, path: str, head: Json, messages: Json, headers: Mapping[str, str] = {}) -> Request:
+    """Fields set to None are left out. The messages go last, so a request begins as the one before did."""
+    fields = {name: value for name, value in (head | model.compat.extra_body).items() if value is not None}
+    base, _, base_query = model.base_url.partition("?")
+    path, _, query = path.partition("?")
+    query = "&".join(filter(None, (query, base_query)))
+    return Request(
+        base.rstrip("/") + path + (f"?{query}" if query else ""),
+        {"content-type": "application/json", "accept": "text/event-stream", **headers},
+        to_json(fields | messages),
+    )
+
+
+def base_ends_with(model: Model, *suffixes: str) -> bool:
+    return model.base_url.partition("?")[0].rstrip("/").endswith(suffixes)
+
+
+def to_json(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_without_surrogates(value))
+
+
+def _without_surrogates(value: Any) -> Any:
+    """Python uses lone surrogates for bytes that are not UTF-8, as in a file name. JSON cannot carry them."""
+    if isinstance(value, str):
+        return value if value.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", value)
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value
+
+
+def parse(data: bytes, shape: type[T]) -> T:
+    """One event of a stream. Fields that `shape` does not name are ignored."""
+    try:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            import json  # it reads half of a character, which a server that cuts text by token may send
+
+            return msgspec.convert(_without_surrogates(json.loads(data.decode(errors="replace"))), shape)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise ModelError(f"the server sent a malformed event ({error})", retryable=True) from None
+
+
+def stored(signature: str | None) -> Json:
+    """The fields that one of our decoders kept in a signature."""
+    try:
+        return msgspec.json.decode(signature or "{}", type=Json)
+    except msgspec.DecodeError:  # a saved session can be edited
+        return {}
+
+
+def thinking_level(model: Model, conversation: Conversation) -> ThinkingLevel | None:
+    return conversation.thinking if model.reasoning else None
+
+
+def effort(model: Model, level: ThinkingLevel, usual: Mapping[ThinkingLevel, str]) -> str:
+    """The server's word for a level: the model's own, else the API's usual one, else ours."""
+    return model.compat.reasoning_effort_map.get(level) or usual.get(level, level)
+
+
+def output_limit(model: Model, conversation: Conversation) -> int | None:
+    return min(filter(None, (conversation.max_tokens, model.max_tokens)), default=None)
+
+
+def cache_key(model: Model, conversation: Conversation) -> str | None:
+    return conversation.cache_key[:64] or None if model.compat.supports_prompt_cache_key else None
+
+
+def system_messages(model: Model, conversation: Conversation) -> list[Json]:
+    """For OpenAI's APIs: blocks 0 and 1 as one message, and the skills catalog as a second."""
+    blocks, compat = conversation.system, model.compat
+    groups = (blocks[:2], blocks[2:]) if compat.supports_multiple_system_messages else (blocks,)
+    role = "developer" if compat.supports_developer_role else "system"
+    return [{"role": role, "content": text} for group in groups if (text := "\n\n".join(filter(None, group)))]
+
+
+def joined(content: Iterable[object]) -> str:
+    return "\n\n".join([part.text for part in content if isinstance(part, Text)])
+
+
+def has_image(content: tuple[Text | Image, ...]) -> bool:
+    return Image in map(type, content)
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.mime_type};base64,{image.data}"
+
+
+def with_results_grouped(
+    messages: Iterable[Message],
+) -> Iterator[UserMessage | AssistantMessage | list[ToolResult]]:
+    """The messages, with each run of tool results as one list."""
+    results: list[ToolResult] = []
+    for message in messages:
+        if isinstance(message, ToolResult):
+            results.append(message)
+            continue
+        if results:
+            yield results
+            results = []
+        yield message
+    if results:
+        yield results
+
+
+def usage_with_cache_inside(
+    prompt: int | None, output: int | None, read: int | None, write: int | None
+) -> Usage:
+    """For APIs that count cached tokens as a part of the input."""
+    read, write = read or 0, write or 0
+    return Usage(max(0, (prompt or 0) - read - write), output or 0, read, write)

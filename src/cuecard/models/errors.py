@@ -1,0 +1,118 @@
+"""A failed request, and what each kind of refusal means."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+MAX_CAUSE = 600  # characters of a server's own words in a message
+
+_OVERFLOW = (
+    r"prompt (is )?too long|input is too long|context[ _]length[ _]exceeded|request_too_large"
+    r"|maximum (context|prompt) length|exceeds? (the )?(\w+ )?context (window|size|limit|length)"
+    r"|exceed_context_size|input token count.*exceeds|reduce the length of the messages"
+    r"|greater than the context length|exceeded model token limit"
+)
+_PASSING = r"overloaded|rate.?limit|api_error|server_error|timeout|unavailable|resource_exhausted|internal"
+_OUT_OF_CREDIT = "insufficient_quota"  # comes as a 429, but waiting does not help
+
+
+class ModelError(Exception):
+    """A request failed. The text names the endpoint and the cause, and holds no key."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        overflow: bool = False,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.overflow = overflow  # the conversation does not fit the model's window
+        self.retryable = retryable
+        self.retry_after = retry_after  # seconds, when the server named a wait
+
+
+def declined(reason: str) -> ModelError:
+    return ModelError(f"the provider ended the reply ({reason})")
+
+
+def stream_error(error: object) -> ModelError:
+    """The error that a server reported after it had answered 200."""
+    whole = msgspec.json.encode(error).decode()
+    code = error.get("code") if isinstance(error, dict) else None
+    status = code if isinstance(code, int) and 400 <= code < 600 else None
+    passing = _passes(status) if status else bool(re.search(_PASSING, whole, re.I))
+    return _classify(f"the server reported an error: {_words(error)}", whole, status, passing)
+
+
+def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    """The error for a response that is not a stream of events."""
+    whole = body.decode(errors="replace")
+    if 300 <= status < 400:
+        target = headers.get("location", "").partition("?")[0]
+        return ModelError(f"HTTP {status}: redirected to {target}; correct the base URL", status=status)
+    try:
+        payload = msgspec.json.decode(whole)
+    except (msgspec.DecodeError, RecursionError):
+        payload = _page_summary(whole)
+    if status < 300:
+        if isinstance(payload, dict) and payload.get("error"):
+            return stream_error(payload["error"])
+        return ModelError(f"expected a stream of events, but got {_words(payload)}; check the base URL")
+    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), _passes(status))
+    error = _classify(f"HTTP {status}: {_words(payload) or 'no reason given'}", whole, status, passing)
+    error.retry_after = _wait(headers, whole)
+    return error
+
+
+def _passes(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def _classify(message: str, whole: str, status: int | None, passing: bool) -> ModelError:
+    overflow = status == 413 or (status != 429 and bool(re.search(_OVERFLOW, whole[:4000], re.I)))
+    retryable = passing and not overflow and _OUT_OF_CREDIT not in whole
+    return ModelError(message, status=status, overflow=overflow, retryable=retryable)
+
+
+def _words(payload: Any) -> str:
+    """The sentence for people in an error body, wherever this server puts it."""
+    while True:
+        if isinstance(payload, list) and payload:
+            payload = payload[0]
+        elif isinstance(payload, dict) and (
+            inner := payload.get("message") or payload.get("error") or payload.get("detail")
+        ):
+            payload = inner
+        else:
+            return payload if isinstance(payload, str) else msgspec.json.encode(payload).decode()
+
+
+def _page_summary(text: str) -> str:
+    if not text.lstrip().startswith("<"):
+        return text
+    title = re.search(r"<(?:title|h1)[^<>]*>([^<]+)", text, re.I)
+    return f"an HTML page ({title[1].strip()})" if title else "an HTML page"
+
+
+def _wait(headers: Mapping[str, str], body: str) -> float | None:
+    number = r"\d{1,12}(?:\.\d+)?"
+    if re.fullmatch(number, milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    if re.fullmatch(number, value := headers.get("retry-after", "")):
+        return float(value)
+    if value:
+        import email.utils
+        import time
+
+        try:
+            return max(0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
+        except (ValueError, OverflowError):
+            return None
+    gemini = re.search(rf'"retryDelay":\s*"({number})s"', body)
+    return float(gemini[1]) if gemini else None

@@ -1,0 +1,205 @@
+"""Makes any history acceptable to the model that is about to read it.
+
+Each repair depends only on the messages before it, so a longer history repairs to a longer list with
+the same beginning, and the provider's cache holds.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from cuecard.models.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+)
+from cuecard.models.model import Model
+
+IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+
+
+def without_reasoning(message: Message) -> Message:
+    """The message with no reasoning and no signature: these are bound to the request that led to them."""
+    if not isinstance(message, AssistantMessage):
+        return message
+    if not any(isinstance(part, Thinking) or part.signature for part in message.content):
+        return message
+    kept = (replace(part, signature=None) for part in message.content if not isinstance(part, Thinking))
+    return replace(message, content=tuple(kept))
+
+
+def repair(
+    model: Model,
+    messages: Sequence[Message],
+    *,
+    image_types: Collection[str] = IMAGE_TYPES,
+    images_in_results: bool = True,
+) -> list[Message]:
+    """The history as `model` may be sent it. The keywords say what its API allows."""
+    repaired: list[Message] = []
+    used_ids: set[str] = set()
+    for message, results in _exchanges(messages):
+        if isinstance(message, UserMessage):
+            content = _readable(model, message.content, image_types, "(empty message)")
+            repaired.append(message if content is message.content else replace(message, content=content))
+        elif reply := _resendable(model, message):
+            reply, results = _paired(model, reply, results, used_ids)
+            repaired.append(reply)
+            for index, result in enumerate(results):
+                content = _readable(model, result.content, image_types, "(no output)")
+                if content is not result.content:
+                    results[index] = replace(result, content=content)
+            repaired += results if images_in_results else _images_after(results)
+    # Some APIs refuse a conversation that begins or ends with the model's own words.
+    if repaired and isinstance(repaired[0], AssistantMessage):
+        repaired.insert(0, _note("(The conversation so far follows.)"))
+    if repaired and isinstance(repaired[-1], AssistantMessage):
+        repaired.append(_note("Continue."))
+    return list(_alternating(model, repaired)) if model.compat.requires_alternating_roles else repaired
+
+
+def _exchanges(messages: Sequence[Message]) -> list[tuple[UserMessage | AssistantMessage, list[ToolResult]]]:
+    """Each message with the tool results that follow it."""
+    exchanges: list[tuple[UserMessage | AssistantMessage, list[ToolResult]]] = []
+    for message in messages:
+        if not isinstance(message, ToolResult):
+            exchanges.append((message, []))
+        elif exchanges:
+            exchanges[-1][1].append(message)
+    return exchanges
+
+
+def _note(text: str) -> UserMessage:
+    return UserMessage((Text(text),), timestamp=0)
+
+
+def _wrote(model: Model, message: AssistantMessage) -> bool:
+    return message.model == model.id and message.api == model.api and message.provider == model.provider
+
+
+def _resendable(model: Model, message: AssistantMessage) -> AssistantMessage | None:
+    """The reply without what would be refused, or None if nothing is left."""
+    whole = message.stop_reason not in ("aborted", "error")
+    signed = whole and model.compat.replay_reasoning and _wrote(model, message)
+    parts: list[Text | Thinking | ToolCall] = []
+    speaks = False
+    for part in message.content:
+        if isinstance(part, Thinking):
+            if signed and part.signature:
+                parts.append(part)
+            continue
+        if part.signature and not signed:
+            part = replace(part, signature=None)
+        if isinstance(part, ToolCall) or (part.text and not part.text.isspace()):
+            speaks = True
+            parts.append(part)
+        elif part.signature and model.api == "google-generative-ai":
+            parts.append(part)  # Gemini signs an empty part at the end of a reply
+    if not speaks:
+        return None
+    while isinstance(parts[-1], Thinking):  # reasoning that led to nothing is refused
+        parts.pop()
+    content = tuple(parts)
+    return message if content == message.content else replace(message, content=content)
+
+
+def _paired(
+    model: Model, reply: AssistantMessage, results: list[ToolResult], used_ids: set[str]
+) -> tuple[AssistantMessage, list[ToolResult]]:
+    """Give each call an acceptable id and name, and exactly one result, in the calls' order."""
+    waiting: dict[str, list[ToolResult]] = {}
+    for result in results:
+        waiting.setdefault(result.tool_call_id, []).append(result)
+    parts = list(reply.content)
+    answers = []
+    for index, call in enumerate(reply.content):
+        if not isinstance(call, ToolCall):
+            continue
+        if found := waiting.get(call.id):
+            result = found.pop(0)
+        else:
+            result = ToolResult(call.id, call.name, (Text("The call has no result."),), True, timestamp=0)
+        call_id, name = _call_id(model, reply, call.id, used_ids), _tool_name(call.name)
+        if call_id != call.id or name != call.name:
+            parts[index] = replace(call, id=call_id, name=name)
+        if call_id != result.tool_call_id or name != result.tool_name:
+            result = replace(result, tool_call_id=call_id, tool_name=name)
+        answers.append(result)
+    content = tuple(parts)
+    return (reply if content == reply.content else replace(reply, content=content)), answers
+
+
+def _plain(name: str, limit: int) -> bool:
+    return len(name) <= limit and name.isascii() and name.replace("_", "").replace("-", "").isalnum()
+
+
+def _call_id(model: Model, reply: AssistantMessage, call_id: str, used: set[str]) -> str:
+    if model.compat.requires_mistral_tool_ids:
+        fits = len(call_id) == 9 and call_id.isascii() and call_id.isalnum()
+    else:  # a server gets its own ids back; 40 characters is the least that any API allows
+        fits = _plain(call_id, 40) or (call_id != "" and _wrote(model, reply))
+    number = len(used)
+    while not fits or call_id in used:
+        call_id, fits, number = f"c{number:08}", True, number + 1
+    used.add(call_id)
+    return call_id
+
+
+def _tool_name(name: str) -> str:
+    """A model can call a tool by any name, but a history may hold only well-formed ones."""
+    return name if _plain(name, 64) else re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "unnamed"
+
+
+def _readable(
+    model: Model, content: tuple[Text | Image, ...], image_types: Collection[str], if_empty: str
+) -> tuple[Text | Image, ...]:
+    """No blank text, and a note in place of each image that the model cannot see."""
+    parts: list[Text | Image] = []
+    for part in content:
+        if isinstance(part, Text):
+            if part.text and not part.text.isspace():
+                parts.append(part)
+        elif not model.images:
+            parts.append(Text(f"[An image is left out here: {model.ref} is not set up to take images.]"))
+        elif part.mime_type not in image_types:
+            parts.append(Text(f"[An image is left out here: {model.ref} does not take {part.mime_type}.]"))
+        else:
+            parts.append(part)
+    readable = tuple(parts) or (Text(if_empty),)
+    return content if readable == content else readable
+
+
+def _images_after(results: list[ToolResult]) -> list[Message]:
+    """For APIs whose tool results are text only: the images follow in a user message."""
+    messages: list[Message] = []
+    moved: list[Text | Image] = []
+    for result in results:
+        if images := [part for part in result.content if isinstance(part, Image)]:
+            texts = [part for part in result.content if isinstance(part, Text)]
+            result = replace(result, content=(*texts, Text("[The image follows the tool results.]")))
+            moved += [Text(f"From {result.tool_name} (call {result.tool_call_id}):"), *images]
+        messages.append(result)
+    if moved:
+        messages.append(UserMessage(tuple(moved), timestamp=0))
+    return messages
+
+
+def _alternating(model: Model, messages: Iterable[Message]) -> Iterator[Message]:
+    """For chat templates that insist on turns: a word from whichever side is missing."""
+    noted = AssistantMessage(
+        (Text("Noted."),), model.api, model.provider, model.id, "stop", Usage(), timestamp=0
+    )
+    previous: Message | None = None
+    for message in messages:
+        if isinstance(message, UserMessage) and isinstance(previous, UserMessage | ToolResult):
+            yield noted
+        elif isinstance(message, AssistantMessage) and isinstance(previous, AssistantMessage):
+            yield _note("Continue.")
+        yield (previous := message)

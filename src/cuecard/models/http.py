@@ -1,0 +1,217 @@
+"""POST over HTTP/1.1 with a streamed response, on connections that are kept for the next step.
+
+h11 does the protocol. A full client library would add about 50 ms to every start.
+"""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import quote, urlsplit
+
+import h11
+
+from cuecard.models.errors import ModelError
+from cuecard.models.model import Limits
+from cuecard.models.routes import Address, Proxy, Trust, proxy_for
+
+MAX_IDLE_SECONDS = 60  # routers forget a quiet connection without telling either end
+LINGER_SECONDS = 0.2  # how long the end of a response may trail its last event
+
+
+class Connection:
+    """One socket, with one exchange at a time."""
+
+    def __init__(self, server: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.server = server
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        self.idle_since = 0.0
+        self._reader, self._writer = reader, writer
+        self._http = h11.Connection(h11.CLIENT)
+        self._stall = 0.0
+
+    async def send(
+        self, method: str, target: str, headers: Mapping[str, str], body: bytes, stall: float
+    ) -> None:
+        """Send a request, and wait for the status and headers of its response."""
+        self._stall = stall
+        try:
+            head = self._http.send(h11.Request(method=method, target=target, headers=list(headers.items())))
+        except (h11.LocalProtocolError, UnicodeError):  # its message would quote the value
+            raise ModelError("the key or a header holds a character that HTTP does not allow") from None
+        self._writer.write(head + self._http.send(h11.Data(body)) + self._http.send(h11.EndOfMessage()))
+        while not isinstance(event := await self._next(), h11.Response):
+            pass
+        self.status = event.status_code
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+
+    async def read(self) -> bytes:
+        """The next piece of the response's body; empty at its end."""
+        while self._http.their_state is h11.SEND_BODY:
+            if isinstance(event := await self._next(), h11.Data) and event.data:
+                return bytes(event.data)
+        return b""
+
+    async def start_tls(self, context: ssl.SSLContext) -> None:
+        await self._writer.start_tls(context, server_hostname=self.server.host)
+        self._http = h11.Connection(h11.CLIENT)
+
+    async def rewind(self) -> bool:
+        """Make ready for another request, if the response has ended or does so at once."""
+        with suppress(ModelError, TimeoutError, h11.LocalProtocolError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                while await self.read():
+                    pass
+            self._http.start_next_cycle()
+            return True
+        return False
+
+    def close(self) -> None:
+        self._writer.transport.abort()
+
+    @property
+    def closed(self) -> bool:
+        return self._reader.at_eof() or self._writer.is_closing()
+
+    async def _next(self) -> object:
+        received = b"?"
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                async with asyncio.timeout(self._stall):
+                    received = await self._reader.read(2**16)
+                self._http.receive_data(received)
+        except TimeoutError:
+            raise ModelError(
+                f"nothing came for {self._stall:g} s (limits.stallTimeout)", retryable=True
+            ) from None
+        except OSError as error:
+            raise Dropped(f"the connection broke ({_reason(error)})", retryable=True) from None
+        except h11.RemoteProtocolError:
+            if received:
+                raise ModelError("the answer is not valid HTTP; check the base URL") from None
+            raise Dropped("the connection closed before the reply was complete", retryable=True) from None
+        return event
+
+
+class Dropped(ModelError):
+    """The other end closed the connection."""
+
+
+class Pool:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._trust = Trust(env)
+        self._idle: dict[Address, list[Connection]] = {}
+        self._all: set[Connection] = set()
+
+    async def post(self, url: str, headers: Mapping[str, str], body: bytes, limits: Limits) -> Connection:
+        """A connection with its response begun. Hand it back with `keep` or `discard`."""
+        parts = urlsplit(url)
+        server = Address.of(parts)
+        proxy = proxy_for(server, self._env)
+        target = quote(
+            parts.path + (f"?{parts.query}" if parts.query else ""), "/%?&=:@+,;$", errors="replace"
+        )
+        host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
+        headers = {"host": host, "accept-encoding": "identity", **headers, "content-length": str(len(body))}
+        if proxy and not server.secure:
+            target, headers = f"http://{host}{target}", headers | proxy.headers
+        while True:
+            kept = self._take(server)
+            connection = kept or await self._connect(server, proxy, limits)
+            try:
+                await connection.send("POST", target, headers, body, limits.stall_timeout)
+            except BaseException as error:
+                self.discard(connection)
+                if not (kept and isinstance(error, Dropped)):  # a server may close an idle one at any time
+                    raise
+            else:
+                return connection
+
+    async def keep(self, connection: Connection) -> None:
+        ready = False
+        try:
+            ready = await connection.rewind()
+        finally:
+            if ready:
+                connection.idle_since = asyncio.get_running_loop().time()
+                self._idle.setdefault(connection.server, []).append(connection)
+            else:
+                self.discard(connection)
+
+    def discard(self, connection: Connection) -> None:
+        self._all.discard(connection)
+        connection.close()
+
+    async def aclose(self) -> None:
+        self._idle.clear()
+        for connection in list(self._all):
+            self.discard(connection)
+        await asyncio.sleep(0)  # the loop closes the sockets on its next pass
+
+    def _take(self, server: Address) -> Connection | None:
+        idle, now = self._idle.get(server, []), asyncio.get_running_loop().time()
+        while idle:
+            connection = idle.pop()
+            if not connection.closed and now - connection.idle_since < MAX_IDLE_SECONDS:
+                return connection
+            self.discard(connection)
+        return None
+
+    async def _connect(self, server: Address, proxy: Proxy | None, limits: Limits) -> Connection:
+        way = f" through the proxy {proxy.address}" if proxy else ""
+        while True:
+            context = self._trust.context if server.secure or (proxy and proxy.address.secure) else None
+            try:
+                async with asyncio.timeout(limits.connect_timeout):
+                    return await self._open(server, proxy, context, limits)
+            except ssl.SSLCertVerificationError as error:
+                if not (context and self._trust.widen(context)):
+                    advice = "SSL_CERT_FILE names the authorities to trust"
+                    raise ModelError(
+                        f"its certificate was refused ({error.verify_message}); {advice}"
+                    ) from None
+            except ssl.SSLError as error:
+                raise ModelError(f"TLS failed{way} ({error.reason}); is it an https server?") from None
+            except TimeoutError:
+                waited = f"{limits.connect_timeout:g} s (limits.connectTimeout)"
+                raise ModelError(f"cannot connect{way} within {waited}", retryable=True) from None
+            except (OSError, UnicodeError) as error:
+                raise ModelError(f"cannot connect{way} ({_reason(error)})", retryable=True) from None
+
+    async def _open(
+        self, server: Address, proxy: Proxy | None, context: ssl.SSLContext | None, limits: Limits
+    ) -> Connection:
+        first = proxy.address if proxy else server
+        streams = await asyncio.open_connection(
+            first.host,
+            first.port,
+            ssl=context if first.secure else None,
+            # Without this a network with broken IPv6 would use up the time allowed.
+            happy_eyeballs_delay=None if first.host == "127.0.0.1" else 0.25,
+        )
+        connection = Connection(server, *streams)
+        try:
+            if proxy and context and server.secure:
+                headers = {"host": str(server), **proxy.headers}
+                await connection.send("CONNECT", str(server), headers, b"", limits.connect_timeout)
+                if (status := connection.status) >= 300:
+                    raise ModelError(
+                        f"the proxy {proxy.address} answered HTTP {status}", retryable=status >= 500
+                    )
+                await connection.start_tls(context)
+        except BaseException:
+            connection.close()
+            raise
+        self._all.add(connection)
+        return connection
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
+    if "Connect call failed" in str(error):  # asyncio joins the failures of a name's addresses into one text
+        return "no address of that name accepted the connection"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,0 +1,81 @@
+"""One model at one endpoint, and all that is known about it."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from cuecard.models.requests import ThinkingLevel
+
+Seconds = Annotated[float, Meta(gt=0, le=1e6)]
+Dollars = Annotated[float, Meta(ge=0)]
+
+
+class Price(Struct, frozen=True, rename="camel"):
+    """Dollars for a million tokens. Cached tokens with no price of their own cost as much as input."""
+
+    input: Dollars = 0
+    output: Dollars = 0
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Compat(Struct, frozen=True, rename="camel"):
+    """How a server departs from the API that it speaks. docs/models.md explains each field."""
+
+    extra_body: dict[str, Any] = {}
+    reasoning_effort_map: dict[ThinkingLevel, str] = {}
+    thinking_style: Literal["effort", "budget"] = "effort"
+    replay_reasoning: bool = True
+    supports_cache_control: bool = True
+    supports_prompt_cache_key: bool = False
+    supports_developer_role: bool = False
+    supports_multiple_system_messages: bool = True
+    supports_reasoning_effort: bool = True
+    supports_usage_in_streaming: bool = True
+    max_tokens_field: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    requires_alternating_roles: bool = False
+    requires_mistral_tool_ids: bool = False
+    requires_tool_result_name: bool = False
+
+
+class Limits(Struct, frozen=True, rename="camel"):
+    """How long to wait for a server, and how often to try it."""
+
+    connect_timeout: Seconds = 20
+    stall_timeout: Seconds = 300  # with no byte received
+    reply_timeout: Seconds = 3600  # for one whole reply
+    retries: Annotated[int, Meta(ge=0, le=100)] = 3
+    retry_delay: Annotated[float, Meta(ge=0)] = 1  # the first wait; it doubles
+
+
+class Model(Struct, frozen=True):
+    provider: str
+    id: str
+    api: str
+    base_url: str
+    name: str = ""
+    key: str | None = None
+    key_name: str | None = None  # the variable to set, for messages
+    needs_key: bool = False
+    headers: dict[str, str] = {}  # they may hold keys, so they too are added only on sending
+    context_window: int | None = None
+    max_tokens: int | None = None
+    reasoning: bool = False  # whether it takes a thinking level
+    images: bool = False
+    cost: Price | None = None
+    compat: Compat = Compat()
+    limits: Limits = Limits()
+    bearer: bool = False  # send the key as `Authorization: Bearer`, whatever the API
+
+    @property
+    def ref(self) -> str:
+        return f"{self.provider}/{self.id}"
+
+    def __repr__(self) -> str:
+        return f"Model({self.ref!r}, api={self.api!r})"
+
+    def __rich_repr__(self) -> Iterator[Any]:  # type: ignore[override]
+        """Struct's own would list the key."""
+        yield self.ref
+        yield "api", self.api

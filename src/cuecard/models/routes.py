@@ -1,0 +1,117 @@
+"""The way to a server: straight or through a proxy, and which authorities to trust."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from msgspec import Struct
+
+from cuecard.models.errors import ModelError
+
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+class Address(Struct, frozen=True):
+    host: str
+    port: int
+    secure: bool
+
+    @classmethod
+    def of(cls, url: SplitResult) -> "Address":
+        secure = url.scheme == "https"
+        return cls(url.hostname or "", url.port or (443 if secure else 80), secure)
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Proxy(Struct, frozen=True):
+    address: Address
+    headers: dict[str, str]
+
+
+def proxy_for(server: Address, env: Mapping[str, str]) -> Proxy | None:
+    """The proxy that the usual variables name. A server on this machine is never reached through one."""
+    names = [f"{scheme}_proxy" for scheme in ("https" if server.secure else "http", "all")]
+    name = next((name for lower in names for name in (lower, lower.upper()) if env.get(name)), None)
+    if name is None or _bypasses(server, env.get("no_proxy") or env.get("NO_PROXY") or ""):
+        return None
+    try:
+        url = urlsplit(env[name] if "://" in env[name] else f"http://{env[name]}")
+        address = Address.of(url)
+    except ValueError:
+        raise ModelError(f"{name} is not a URL") from None
+    if url.scheme not in ("http", "https") or not address.host:
+        raise ModelError(f"{name} must name an http:// or https:// proxy")
+    if not url.username:
+        return Proxy(address, {})
+    from base64 import b64encode
+
+    login = b64encode(os.fsencode(f"{unquote(url.username)}:{unquote(url.password or '')}"))
+    return Proxy(address, {"proxy-authorization": f"Basic {login.decode()}"})
+
+
+def _bypasses(server: Address, no_proxy: str) -> bool:
+    from contextlib import suppress
+    from ipaddress import ip_address, ip_network
+
+    for entry in ("localhost", "127.0.0.0/8", "::1", *no_proxy.lower().replace(",", " ").split()):
+        name = entry.lstrip("*.")
+        if entry == "*" or f".{server.host}".endswith(f".{name}") or f".{server}".endswith(f".{name}"):
+            return True
+        with suppress(ValueError):
+            if ip_address(server.host) in ip_network(entry, strict=False):
+                return True
+    return False
+
+
+class Trust:
+    """The certificate authorities, loaded when the first https request needs them.
+
+    Parsing the system's bundle takes longer than the rest of a request. So where the system also has a
+    directory of certificates, which OpenSSL reads one at a time, that is tried first.
+    """
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._context: ssl.SSLContext | None = None
+        self._partial = False
+
+    @property
+    def context(self) -> ssl.SSLContext:
+        if self._context is None:
+            self._context = self._chosen() or self._system_directory() or _whole_store()
+        return self._context
+
+    def widen(self, failed: ssl.SSLContext) -> bool:
+        """After a certificate was refused: load the rest of the store. False if there is no more to try."""
+        if self._partial:
+            self._context, self._partial = _whole_store(), False
+        return self._context is not failed
+
+    def _chosen(self) -> ssl.SSLContext | None:
+        name = next((name for name in _BUNDLE_VARIABLES if self._env.get(name)), "")
+        bundle, directory = self._env.get(name), self._env.get("SSL_CERT_DIR") or None
+        if not (bundle or directory):
+            return None
+        try:
+            return ssl.create_default_context(cafile=bundle, capath=directory)
+        except OSError as error:
+            raise ModelError(f"cannot load certificates from {bundle} ({name}): {error.strerror}") from None
+
+    def _system_directory(self) -> ssl.SSLContext | None:
+        directory = ssl.get_default_verify_paths().openssl_capath
+        if not (os.path.isdir(directory) and any(name.endswith(".0") for name in os.listdir(directory))):
+            return None
+        self._partial = True
+        return ssl.create_default_context(capath=directory)
+
+
+def _whole_store() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not context.cert_store_stats()["x509_ca"]:  # python.org's build for macOS comes with none
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    return context
