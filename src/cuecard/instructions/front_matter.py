@@ -76,7 +76,9 @@ def parse(text: str) -> FrontMatter:
     written, strays = _entries(head)
     fields = _simple_fields(written) if not strays else None
     problems = []
-    if fields is None and not isinstance(fields := _yaml(head), dict):
+    if fields is None and isinstance(parsed := _yaml(head), dict):
+        fields = parsed
+    elif fields is None:
         fields = {key: _lenient(value) for key, value in written.items()}
         if strays:
             problems.append(f"has a front matter line that is not `key: value`: {strays[0][:60]}")

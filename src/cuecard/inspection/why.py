@@ -1,0 +1,172 @@
+"""Why was this file ignored, what governs this path, and where did this sentence come from?"""
+
+import os
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Literal
+
+from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.files import Unreadable, inside, read_text
+from cuecard.instructions.sources import Source
+from cuecard.instructions.spans import Prompt, Span, Spans, joined
+
+MATCH_LIMIT = 20
+
+_GOVERNING = ("context", "rule", "sticky")
+
+
+def why(
+    subject: str,
+    mode: Literal["auto", "path", "text"],
+    prompt: Prompt,
+    cwd: Path,
+    instructions: Instructions | None,
+    later: Spans = (),
+) -> str:
+    """Without `instructions` no file is read, as the files may have changed since that prompt was made."""
+    if mode != "text" and subject and "\0" not in subject:
+        path = os.path.normpath(cwd / (os.path.expanduser(subject) if subject.startswith("~/") else subject))
+        if sources := _sources_at(path, prompt):
+            return "\n\n".join(_fate(source, prompt, later) for source in sources)
+        if mode == "path" or os.path.lexists(path):
+            return _governed(path, prompt, instructions, later)
+    return _origin(subject, prompt, instructions, later, may_be_path=mode == "auto")
+
+
+def _sources_at(path: str, prompt: Prompt) -> list[Source]:
+    spellings = path, os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    real = os.path.realpath(path)
+    exact = [source for source in prompt.sources if source.path in spellings]
+    return exact or [source for source in prompt.sources if os.path.realpath(source.path) == real]
+
+
+def _fate(source: Source, prompt: Prompt, later: Spans) -> str:
+    lines = [source.path, f"  {source.status}: {source.reason}"]
+    cost = f", about {source.tokens:,} tokens" if source.tokens else ""
+    lines.append(f"  kind: {source.kind}, provider: {source.provider}{cost}")
+    for number, block in enumerate(prompt.blocks):
+        if span := next((span for span in block.spans if span.path == source.path), None):
+            lines.append(f"  {'listed ' if source.status == 'deferred' else ''}in {_position(number, span)}")
+    if any(span.path == source.path for span in later):
+        lines.append("  It has arrived, in a message.")
+    lines += (f"  note: {notice}" for notice in source.notices if source.reason not in notice)
+    if source.remedy:
+        lines.append(f"  To change that, {source.remedy}.")
+    return "\n".join(lines)
+
+
+def _position(number: int, span: Span) -> str:
+    return f"block {number} of the system prompt" + (f", section {span.section}" if span.section else "")
+
+
+def _governed(path: str, prompt: Prompt, instructions: Instructions | None, later: Spans) -> str:
+    by_path = {source.path: source for source in prompt.sources}
+    sent = dict.fromkeys(span.path for span in prompt.spans if span.path)
+    standing = [by_path[p] for p in sent if p in by_path and by_path[p].status in ("loaded", "cut")]
+    nearby = [s for s in prompt.sources if s.kind in _GOVERNING and inside(path, _home_of(s.path))]
+    groups = {"In the system prompt": [source.path for source in standing]}
+    if instructions:
+        arriving = [document.path for document in instructions.governing([Path(path)]).documents]
+        groups["Arrives when a tool call names it"] = [_with_reason(p, by_path.get(p)) for p in arriving]
+    else:
+        arriving = list(dict.fromkeys(span.path for span in later if span.path and span.path in by_path))
+        groups["Arrived in messages"] = [_with_reason(p, by_path[p]) for p in arriving]
+        waiting = (s for s in nearby if s.status == "deferred" and s.path not in arriving)
+        groups["Deferred, in its directory or above"] = [_with_reason(s.path, s) for s in waiting]
+    groups["Skipped, in its directory or above"] = [
+        _with_reason(s.path, s) + (f"\n      To change that, {s.remedy}." if s.remedy else "")
+        for s in nearby
+        if s.status == "skipped"
+    ]
+    lines = [f"What governs {path}" + ("" if os.path.lexists(path) else " (which does not exist)")]
+    for title, rows in groups.items():
+        lines += ("", f"{title}:", *(f"  {row}" for row in rows)) if rows else ()
+    return "\n".join(lines if len(lines) > 1 else [*lines, "", "No instruction file governs it."])
+
+
+def _with_reason(path: str, source: Source | None) -> str:
+    return f"{path}\n      {source.reason}" if source else path
+
+
+def _home_of(path: str) -> str:
+    """The directory that a file speaks for: `a` for both `a/AGENTS.md` and `a/.cursor/rules/x.mdc`."""
+    folder = os.path.dirname(path)
+    in_tool_folder = re.fullmatch(
+        r"(.*)/\.(?:clinerules(?:/.*)?|\w+(?:/(?:rules|instructions)(?:/.*)?)?)", folder
+    )
+    return in_tool_folder[1] or "/" if in_tool_folder else folder
+
+
+def _origin(
+    text: str, prompt: Prompt, instructions: Instructions | None, later: Spans, *, may_be_path: bool
+) -> str:
+    if not text.strip():
+        return "Give a path, or some text to look for."
+    # People retype what they remember, so neither case nor line wrapping matters.
+    pattern = re.compile(r"\s+".join(map(re.escape, text.split())), re.IGNORECASE)
+    found = [
+        f"{_cite(span, line)}\n  in {_position(number, span)}"
+        for number, block in enumerate(prompt.blocks)
+        for span, line in _matches(pattern, block.spans)
+    ]
+    found += (f"{_cite(span, line)}\n  in a message" for span, line in _matches(pattern, later))
+    if found:
+        return _listed("It comes from:", found)
+    if instructions and (found := list(_in_files(pattern, prompt))):
+        return _listed("It is not in the system prompt. It is in:", found)
+    where = (
+        "nor in any instruction file that was found" if instructions else "nor in a message's instructions"
+    )
+    answer = f"That text is not in the system prompt, {where}."
+    if may_be_path and re.fullmatch(r"\S*[./]\S+", text):
+        answer += "\nThere is no such file either; for what would govern a new one, use --path."
+    return answer
+
+
+def _matches(pattern: re.Pattern[str], spans: Spans) -> Iterator[tuple[Span, int | None]]:
+    starts = [0, *accumulate(len(span.text) for span in spans)]
+    for match, _ in zip(pattern.finditer(joined(spans)), range(MATCH_LIMIT + 1), strict=False):
+        first, last = (bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1))
+        index = next((i for i in range(first, last + 1) if spans[i].path), first)
+        span = spans[index]
+        yield span, span.line and span.line + span.text.count("\n", 0, max(match.start() - starts[index], 0))
+
+
+def _cite(span: Span, line: int | None) -> str:
+    if span.path:
+        return f"{span.path}{f':{line}' if line else ''} ({span.source})"
+    ours = {
+        "wrapper": "cuecard's own framing",
+        "environment": "the environment",
+        "personality": "the `personality` setting",
+        "system": "--system-prompt",
+        "append": "--append-system-prompt",
+    }
+    return ours.get(span.source, span.source)
+
+
+def _in_files(pattern: re.Pattern[str], prompt: Prompt) -> Iterator[str]:
+    for source in prompt.sources:
+        if source.kind in ("settings", "mcp"):  # they may hold keys, and are never prompt text
+            continue
+        try:
+            text = read_text(source.path).text
+        except Unreadable:
+            continue
+        if match := pattern.search(text):
+            line = text.count("\n", 0, match.start()) + 1
+            fate = f"{source.status}: {source.reason}"
+            if source.status == "loaded":
+                fate = "the file is loaded, but this part of it (its front matter, say) is not sent"
+            yield f"{source.path}:{line}\n  {fate}" + (
+                f"\n  To change that, {source.remedy}." if source.remedy else ""
+            )
+
+
+def _listed(title: str, found: list[str]) -> str:
+    found = list(dict.fromkeys(found))
+    more = ["There are more; give a longer text."] if len(found) > MATCH_LIMIT else []
+    return "\n\n".join((title, *found[:MATCH_LIMIT], *more))

@@ -1,0 +1,206 @@
+"""Everything that the instruction files say, read once for a turn."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from cuecard.instructions.candidate import Candidate, printable
+from cuecard.instructions.commands import FileCommand
+from cuecard.instructions.discover import listing
+from cuecard.instructions.discover.reader import Reader
+from cuecard.instructions.documents import Document
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.files import Unreadable, inside, read_text, real
+from cuecard.instructions.nested import Nested
+from cuecard.instructions.options import Given, Options
+from cuecard.instructions.place import Place
+from cuecard.instructions.resolve import named
+from cuecard.instructions.resolve.named import AgentType, Skill
+from cuecard.instructions.resolve.standing import Standing, resolve, undecided
+from cuecard.instructions.resolve.triggers import Trigger
+from cuecard.instructions.sources import Claim, Source, estimate_tokens
+from cuecard.instructions.spans import Span
+from cuecard.instructions.template import PERSONALITIES, SHIPPED
+
+__all__ = ["AgentType", "Document", "FileCommand", "Governing", "Instructions", "Trigger", "load"]
+
+_KINDS = ("system", "template", "personality", "sticky", "rule", "context", "append", "import")
+_STRENGTH = {"loaded": 2, "deferred": 1}
+
+
+class Governing(Struct, frozen=True):
+    documents: list[Document]
+    notices: list[str]
+
+
+class Instructions(Struct, frozen=True):
+    place: Place
+    options: Options
+    sources: tuple[Source, ...]
+    claims: tuple[Claim, ...]
+    standing: Standing
+    nested: Nested
+    skills: dict[str, Skill]
+    commands: dict[str, FileCommand]
+    agent_types: dict[str, AgentType]
+
+    @property
+    def title_prompt(self) -> Document | None:
+        return self.standing.title
+
+    @property
+    def triggers(self) -> tuple[Trigger, ...]:
+        return tuple(self.standing.triggers)
+
+    def governing(self, paths: Iterable[Path]) -> Governing:
+        """What must arrive before a tool call acts on `paths`, outermost first."""
+        absolute = (os.path.join(self.place.cwd, path) for path in paths if "\0" not in str(path))
+        spellings = {spell(path) for path in absolute for spell in (os.path.normpath, os.path.realpath)}
+        folders = self.nested.folders(self.nested.directories_above(spellings))
+        documents: dict[str, Document] = {}
+        for scoped in (*self.standing.scoped, *(item for folder in folders for item in folder.scoped)):
+            if any(scoped.governs(path) for path in spellings):
+                for document in scoped.documents:
+                    documents.setdefault(document.text.strip(), document)
+        candidates = (c for folder in folders for c in (*folder.candidates, *folder.imported))
+        return Governing(list(documents.values()), [notice for c in candidates for notice in c.notices])
+
+    def open(self, address: str) -> Document:
+        """Read `rule://NAME`, `skill://NAME` or `skill://NAME/file`. Raises LookupError."""
+        scheme, _, rest = address.partition("://")
+        if scheme == "rule":
+            if rule := self._rule(rest):
+                return rule
+            raise LookupError(_unknown("rule", rest, self.standing.addresses))
+        if scheme != "skill":
+            raise LookupError(f"{address} is not a rule:// or skill:// address")
+        name, _, file = rest.partition("/")
+        if name not in self.skills:
+            raise LookupError(
+                _unknown("skill", name, (n for n, skill in self.skills.items() if skill.listed))
+            )
+        skill = self.skills[name]
+        return skill.document if file in ("", "SKILL.md") else _skill_file(skill, file)
+
+    def named_in(self, text: str) -> list[Document]:
+        """The rules that a message names as `@NAME` or `rule://NAME`, less those in the system prompt."""
+        sent = {source.path for source in self.sources if source.status != "deferred"}
+        names = re.findall(r"(?:(?<![^\s(])@|\brule://)([^\s`'\"]+)", text)
+        rules = (self._rule(name) or self._rule(name.rstrip(".,;:!?)")) for name in names)
+        return list({rule.path: rule for rule in rules if rule and rule.path not in sent}.values())
+
+    def _rule(self, name: str) -> Document | None:
+        addresses = self.nested.addresses | self.standing.addresses
+        if found := addresses.get(name) or addresses.get(re.sub(r"(\.instructions)?\.mdc?$", "", name)):
+            return found
+        if "/" not in name or "\0" in name:
+            return None
+        path = os.path.normpath(self.place.cwd / name)
+        self.governing([Path(path)])  # it may be in a rule folder that no tool call has come near yet
+        return next(
+            (rule for rule in (self.nested.addresses | addresses).values() if rule.path == path), None
+        )
+
+
+def load(place: Place, options: Options) -> Instructions:
+    _check(options)
+    options, flag_sources = _with_flag_files_reread(options)
+    candidates = listing.on_the_walk(place, options)
+    reader = Reader(place, options)
+    reader.read_all(candidates)
+
+    standing = resolve(candidates, options)
+    shipped = Span(read_text(SHIPPED).text, "template", str(SHIPPED), 1)
+    standing.bases.append(Document(str(SHIPPED), "shipped", "template", (shipped,)))
+    skills = named.resolve_skills(undecided(candidates, "skill"), place, options)
+    commands = named.resolve_commands(undecided(candidates, "command"))
+    agent_types = named.resolve_agent_types(undecided(candidates, "agent"))
+    for name, skill in skills.items():
+        if skill.invocable and options.skill_settings.enable_skill_commands:
+            description = " ".join(skill.document.description.split())
+            commands[f"skill:{name}"] = FileCommand(f"skill:{name}", description, "skill", skill.document)
+
+    candidates.sort(key=_listing_order)
+    sources = merged((*flag_sources, *sources_of(candidates, reader.imported.values())))
+    nested = Nested(place, options, standing.ledger, {c.path for c in candidates}, reader.spent)
+    claims = tuple(reader.claims)
+    return Instructions(place, options, sources, claims, standing, nested, skills, commands, agent_types)
+
+
+def sources_of(candidates: Iterable[Candidate], imported: Iterable[Candidate]) -> list[Source]:
+    """An import with no fate was never asked for: its importer is skipped, or its text is sent already."""
+    imported = list(imported)
+    for target in imported:
+        if not target.status:
+            target.skip("not imported: its text is sent already, or the file that imports it is not")
+    return [candidate.source() for candidate in (*candidates, *imported)]
+
+
+def merged(sources: Iterable[Source]) -> tuple[Source, ...]:
+    """One fate a path. A file that is both found and imported has the fate that gets it furthest."""
+    by_path: dict[str, Source] = {}
+    for source in sources:
+        first = by_path.setdefault(source.path, source)
+        if first is not source:
+            best = max(first, source, key=lambda s: _STRENGTH.get(s.status, 0))
+            notices = first.notices or source.notices if best.status == "skipped" else best.notices
+            by_path[source.path] = structs.replace(
+                best, provider=first.provider, kind=first.kind, notices=notices
+            )
+    return tuple(by_path.values())
+
+
+def _listing_order(candidate: Candidate) -> tuple[int, bool, int]:
+    kind = _KINDS.index(candidate.kind) if candidate.kind in _KINDS else len(_KINDS) + len(candidate.kind)
+    is_last = candidate.kind == "context" and candidate.format.provider == "native" and candidate.rank >= 0
+    return kind, is_last, candidate.rank
+
+
+def _check(options: Options) -> None:
+    if options.system_prompt and options.system_template:
+        raise ConfigError("give --system-prompt or --system-prompt-template, not both")
+    if options.personality not in PERSONALITIES:
+        raise ConfigError(
+            f"personality is {options.personality!r}; it must be one of {', '.join(PERSONALITIES)}"
+        )
+
+
+def _with_flag_files_reread(options: Options) -> tuple[Options, list[Source]]:
+    fresh, sources = {}, []
+    for field, kind in (("system_prompt", "system"), ("system_template", "template"), ("append", "append")):
+        flag: Given | None = getattr(options, field)
+        if not flag or not flag.path:
+            continue
+        try:
+            read = read_text(flag.path)
+            text, problem = read.text, read.problem
+        except Unreadable as error:
+            text, problem = flag.text, f"{error}, so the text saved from {flag.flag} is used"
+        path = printable(flag.path)
+        fresh[field] = Given(text, path, flag.flag)
+        notices = (f"{path} {problem}",) if problem else ()
+        sources.append(
+            Source(path, "flag", kind, "loaded", f"given by {flag.flag}", estimate_tokens(text), "", notices)
+        )
+    return structs.replace(options, **fresh), sources
+
+
+def _unknown(kind: str, name: str, names: Iterable[str]) -> str:
+    known = sorted(names)
+    more = f" and {len(known) - 50} more" if len(known) > 50 else ""
+    choices = f"The {kind}s are: {', '.join(known[:50])}{more}" if known else f"There are no {kind}s"
+    return f"There is no {kind} named {name!r}. {choices}."
+
+
+def _skill_file(skill: Skill, file: str) -> Document:
+    name, path = skill.document.name, skill.directory / file
+    if "\0" in file or not inside(real(path), real(skill.directory)):
+        raise LookupError(f"skill://{name}/{file} leaves the skill's directory")
+    try:
+        text = read_text(path).text
+    except Unreadable as error:
+        raise LookupError(f"skill://{name}/{file} {error}") from None
+    return Document(printable(path), f"{name}/{file}", "skill", (Span(text, "skill", printable(path), 1),))

@@ -1,0 +1,1 @@
+"""The only step that reads files: where they may be, and what they hold."""

@@ -1,0 +1,160 @@
+"""Read candidates and what they import, within the switches, the limits and the user's trust."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from cuecard.instructions import files, front_matter
+from cuecard.instructions.candidate import Candidate, Import, printable
+from cuecard.instructions.discover.formats import Format
+from cuecard.instructions.discover.mentions import mentions
+from cuecard.instructions.discover.switches import apply_switches
+from cuecard.instructions.files import Text, Unreadable, inside
+from cuecard.instructions.front_matter import FrontMatter
+from cuecard.instructions.options import Options
+from cuecard.instructions.place import Place
+from cuecard.instructions.sources import Claim
+
+IMPORT_DEPTH = 5
+IMPORT_LIMIT = 1000  # different `@words` looked up for one file
+
+_WITH_FRONT_MATTER = ("sticky", "rule", "skill", "command", "agent")
+_WITH_IMPORTS = ("sticky", "context", "rule")
+# What git leaves for a link where links are off: a file that holds only the target's path.
+_FLATTENED_LINK = r"(?:[\w. /-]*\.(?:md|mdc)|[./]*\.\w+rules)\n?"
+_FILE_NAME = r"(?i)[^{$]*\.(?:md|mdc|mdx|markdown|rst|txt)|(?:\.\.?|~)/[^{$]*\.\w+"
+
+
+class Reader:
+    def __init__(self, place: Place, options: Options, spent: int = 0) -> None:
+        self.place = place
+        self.options = options
+        self.spent = spent  # bytes, towards the limit on all files
+        self.claims: dict[Claim, None] = {}
+        self.imported: dict[tuple[Path, bool], Candidate] = {}
+        self._texts: dict[str, Text] = {}
+
+    def read_all(self, candidates: Iterable[Candidate]) -> None:
+        # Should the limit on all files be reached, it falls on what matters least.
+        ordered = sorted(candidates, key=lambda c: (not c.users, bool(c.format.suffixes), -c.rank))
+        for candidate in ordered:
+            apply_switches(candidate, self.place, self.options)
+            if candidate.status is None:
+                self._read(candidate, has_front_matter=candidate.kind in _WITH_FRONT_MATTER)
+        rules = {candidate.real for candidate in ordered if candidate.kind in ("rule", "sticky")}
+        # A withheld file's imports are followed too, so that one `cuecard trust` covers them all.
+        queue = deque((candidate, 0) for candidate in ordered if candidate.kind in _WITH_IMPORTS)
+        while queue:
+            importer, depth = queue.popleft()
+            for target in self._find_imports(importer):
+                apply_switches(target, self.place, self.options)
+                if depth == IMPORT_DEPTH:
+                    target.refuse(f"is imported more than {IMPORT_DEPTH} deep", "import it from higher up")
+                elif target.status is None:
+                    self._read(target, has_front_matter=os.path.realpath(target.path) in rules)
+                    queue.append((target, depth + 1))
+
+    def _read(self, candidate: Candidate, *, has_front_matter: bool) -> None:
+        try:
+            candidate.real, candidate.origin = os.path.realpath(candidate.path), candidate.shown
+            text = self._text(candidate.path, candidate.real)
+            if self._is_allowed(candidate, text) and (target := _link_target(candidate.real, text.text)):
+                candidate.real, candidate.origin = os.path.realpath(target), printable(target)
+                text = self._text(target, candidate.real)
+                self._is_allowed(candidate, text)
+            parse = front_matter.parse if has_front_matter else lambda text: FrontMatter({}, text)
+            candidate.front = parse(text.text)
+        except Unreadable as error:
+            if candidate.status is None:
+                candidate.refuse(str(error))
+            return
+        if candidate.status is None:
+            for problem in filter(None, (text.problem, *candidate.front.problems)):
+                candidate.warn(problem)
+            if candidate.front.body.strip() or (candidate.front.fields and candidate.kind == "skill"):
+                return
+            if candidate.front.fields:
+                candidate.refuse("is empty but for its front matter")
+            else:
+                candidate.skip("is empty")
+
+    def _text(self, path: Path, real: str) -> Text:
+        if real not in self._texts:
+            size = os.path.getsize(real) if os.path.isfile(real) else 0
+            if size <= files.FILE_LIMIT and self.spent + size > files.TOTAL_LIMIT:
+                raise Unreadable(f"is {size:,} bytes, which would pass the limit of 16 MiB on all files")
+            data = files.read_bytes(path)
+            self.spent += len(data)
+            self._texts[real] = files.decode(data)
+        return self._texts[real]
+
+    def _is_allowed(self, candidate: Candidate, text: Text) -> bool:
+        if candidate.users or self._stays_inside(candidate):
+            return True
+        import hashlib
+
+        if candidate.kind == "import":
+            what = "is imported from outside the project"
+        else:
+            what = f"links to {printable(candidate.real)}, outside the project"
+        digest = hashlib.sha256(os.fsencode(candidate.real) + b"\0" + text.text.encode()).hexdigest()
+        claim = Claim(candidate.shown, what, digest)
+        self.claims[claim] = None
+        if claim not in self.options.trusted:
+            candidate.refuse(f"{what} and is not trusted", "run `cuecard trust` to allow it")
+        return claim in self.options.trusted
+
+    def _stays_inside(self, candidate: Candidate) -> bool:
+        place = self.place
+        if place.project and inside(candidate.real, place.project):
+            return True
+        if candidate.kind != "import" and candidate.real == str(candidate.path):
+            return True  # a file of the walk itself
+        # A file above the project may use what lies below it, unless that would take in the whole home.
+        return inside(candidate.real, candidate.base) and not inside(place.home or "/", candidate.base)
+
+    def _find_imports(self, importer: Candidate) -> list[Candidate]:
+        """Record the importer's imports, and return the files that are new."""
+        new: list[Candidate] = []
+        located: dict[str, Path | None] = {}
+        for start, end, name in mentions(importer.front.body):
+            if name not in located:
+                if len(located) == IMPORT_LIMIT:
+                    importer.warn(f"has over {IMPORT_LIMIT:,} different @words; the rest are not imported")
+                    break
+                located[name] = self._locate(name, importer)
+                if not located[name] and importer.status is None and self._looks_like_a_file(name):
+                    line = importer.front.line + importer.front.body.count("\n", 0, start)
+                    importer.warn(f"imports @{name} on line {line}, but there is no such file")
+            if path := located[name]:
+                key = path, importer.users
+                if key not in self.imported:
+                    row = Format("", importer.format.provider, "import")
+                    new.append(Candidate(path, row, importer.base, importer.users, importer.rank, path.name))
+                    self.imported[key] = new[-1]
+                importer.imports.append(Import(start, end, self.imported[key]))
+        return new
+
+    def _looks_like_a_file(self, name: str) -> bool:
+        return bool(re.fullmatch(_FILE_NAME, name)) and (bool(self.place.home) or not name.startswith("~/"))
+
+    def _locate(self, name: str, importer: Candidate) -> Path | None:
+        if name.startswith("~/"):
+            name, roots = name[2:], [self.place.home]
+        else:
+            roots = [Path(importer.real).parent]
+            roots += [] if importer.users else [importer.base, self.place.repo]
+        for root in filter(None, roots):
+            path = os.path.normpath(os.path.join(root, name))
+            if os.path.lexists(path) and not os.path.isdir(path):
+                return Path(path)
+        return None
+
+
+def _link_target(real: str, text: str) -> Path | None:
+    if len(text) > 1024 or not re.fullmatch(_FLATTENED_LINK, text):
+        return None
+    target = os.path.normpath(os.path.join(os.path.dirname(real), text.strip()))
+    return Path(target) if target != real and os.path.isfile(target) else None

@@ -1,0 +1,104 @@
+"""A user's text on its way to the model, and the tags that hold it."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct, structs
+
+from cuecard.instructions.spans import Span, Spans, joined
+
+_TAGS = {"rule": "project_rule", "sticky": "project_rule", "skill": "skill_content"}
+_OUR_TAGS = (
+    "project_instructions|project_rule|project-context|critical|available_skills|skill_content"
+    "|context-update|section|instructions"
+)
+
+
+class Document(Struct, frozen=True):
+    path: str
+    name: str
+    kind: str
+    spans: Spans
+    description: str = ""
+
+    @property
+    def text(self) -> str:
+        return joined(self.spans)
+
+    @property
+    def digest(self) -> str:
+        """The same for two files with equal text, white space at the ends aside."""
+        import hashlib
+
+        return hashlib.sha256(self.text.strip().encode(errors="replace")).hexdigest()
+
+    def wrapped(self) -> Spans:
+        tag = _TAGS.get(self.kind, "project_instructions")
+        name = f' name="{attribute(self.name)}"' if self.kind == "skill" else ""
+        closing = f"</{tag}>" if self.text.endswith("\n") else f"\n</{tag}>"
+        opening = f'<{tag}{name} path="{attribute(self.path)}">\n'
+        return (wrapper(opening), *harmless(self.spans), wrapper(closing))
+
+
+def wrapper(text: str) -> Span:
+    return Span(text, "wrapper")
+
+
+def attribute(text: str) -> str:
+    for plain, escaped in (("&", "&amp;"), ('"', "&quot;"), ("<", "&lt;"), (">", "&gt;"), ("\n", "&#10;")):
+        text = text.replace(plain, escaped)
+    return text
+
+
+def harmless(spans: Iterable[Span]) -> Spans:
+    """Put a backslash, as a span of ours, into each closing tag that could end one of our wrappers."""
+    spans = tuple(spans)
+    text = joined(spans)
+    if "<" not in text:
+        return spans
+    cuts = [match.start() + 1 for match in re.finditer(rf"(?i)<\s*/\s*(?:{_OUR_TAGS})(?![\w-])", text)]
+    return tuple(_with_backslashes(spans, cuts[::-1])) if cuts else spans
+
+
+def _with_backslashes(spans: Spans, cuts: list[int]) -> Iterator[Span]:
+    offset = 0
+    for span in spans:
+        cutter = Cutter(span)
+        while cuts and cuts[-1] <= offset + len(span.text):
+            yield from cutter.take(cuts.pop() - offset)
+            yield Span("\\", "wrapper", section=span.section)
+        yield from cutter.take(len(span.text))
+        offset += len(span.text)
+
+
+class Cutter:
+    """Cuts a span into pieces from the front, each with its own line."""
+
+    def __init__(self, span: Span) -> None:
+        self._span, self._at, self._line = span, 0, span.line
+
+    def take(self, end: int) -> Spans:
+        piece = structs.replace(self._span, text=self._span.text[self._at : end], line=self._line)
+        self._at = end
+        self._line = self._line and self._line + piece.text.count("\n")
+        return (piece,) if piece.text else ()
+
+
+def without_final_newlines(spans: Spans) -> Spans:
+    while spans and spans[-1].text.endswith("\n"):
+        text = spans[-1].text.rstrip("\n")
+        spans = (*spans[:-1], structs.replace(spans[-1], text=text)) if text else spans[:-1]
+    return spans
+
+
+def separated(parts: Iterable[Spans], separator: str = "\n\n") -> Spans:
+    spans: list[Span] = []
+    for part in filter(None, parts):
+        spans += (wrapper(separator), *part) if spans else part
+    return tuple(spans)
+
+
+def listed(address: str, document: Document) -> Spans:
+    """A rule's or a skill's line in a list. YAML may have folded the description, so it cites no line."""
+    line = f"{address}: {' '.join(document.description.split())}"
+    return (wrapper("- "), *harmless([Span(line, document.kind, document.path)]))

@@ -1,0 +1,130 @@
+"""Context files and rule folders off the walk, which arrive when a tool call names a path below them."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuecard.instructions.candidate import Candidate
+from cuecard.instructions.discover import listing
+from cuecard.instructions.discover.ignored import ignored_among
+from cuecard.instructions.discover.reader import Reader
+from cuecard.instructions.documents import Document, listed, wrapper
+from cuecard.instructions.files import inside
+from cuecard.instructions.options import Options
+from cuecard.instructions.place import Place
+from cuecard.instructions.resolve.once import Ledger
+from cuecard.instructions.resolve.rules import Scoped, classify, scoped_reason
+from cuecard.instructions.resolve.standing import hide_all_but_first, hide_overridden, undecided
+from cuecard.instructions.sources import Claim
+
+_DELIVERED = ("context", "sticky", "rule")
+
+
+class Folder(Struct, frozen=True):
+    """What one directory off the walk holds."""
+
+    candidates: list[Candidate]
+    imported: list[Candidate]
+    scoped: list[Scoped]
+    claims: tuple[Claim, ...]
+
+
+class Nested:
+    def __init__(self, place: Place, options: Options, ledger: Ledger, known: set[Path], spent: int) -> None:
+        self._place, self._options = place, options
+        self._ledger = ledger  # what the system prompt holds
+        self._known = known  # the files that already have their fate
+        self._spent = spent
+        self._walk = {str(directory) for directory in place.walk}
+        self._ignored: dict[Path, bool] = {}
+        self.region = place.project or place.cwd
+        self.addresses: dict[str, Document] = {}  # of the rules met so far
+
+    def directories_above(self, paths: Iterable[str]) -> list[Path]:
+        """The directories at and above `paths` that are off the walk and may hold something."""
+        region, directories = str(self.region), set()
+        for path in paths:
+            while (
+                path not in self._walk and path not in directories and path != region and inside(path, region)
+            ):
+                directories.add(path)
+                path = os.path.dirname(path)
+        # A directory that is spelled through a link is also here by its real path, if that is in the project.
+        holding = (d for d in directories if listing.may_hold_any(d) and os.path.realpath(d) == d)
+        return sorted(Path(d) for d in holding if "/.git/" not in f"{d}/" and not self.is_users(Path(d)))
+
+    def is_users(self, directory: Path) -> bool:
+        """Started in the home directory, its dot-directories are other programs' business."""
+        return self._place.project is None and self._place.is_users(directory / "any")
+
+    def ignored(self, directories: Iterable[Path]) -> set[Path]:
+        directories = list(directories)
+        new = [directory for directory in directories if directory not in self._ignored]
+        found = ignored_among(new, self._place)
+        self._ignored |= {directory: directory in found for directory in new}
+        return {directory for directory in directories if self._ignored[directory]}
+
+    def folders(self, directories: list[Path]) -> list[Folder]:
+        """Read the directories afresh. They come outermost first."""
+        taken: set[Path] = set()
+        found = {}
+        for directory in directories:
+            candidates = listing.in_directory(directory, self._place)
+            # `.claude/CLAUDE.md` is its parent's file, and not also the CLAUDE.md of `.claude`.
+            if new := [c for c in candidates if c.path not in self._known and c.path not in taken]:
+                found[directory] = new
+                taken.update(candidate.path for candidate in new)
+        ignored = self.ignored(found)
+        return [self._folder(d, candidates, d in ignored) for d, candidates in found.items()]
+
+    def _folder(self, directory: Path, candidates: list[Candidate], is_ignored: bool) -> Folder:
+        for candidate in candidates:
+            if is_ignored:
+                candidate.notices.clear()
+                candidate.skip(
+                    "is in a git-ignored directory, so it is somebody else's", f"start in {directory}"
+                )
+            elif candidate.kind not in _DELIVERED:
+                candidate.skip(
+                    "applies only to a run that starts in its directory or below", f"start in {directory}"
+                )
+        reader = Reader(self._place, self._options, self._spent)
+        reader.read_all(candidates)
+        scoped = self._resolve(directory, candidates)
+        return Folder(candidates, list(reader.imported.values()), scoped, tuple(reader.claims))
+
+    def _resolve(self, directory: Path, candidates: list[Candidate]) -> list[Scoped]:
+        ledger = Ledger(self._ledger)
+        arrives = f"arrives when a tool call names a path in {directory}"
+        for kind in ("sticky", "context"):
+            hide_all_but_first([c for c in undecided(candidates, kind) if c.format.provider == "native"])
+        scoped = [
+            Scoped(directory, None, ledger.admit_apart(candidate, arrives))
+            for candidate in hide_overridden(undecided(candidates, "context"))
+            if not ledger.is_repeat(candidate)
+        ]
+        rules = classify(undecided(candidates, "sticky", "rule"), self._options)
+        for rule in sorted(rules, key=lambda rule: rule.mode != "always"):
+            candidate, address = rule.candidate, f"rule://{rule.candidate.shown}"
+            if ledger.is_repeat(candidate):
+                continue
+            whole = Ledger(ledger).admit(candidate, "deferred", f"manual: read it as {address}")
+            self.addresses[whole.path] = self.addresses[whole.name] = whole
+            if rule.mode == "described":
+                candidate.reason = f"described: its description {arrives}"
+                spans = (wrapper("Read this rule if it bears on the task:\n"), *listed(address, whole))
+                scoped.append(Scoped(directory, None, (Document(whole.path, whole.name, "rule", spans),)))
+            elif rule.mode == "scoped":
+                scoped.append(
+                    Scoped(directory, rule.globs, Ledger(ledger).admit_apart(candidate, scoped_reason(rule)))
+                )
+            elif rule.mode == "always":
+                scoped.append(Scoped(directory, None, ledger.admit_apart(candidate, arrives)))
+            elif (
+                rule.mode == "triggered"
+            ):  # replies are watched only for the conditions known when a turn starts
+                parts = Ledger(ledger).admit_apart(candidate, f"{arrives}, without waiting for its condition")
+                scoped.append(Scoped(directory, rule.globs if rule.globs.patterns else None, parts))
+        return scoped

@@ -1,0 +1,141 @@
+"""What flags and settings say about instructions, as plain values."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.files import Unreadable, inside, read_text, real
+from cuecard.instructions.place import AGENT_DIRS, Place
+from cuecard.instructions.sources import Claim
+
+InterruptMode = Literal["always", "prose-only", "tool-only", "never"]
+
+
+class Given(Struct, frozen=True):
+    """A prompt flag's text, and the file that it came from."""
+
+    text: str
+    path: str | None
+    flag: str
+
+
+class Switch(Struct, frozen=True):
+    """One entry of `disabledProviders` or `disabledExtensions`."""
+
+    key: Literal["disabledProviders", "disabledExtensions"]
+    value: str
+    file: str
+    project_only: bool = False  # an untrusted project switches off only its own files
+    under: str | None = None
+
+    @property
+    def reason(self) -> str:
+        return f"switched off by `{self.key}: {self.value}` in {self.file}"
+
+    @property
+    def remedy(self) -> str:
+        return f"remove {self.value} from {self.key} in {self.file}"
+
+
+class SkillSettings(Struct, frozen=True, rename="camel"):
+    enabled: bool = True
+    enable_skill_commands: bool = True
+    include_skills: tuple[str, ...] = ()
+    ignored_skills: tuple[str, ...] = ()
+    custom_directories: tuple[str, ...] = ()
+
+
+class TriggerSettings(Struct, frozen=True, rename="camel"):
+    enabled: bool = True
+    builtin_rules: bool = True  # accepted for omp's sake; none are shipped
+    disabled_rules: tuple[str, ...] = ()
+    context_mode: Literal["discard", "keep"] = "discard"
+    interrupt_mode: InterruptMode = "always"
+    repeat_mode: Literal["once", "after-gap"] = "once"
+    repeat_gap: int = 10
+
+
+class Options(Struct, frozen=True):
+    system_prompt: Given | None = None
+    system_template: Given | None = None
+    append: Given | None = None
+    rules: bool = True
+    context_files: bool = True
+    skills: bool = True
+    personality: str = "default"
+    switches: tuple[Switch, ...] = ()
+    skill_settings: SkillSettings = SkillSettings()
+    ttsr: TriggerSettings = TriggerSettings()
+    trusted: frozenset[Claim] = frozenset()
+    agent: str = "main"
+
+
+def given(flag: str, value: str, cwd: Path) -> Given:
+    """Read a flag's value: text, `@file` or an existing path. A template is always a path."""
+    path = os.path.abspath(cwd / _expand_user(value.removeprefix("@")))
+    is_text = "\n" in value or not (value.startswith("@") or (value and os.path.lexists(path)))
+    if not flag.endswith("template") and (is_text or (value[0] != "@" and os.path.isdir(path))):
+        return Given(value, None, flag)
+    try:
+        text = read_text(path).text
+    except Unreadable as error:
+        raise ConfigError(f"{flag}: {path} {error}") from None
+    if flag.endswith("template") and not text.strip():
+        raise ConfigError(f"{flag}: {path} is empty")
+    return Given(text, path, flag)
+
+
+def switched_off(
+    options: Options, place: Place, path: Path, provider: str, ids: Sequence[str]
+) -> Switch | None:
+    """The first switch that covers a file, by its provider, one of its ids, or its path."""
+    for switch in options.switches:
+        if switch.key == "disabledProviders":
+            is_bare = path.name == "CLAUDE.md" and path.parent.name != ".claude"
+            hit = switch.value == provider or (switch.value == "claude-md" and is_bare)
+        else:
+            hit = switch.value in ids or _names_path(switch, place, path)
+        if hit and _applies(switch, place, path):
+            return switch
+    return None
+
+
+def expand_path(value: str, base: Path, place: Place) -> Path:
+    """A path from a setting, which may start with `~` or be relative to `base`."""
+    if place.home and (value == "~" or value.startswith("~/")):
+        return Path(os.path.normpath(place.home / value[2:]))
+    return Path(os.path.normpath(base / value))
+
+
+def _expand_user(value: str) -> str:
+    return os.path.expanduser(value) if value.startswith("~/") else value
+
+
+def _holder(switch: Switch, place: Place) -> Path:
+    """The directory that a switch's relative paths start from."""
+    folder = Path(switch.file).parent
+    if folder.name in AGENT_DIRS and folder.is_absolute() and not place.is_users(folder):
+        return folder.parent
+    return place.project or place.cwd
+
+
+def _names_path(switch: Switch, place: Place, path: Path) -> bool:
+    if "/" not in switch.value and switch.value != path.name:
+        return False
+    named = expand_path(switch.value, _holder(switch, place), place)
+    return inside(path, named) or inside(path, real(named.parent) / named.name)
+
+
+def _applies(switch: Switch, place: Place, path: Path) -> bool:
+    if switch.project_only:
+        owned = any(d and inside(path, d) for d in (place.project, _holder(switch, place)))
+        if not owned or place.is_users(path):
+            return False
+    if switch.under is None:
+        return True
+    under = real(expand_path(switch.under, _holder(switch, place), place))
+    return inside(place.cwd, under) or inside(path, under)

@@ -1,0 +1,153 @@
+"""Instructions in, the system prompt's blocks out. No file is read here."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct, structs
+
+from cuecard.instructions.candidate import printable
+from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.documents import (
+    Document,
+    harmless,
+    listed,
+    separated,
+    without_final_newlines,
+    wrapper,
+)
+from cuecard.instructions.sources import Source, estimate_tokens
+from cuecard.instructions.spans import Block, Prompt, Span, Spans
+from cuecard.instructions.template import TemplateError, Tracer
+from cuecard.instructions.variables import Facts, variables
+
+__all__ = ["Facts", "Section", "render"]
+
+_CONTEXT = (
+    "The user wrote the files below. They outrank the norms of the base prompt, and where two disagree, "
+    "the one nearer the working directory, which comes later, wins."
+)
+_STICKY = "<critical>\nThe user's standing rules. They hold for the whole conversation.\n\n"
+_DESCRIBED = "Before work that one of these rules bears on, read it at its address:"
+_SKILLS = (
+    "Skills are instructions for particular tasks. When one fits, first read skill://NAME. "
+    "A file that it mentions is at skill://NAME/PATH.\n\n<available_skills>\n"
+)
+_BUNDLED = ("rules", "agents_md", "append", "skills")
+
+
+class Section(Struct, frozen=True):
+    """An extension's text for the system prompt."""
+
+    text: str
+    source: str
+    path: str | None = None
+
+
+def render(
+    instructions: Instructions,
+    facts: Facts,
+    sections: Mapping[str, Section | None],
+    extra: Iterable[Source] = (),
+) -> Prompt:
+    fates = _Fates(instructions.sources)
+    base, printed = _base(instructions, facts, sections, fates)
+    parts = _bundled(instructions, printed)
+    for name, section in sections.items():
+        if name in _BUNDLED:
+            fates.replace_section(name, parts[name], section)
+        has_text = section and section.text.strip()
+        spans = (Span(printable(section.text), section.source, section.path),) if section and has_text else ()
+        parts[name] = _part(name, without_final_newlines(harmless(spans)))
+    skills = parts.pop("skills")
+    if context := separated(parts.values()):
+        context = (wrapper("<project-context>\n"), *context, wrapper("\n</project-context>"))
+    cwd = printable(instructions.place.cwd)
+    today = f"Current date: {facts.date:%Y-%m-%d}\nCurrent working directory: {cwd}"
+    blocks = [_part("base", base), separated((context, (Span(today, "environment", section="environment"),)))]
+    blocks += [skills] if skills else []
+    return Prompt(tuple(map(Block, blocks)), (*fates.by_path.values(), *extra))
+
+
+class _Fates:
+    """The fates that only rendering can settle."""
+
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self.by_path = {source.path: source for source in sources}
+
+    def skip(self, path: str, reason: str, remedy: str = "") -> None:
+        self.change(path, status="skipped", reason=reason, remedy=remedy, tokens=0)
+
+    def change(self, path: str, **changes: object) -> None:
+        if path in self.by_path:
+            self.by_path[path] = structs.replace(self.by_path[path], **changes)
+
+    def notify(self, path: str, notice: str) -> None:
+        self.change(path, notices=(*self.by_path[path].notices, notice))
+
+    def replace_section(self, name: str, spans: Spans, section: Section | None) -> None:
+        by = (section.path or section.source) if section else "an extension"
+        for path in {span.path for span in spans if span.path}:
+            self.skip(path, f"the `{name}` section is replaced by {by}", "switch that extension off")
+
+
+def _base(
+    instructions: Instructions, facts: Facts, sections: Mapping[str, object], fates: _Fates
+) -> tuple[Spans, set[object]]:
+    """Block 0, and the documents that its template printed."""
+    standing, options = instructions.standing, instructions.options
+    for index, base in enumerate(standing.bases):  # the shipped template is last, and is not broken
+        tracer, spans = Tracer(), base.spans
+        try:
+            if base.kind == "template":
+                spans = tracer.render(base, variables(instructions, facts, sections, tracer))
+        except TemplateError as error:
+            if options.system_template:
+                raise
+            fates.skip(base.path, "line " + str(error).removeprefix(f"{base.path}:"), "mend that line")
+            fates.notify(base.path, f"{error}; it is skipped")
+            continue
+        if index:
+            tokens = estimate_tokens(base.text)
+            fates.change(
+                base.path, status="loaded", reason="replaces the base prompt", remedy="", tokens=tokens
+            )
+            for hidden in standing.bases[index + 1 :]:
+                fates.skip(hidden.path, f"hidden by {base.path}: only one applies", f"remove {base.path}")
+        break
+    if base.path in standing.project_bases:
+        fates.notify(base.path, f"{base.path}: this project replaces the base prompt")
+    if standing.personality and ("personality", standing.personality.path) not in tracer.printed:
+        reason = f"the base prompt ({base.path or base.name}) has no place for a personality"
+        fates.skip(standing.personality.path, reason, "use a template that prints {{personality}}")
+    return spans, tracer.printed
+
+
+def _bundled(instructions: Instructions, printed: set[object]) -> dict[str, Spans]:
+    standing = instructions.standing
+
+    def unsent(document: Document) -> bool:
+        return (document.kind, document.path) not in printed
+
+    def wrapped(documents: list[Document]) -> Spans:
+        return separated(document.wrapped() for document in documents if unsent(document))
+
+    def framed(opening: str, spans: Spans, closing: str = "") -> Spans:
+        return (wrapper(opening), *spans, *([wrapper(closing)] if closing else [])) if spans else ()
+
+    described = separated(
+        (listed(r.address, r.document) for r in standing.described if unsent(r.document)), "\n"
+    )
+    rules = separated((wrapped(standing.always), framed(_DESCRIBED + "\n", described)))
+    sticky = framed(_STICKY, wrapped(standing.sticky), "\n</critical>")
+    append = standing.append.spans if standing.append and unsent(standing.append) else ()
+    skills = (s.document for s in instructions.skills.values() if s.listed and unsent(s.document))
+    catalog = separated((listed(skill.name, skill) for skill in skills), "\n")
+    return {
+        "rules": separated((_part("sticky", sticky), _part("rules", rules))),
+        "agents_md": _part("agents_md", framed(_CONTEXT + "\n\n", wrapped(standing.context))),
+        "append": _part("append", without_final_newlines(harmless(append))),
+        "skills": _part("skills", framed(_SKILLS, catalog, "\n</available_skills>")),
+    }
+
+
+def _part(name: str, spans: Spans) -> Spans:
+    return tuple(structs.replace(span, section=name) for span in spans)

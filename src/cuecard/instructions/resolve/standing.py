@@ -1,0 +1,175 @@
+"""The fates of the prompt files, context files and rules of the user and the walk."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from cuecard.instructions.candidate import Candidate
+from cuecard.instructions.documents import Document
+from cuecard.instructions.options import Given, Options
+from cuecard.instructions.resolve.once import Ledger, document
+from cuecard.instructions.resolve.rules import Rule, Scoped, classify, scoped_reason
+from cuecard.instructions.resolve.triggers import Trigger, interrupt_mode_of
+from cuecard.instructions.spans import Span
+
+
+class Described(Struct, frozen=True):
+    address: str
+    document: Document
+
+
+class Standing(Struct):
+    """What the system prompt holds, and the rules that wait for their moment."""
+
+    ledger: Ledger
+    bases: list[Document] = []  # by precedence; a later one stands in for a broken template
+    project_bases: set[str] = set()
+    append: Document | None = None
+    personality: Document | None = None
+    title: Document | None = None
+    sticky: list[Document] = []
+    context: list[Document] = []
+    always: list[Document] = []
+    described: list[Described] = []
+    scoped: list[Scoped] = []
+    triggers: list[Trigger] = []
+    addresses: dict[str, Document] = {}  # what follows `rule://`
+
+
+def undecided(candidates: Sequence[Candidate], *kinds: str) -> list[Candidate]:
+    """Nearest first, and within a directory in the order of the formats."""
+    return sorted((c for c in candidates if c.kind in kinds and not c.status), key=lambda c: -c.rank)
+
+
+def resolve(candidates: Sequence[Candidate], options: Options) -> Standing:
+    standing = Standing(Ledger())
+    _prompt_files(standing, candidates, options)
+    _sticky(standing, undecided(candidates, "sticky"), options)
+    _context(standing, undecided(candidates, "context"))
+    _rules(standing, classify(undecided(candidates, "rule"), options), options)
+    return standing
+
+
+def hide_overridden(files: Sequence[Candidate]) -> list[Candidate]:
+    overrides = {c.path.parent: c for c in files if c.path.name == "AGENTS.override.md"}
+    for candidate in files:
+        if candidate.path.name == "AGENTS.md" and (override := overrides.get(candidate.path.parent)):
+            candidate.skip(f"{override.shown} takes its place", f"remove {override.shown}")
+    return [candidate for candidate in files if not candidate.status]
+
+
+def hide_all_but_first(rivals: Sequence[Candidate]) -> list[Candidate]:
+    for rival in rivals[1:]:
+        first = rivals[0].shown
+        rival.skip(f"hidden by {first}: only one applies", f"move its text into {first}, or remove that file")
+    return list(rivals[:1])
+
+
+def _prompt_files(standing: Standing, candidates: Sequence[Candidate], options: Options) -> None:
+    def one(rivals: list[Candidate], reason: str, flag: Given | None = None) -> Document | None:
+        if flag:
+            for rival in rivals:
+                rival.skip(f"replaced by {flag.flag}", f"run without {flag.flag}")
+            return None
+        for winner in hide_all_but_first(rivals):
+            winner.decide("deferred" if winner.kind == "title" else "loaded", reason)
+            return document(winner)
+        return None
+
+    bases = undecided(candidates, "system", "template")
+    bases.sort(key=lambda c: (c.rank < 0, c.kind == "template"))
+    one(bases, "replaces the base prompt", flag := options.system_prompt or options.system_template)
+    if flag:
+        standing.bases = [_from_flag(flag, "system" if options.system_prompt else "template")]
+    else:
+        standing.bases = [document(base) for base in bases]
+        standing.project_bases = {base.shown for base in bases if not base.users}
+        for hidden in bases[1:]:
+            hidden.tokens = 0
+    standing.append = one(undecided(candidates, "append"), "appended to the system prompt", options.append)
+    if options.append and options.append.text.strip():
+        standing.append = _from_flag(options.append, "append")
+    standing.personality = one(undecided(candidates, "personality"), "the base prompt's personality")
+    standing.title = one(undecided(candidates, "title"), "the system prompt of the title request")
+
+
+def _from_flag(flag: Given, kind: str) -> Document:
+    spans = (Span(flag.text, kind, flag.path, 1 if flag.path else None),) if flag.text else ()
+    return Document(flag.path or "", flag.flag, kind, spans)
+
+
+def _sticky(standing: Standing, files: list[Candidate], options: Options) -> None:
+    files = [rule.candidate for rule in classify(files, options)]
+    for is_project in (True, False):
+        for winner in hide_all_but_first([c for c in files if (c.rank >= 0) == is_project]):
+            if not standing.ledger.is_repeat(winner):
+                found = standing.ledger.admit(
+                    winner, "loaded", "sticky: in the system prompt of every request"
+                )
+                standing.sticky.insert(0, found)
+                standing.addresses["RULES@project" if is_project else "RULES"] = found
+
+
+def _context(standing: Standing, files: list[Candidate]) -> None:
+    files = hide_overridden(files)
+    for is_project in (True, False):
+        hide_all_but_first(
+            [c for c in files if c.format.provider == "native" and (c.rank >= 0) == is_project]
+        )
+    # In one directory the bare names come first, and the agent directory's file last.
+    files.sort(key=lambda c: (-c.rank, c.format.provider == "native"))
+    placed = []
+    for candidate in files:
+        if not candidate.status and not standing.ledger.is_repeat(candidate):
+            is_project = candidate.rank >= 0
+            reason = (
+                f"context for {candidate.base}" if is_project else "the user's context, for every project"
+            )
+            position = is_project and candidate.format.provider == "native", candidate.rank
+            placed.append((position, standing.ledger.admit(candidate, "loaded", reason)))
+    standing.context = [found for _, found in sorted(placed, key=lambda pair: pair[0])]
+
+
+def _rules(standing: Standing, rules: list[Rule], options: Options) -> None:
+    owners: dict[str, Rule] = {}
+    for rule in rules:
+        owners.setdefault(rule.candidate.name, rule)
+    placed: list[tuple[int, Document | Described | Scoped]] = []
+    # Always-on rules go first, so that no other rule repeats what the system prompt holds.
+    for rule in sorted(rules, key=lambda rule: rule.mode != "always"):
+        candidate = rule.candidate
+        is_owner = owners[candidate.name] is rule and candidate.name not in standing.addresses
+        name = document(candidate, ()).name if is_owner else candidate.shown
+        if rule.mode != "triggered" and standing.ledger.is_repeat(candidate):
+            standing.addresses[name] = document(candidate)
+            candidate.tokens = 0
+            continue
+        ledger = standing.ledger if rule.mode == "always" else Ledger(standing.ledger)
+        if rule.mode == "always":
+            found = ledger.admit(candidate, "loaded", f"always on: {rule.basis}")
+            placed.append((candidate.rank, found))
+        elif rule.mode == "scoped":
+            parts = ledger.admit_apart(candidate, scoped_reason(rule))
+            placed.append((candidate.rank, Scoped(candidate.base, rule.globs, parts)))
+            found = Ledger(standing.ledger).admit(candidate, "deferred", candidate.reason)
+        elif rule.mode == "described":
+            found = ledger.admit(
+                candidate, "deferred", f"described: listed, for the model to read as rule://{name}"
+            )
+            placed.append((candidate.rank, Described(f"rule://{name}", found)))
+        elif rule.condition:
+            patterns, scope = rule.condition.patterns, rule.condition.scope
+            found = ledger.admit(
+                candidate, "deferred", f"triggered: arrives when a reply matches {' or '.join(patterns)}"
+            )
+            mode = interrupt_mode_of(candidate, options.ttsr.interrupt_mode)
+            standing.triggers.append(Trigger(name, found, patterns, scope, rule.globs, candidate.base, mode))
+        else:
+            reason = f"manual, as {rule.basis}: arrives when a message names rule://{name}"
+            remedy = "give it `alwaysApply: true`, `globs` or a `description` in its front matter"
+            found = ledger.admit(candidate, "deferred", reason, remedy)
+        standing.addresses[name] = found
+    in_order = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
+    standing.always = [item for item in in_order if isinstance(item, Document)]
+    standing.described = [item for item in in_order if isinstance(item, Described)]
+    standing.scoped = [item for item in in_order if isinstance(item, Scoped)]

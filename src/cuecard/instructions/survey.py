@@ -1,0 +1,148 @@
+"""The candidates that only listings look for: off the walk, above the boundary, and near misses."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from cuecard.instructions.candidate import printable
+from cuecard.instructions.catalog import Instructions, merged, sources_of
+from cuecard.instructions.discover import formats, listing
+from cuecard.instructions.files import entries, inside
+from cuecard.instructions.nested import Folder
+from cuecard.instructions.place import AGENT_DIRS, Place, main_checkout
+from cuecard.instructions.sources import Claim, Source
+
+DIRECTORY_LIMIT = 100_000
+
+_NEAR_MISS = (
+    r"(?i)(?:(?P<context>agents?|claude|gemini)(?P<variant>\.local|\.override)?(?:\.md)?\.(?:md|txt|markdown)"
+    r"|(?P<prompt>system|system_template|append_system|rules|personality|title_system)\.md(?:\.txt)?"
+    r"|(?P<skill>skills?\.md)|(?P<copilot>copilot[-_]instructions?\.md)|(?P<instructions>.*\.instructions\.md)"
+    r"|(?P<mdc>.*\.mdc)|\.?(?P<legacy>cursor|windsurf|cline)[-_]?rules?(?:\.md|\.txt)?)\Z"
+)
+
+
+def survey(instructions: Instructions) -> tuple[Source, ...]:
+    """What `instructions.sources` leaves out, because a run has no need to look there."""
+    tree = _Tree(instructions)
+    found = [s for folder in tree.folders() for s in sources_of(folder.candidates, folder.imported)]
+    found += (*_above(instructions.place), *tree.near_misses(), *tree.unsearched)
+    known = {source.path for source in instructions.sources}
+    return merged(source for source in found if source.path not in known)
+
+
+def claims_below(instructions: Instructions) -> tuple[Claim, ...]:
+    """What the files off the walk need trust for, beyond `instructions.claims`."""
+    claims = (claim for folder in _Tree(instructions).folders() for claim in folder.claims)
+    return tuple(claim for claim in dict.fromkeys(claims) if claim not in instructions.claims)
+
+
+class _Tree:
+    """One pass over the project. It enters ignored directories too, to say what is not delivered."""
+
+    def __init__(self, instructions: Instructions) -> None:
+        self._place, self._nested = instructions.place, instructions.nested
+        self._marked: list[Path] = []
+        self._suspects: list[tuple[Path, re.Match[str]]] = []
+        self.unsearched: list[Source] = []
+        self._near_miss = re.compile(_NEAR_MISS).match
+        self._scan()
+
+    def _scan(self) -> None:
+        queue, searched = deque([str(self._nested.region)]), 0
+        while queue and searched < DIRECTORY_LIMIT:
+            directory, searched = queue.popleft(), searched + 1
+            found = self._look_in(directory)
+            if not found.keys().isdisjoint(formats.MARKERS):
+                self._marked.append(Path(directory))
+            for name, entry in found.items():
+                if (
+                    entry.is_dir(follow_symlinks=False)
+                    and name != ".git"
+                    and not self._is_off_limits(entry.path)
+                ):
+                    queue.append(entry.path)
+        if queue:
+            reason = f"not searched, nor are others: listings stop at {DIRECTORY_LIMIT:,} directories"
+            self.unsearched.append(Source(printable(queue[0]), "native", "context", "skipped", reason))
+
+    def _is_off_limits(self, directory: str) -> bool:
+        if self._place.project:
+            return False
+        return directory in ("/proc", "/sys", "/dev") or self._nested.is_users(Path(directory))
+
+    def _look_in(self, directory: str | Path) -> dict[str, os.DirEntry[str]]:
+        found = entries(directory)
+        self._suspects += ((Path(e.path), m) for name, e in found.items() if (m := self._near_miss(name)))
+        return found
+
+    def folders(self) -> list[Folder]:
+        return self._nested.folders(sorted(set(self._marked) - set(self._place.walk)))
+
+    def near_misses(self) -> Iterator[Source]:
+        place = self._place
+        homes = [*place.user_dirs, *place.tool_homes.values(), *([place.home / ".omp"] if place.home else [])]
+        for directory in (*homes, *(d for d in place.walk if not inside(d, self._nested.region))):
+            self._look_in(directory)
+        suspects = sorted(self._suspects, key=lambda pair: pair[0])
+        ignored = self._nested.ignored({p.parent for p, _ in suspects if inside(p, self._nested.region)})
+        for path, match in suspects:
+            is_expected = path.parent in (*place.walk, *homes) or path.parent.name in formats.MARKERS
+            # Elsewhere, `docs/gemini.md` or `docs/rules.md` is a page about the subject.
+            is_page = match["prompt"] or path.name in ("agent.md", "claude.md", "gemini.md", "skills.md")
+            if path.parent in ignored or os.path.isdir(path) or (is_page and not is_expected):
+                continue
+            kind, remedy = _diagnosis(path, match)
+            yield Source(
+                printable(path),
+                "none",
+                kind,
+                "skipped",
+                "a near miss: no format has this name in this place",
+                0,
+                remedy,
+            )
+
+
+def _diagnosis(path: Path, match: re.Match[str]) -> tuple[str, str]:
+    """What the file was probably meant to be, and how to make it that."""
+    if match["context"]:
+        stem = match["context"].upper().replace("AGENT", "AGENTS").replace("SS", "S")
+        name = f"{stem}{(match['variant'] or '').lower()}.md"
+        if name not in formats.MARKERS:
+            return "context", "rename it to AGENTS.md, AGENTS.override.md or CLAUDE.local.md"
+        return "context", f"rename it to {name}" if name != path.name else "move it to ~/.cuecard/AGENTS.md"
+    if match["prompt"]:
+        name = f"{match['prompt'].upper()}.md"
+        kind = next(row.kind for row in formats.AGENT_DIR if row.location == name)
+        if path.parent.name in AGENT_DIRS and name != path.name:
+            return kind, f"rename it to {name}"
+        return kind, f"move it to .cuecard/{name} in the project or the home directory"
+    if match["skill"]:
+        return "skill", "move it to .agents/skills/NAME/SKILL.md"
+    if match["copilot"]:
+        return "context", "move it to .github/copilot-instructions.md"
+    if match["legacy"]:
+        return "rule", f"rename it to .{match['legacy'].lower()}rules"
+    return "rule", "move it into .cursor/rules/" if match["mdc"] else "move it into .github/instructions/"
+
+
+def _above(place: Place) -> Iterator[Source]:
+    outside = [directory for directory in reversed(place.cwd.parents) if directory not in place.walk]
+    main = main_checkout(place.repo) if place.repo else None
+    for directory in outside:
+        setting = "home" if place.home and inside(directory, place.home) else "root"
+        for candidate in listing.in_directory(directory, place):
+            if main and inside(directory, main):
+                candidate.skip("belongs to the main checkout, and this worktree has its own copy")
+            elif place.home is None:
+                continue  # the user's files are left out, and these may be theirs
+            else:
+                remedy = f"set `discovery.boundary: {setting}`"
+                candidate.skip(
+                    f"above the boundary of the walk; `discovery.boundary: {setting}` loads it", remedy
+                )
+            candidate.notices.clear()
+            yield candidate.source()

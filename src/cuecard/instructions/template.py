@@ -1,0 +1,126 @@
+"""Handlebars templates, rendered to spans.
+
+The engine deals in plain strings, so a value prints as a numbered marker, and its own spans replace
+the marker afterwards. That is also why a value is never expanded a second time.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cuecard.instructions.documents import Document, without_final_newlines
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.files import TOTAL_LIMIT
+from cuecard.instructions.spans import Span, Spans, joined
+
+SHIPPED = Path(__file__).with_name("base_prompt.hbs")
+
+PERSONALITIES = {
+    "default": "Write plainly and calmly, as one colleague to another.",
+    "friendly": "Be warm and encouraging, and explain your choices so that the user can learn from them.",
+    "pragmatic": "Be blunt and practical: name the trade-off, and take the simplest thing that works.",
+    "none": "",
+}
+
+
+class TemplateError(ConfigError):
+    """The message starts with the file and the line."""
+
+
+class Traced(str):
+    """A value that helpers see as its text, and that prints as its marker."""
+
+    tracer: "Tracer"
+    spans: Spans
+    owner: object
+
+    def __str__(self) -> str:
+        self.tracer.values.append(self)
+        return f"\0{len(self.tracer.values) - 1}\0"
+
+    def rewritten(self, text: str) -> "Traced":
+        """Other text for the same source, such as this text escaped."""
+        origin = self.spans[0] if self.spans else Span("", "template")
+        return self.tracer.trace((Span(text, origin.source, origin.path),), self.owner)
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.values: list[Traced] = []
+        self.printed: set[object] = set()  # the owners of the values that reached the output
+
+    def trace(self, spans: Spans, owner: object = None) -> Traced:
+        value = Traced(joined(spans))
+        value.tracer, value.spans, value.owner = self, tuple(span for span in spans if span.text), owner
+        return value
+
+    def render(self, template: Document, variables: Mapping[str, Any], source: str | None = None) -> Spans:
+        source = template.text if source is None else source
+        pieces = re.split(r"\{\{(\w+)\}\}", source)
+        is_plain = all(isinstance(variables.get(name), Traced) for name in pieces[1::2]) and not any(
+            "{{" in text or text.endswith(("\\", "{")) for text in pieces[::2]
+        )
+        if is_plain:  # as the shipped template is, which saves importing the engine
+            output = "".join(str(variables[p]) if i % 2 else p for i, p in enumerate(pieces))
+        else:
+            from cuecard.instructions import handlebars
+
+            try:
+                output = handlebars.render(source, variables)
+            except handlebars.Broken as error:
+                line = error.line + (template.spans[0].line or 1) - 1
+                raise TemplateError(f"{template.path}:{line}: broken template: {error}") from None
+        parts = output.split("\0")
+        values = [self.values[int(number)] for number in parts[1::2] if number.isdigit()]
+        if len(parts) != 2 * len(values) + 1:
+            raise TemplateError(f"{template.path}:1: broken template: a helper was given another's output")
+        if len(output) + sum(map(len, values)) > TOTAL_LIMIT:
+            raise TemplateError(f"{template.path}:1: broken template: it prints more than 16 MiB")
+        self.printed = {value.owner for value in values}
+        literals = _Literals(template)
+        spans = list(literals.spans(parts[0]))
+        for value, text in zip(values, parts[2::2], strict=True):
+            spans += (*value.spans, *literals.spans(text))
+        return without_final_newlines(tuple(spans))
+
+
+def render_command(command: Document, filled: Spans, args: str, words: list[str]) -> Spans:
+    """`filled` is the command's text with its `$` placeholders replaced."""
+    tracer = Tracer()
+
+    def typed(text: str) -> Traced:
+        return tracer.trace((Span(text, "user"),))
+
+    source = "".join(span.text if span.path else str(typed(span.text)) for span in filled)
+    variables = {"args": [typed(word) for word in words], "arguments": typed(args), "ARGUMENTS": typed(args)}
+    return tracer.render(command, variables, source)
+
+
+class _Literals:
+    """Finds the lines of the template that a piece of its output came from."""
+
+    def __init__(self, template: Document) -> None:
+        self._template, self._source = template, template.text
+        self._at, self._line = 0, (template.spans[0].line or 1) if template.spans else 1
+
+    def spans(self, text: str) -> Iterator[Span]:
+        kind, path = self._template.kind, self._template.path
+        if text and (line := self._find(text)):
+            yield Span(text, kind, path, line)
+        else:  # tags have dropped out of it, or a helper wrote it
+            yield from (
+                Span(piece, kind, path, self._find(piece)) for piece in re.findall(r".+\n*|\n+", text)
+            )
+
+    def _find(self, text: str) -> int | None:
+        reach = len(text) + 20_000  # so that a miss costs little, however long the template
+        if (at := self._source.find(text, self._at, self._at + reach)) >= 0:
+            self._line += self._source.count("\n", self._at, at)
+        elif (at := self._source.rfind(text, max(self._at - reach, 0), self._at + len(text))) >= 0:
+            self._line -= self._source.count("\n", at, self._at)  # a loop has gone round
+        else:
+            return None
+        line = self._line
+        self._at, self._line = at + len(text), line + text.count("\n")
+        return line

@@ -1,0 +1,76 @@
+"""What a base template can print: omp's variables, wherever we have the fact."""
+
+import datetime
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from cuecard.instructions.candidate import printable
+from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.documents import Document, harmless, without_final_newlines
+from cuecard.instructions.spans import Span
+from cuecard.instructions.template import PERSONALITIES, Traced, Tracer
+
+
+class Facts(Struct, frozen=True, kw_only=True):
+    name: str = "cuecard"
+    date: datetime.date
+    model: str | None = None
+    tools: tuple[tuple[str, str], ...] = ()  # names and descriptions
+
+
+def variables(
+    instructions: Instructions, facts: Facts, replaced: Collection[str], tracer: Tracer
+) -> dict[str, Any]:
+    """A value's owner is the document that need not be sent again once the value is printed."""
+    standing, cwd = instructions.standing, instructions.place.cwd
+
+    def fact(text: object) -> Traced:
+        return tracer.trace((Span(printable(text or ""), "environment"),))
+
+    def content(document: Document | None) -> Traced:
+        spans = without_final_newlines(harmless(document.spans)) if document else ()
+        return tracer.trace(spans, document and (document.kind, document.path))
+
+    def entry(name: str, document: Document) -> dict[str, Any]:
+        values = {"name": name, "description": " ".join(document.description.split())}
+        owner = document.kind, document.path
+        return {
+            k: tracer.trace(harmless([Span(v, document.kind, document.path)]), owner)
+            for k, v in values.items()
+        }
+
+    def depth(document: Document) -> int:
+        return max(len(cwd.parts) - len(Path(document.path).parent.parts), 0)
+
+    preset = Span(PERSONALITIES[instructions.options.personality], "personality")
+    names = [name for name, _ in facts.tools]
+    system = os.uname()
+    environment = {"OS": f"{system.sysname} {system.release}", "Arch": system.machine, "Shell": "bash"}
+    context = [] if "agents_md" in replaced else standing.context
+    always = [] if "rules" in replaced else [*standing.sticky, *standing.always]
+    described = [] if "rules" in replaced else standing.described
+    skills = [] if "skills" in replaced else [s.document for s in instructions.skills.values() if s.listed]
+    return {
+        "name": fact(facts.name),
+        "cwd": fact(cwd),
+        "model": fact(facts.model),
+        "personality": content(standing.personality) if standing.personality else tracer.trace((preset,)),
+        "appendPrompt": content(None if "append" in replaced else standing.append),
+        "tools": [fact(name) for name in names],
+        "toolRefs": {name: fact(name) for name in names},
+        "toolInfo": [dict.fromkeys(("name", "internalName", "label"), fact(name)) for name in names],
+        "toolInventory": fact("\n".join(f"- {name}: {text}" for name, text in facts.tools)),
+        "hasSkillUriAccess": "read" in names,
+        "internalUrls": ["rule://", "skill://"],
+        "environment": [{"label": label, "value": fact(value)} for label, value in environment.items()],
+        "contextFiles": [{"path": fact(d.path), "content": content(d), "depth": depth(d)} for d in context],
+        "alwaysApplyRules": [
+            {"name": fact(d.name), "path": fact(d.path), "content": content(d)} for d in always
+        ],
+        "rules": [entry(r.address.removeprefix("rule://"), r.document) | {"globs": []} for r in described],
+        "skills": [entry(skill.name, skill) for skill in skills],
+    }
