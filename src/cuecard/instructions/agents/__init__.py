@@ -1,1 +1,27 @@
-"""What other agents would load: one module for each, over the same walkers and spans."""
+"""What other agents would load: one module an agent, over the same view of the disk.
+
+Nothing here starts those programs or runs code from the tree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cuecard.instructions.agents.prediction import Prediction
+
+RECORDED = ("omp", "codex", "claude", "gemini", "opencode", "pi")
+DOCUMENTED = ("cursor", "copilot", "cline", "windsurf", "riffer")
+AGENTS = RECORDED + DOCUMENTED
+
+
+def predict(
+    agent: str, cwd: Path, home: Path | None, env: Mapping[str, str], args: Sequence[str] = ()
+) -> Prediction:
+    """What `agent` would load if started in `cwd` with `args`. No `home` leaves the user's files out."""
+    from cuecard.instructions.agents.prediction import Prediction
+    from cuecard.instructions.agents.site import site_at
+
+    return Prediction(agent, site_at(cwd, home, env), args)

@@ -1,0 +1,31 @@
+"""Cline, from its documentation: several tools' files at the root, always on unless `paths` limits them."""
+
+import os
+
+from cuecard.instructions.agents.agent import Miss
+from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.documented import ALWAYS, Documented, Mode
+from cuecard.instructions.front_matter import FrontMatter
+
+
+class Cline(Documented):
+    title = "Cline"
+    reads = (".clinerules", ".cline/rules", ".cursorrules", ".windsurfrules", "AGENTS.md")
+
+    def start(self) -> None:
+        root, find = self.site.root, self.disk.find
+        self.keep(self.files(self.site.user("agents"), (".agents/AGENTS.md",)))
+        for path in (find(self.site.user("cline"), "Rules"), *(find(root, name) for name in self.reads[:2])):
+            if path and os.path.isdir(path):
+                self.keep(self.rules(path, root, (".md", ".txt")))
+            elif path:
+                self.keep(self.rule(path, root))
+        self.keep(self.files(root, self.reads[2:]))
+
+    def why_not(self, file: Candidate) -> Miss:
+        if file.name in self.reads and file.directory and not file.is_misspelled:
+            return Miss(f"Cline reads {file.name} only at the root of the workspace")
+        return super().why_not(file)
+
+    def mode(self, file: FrontMatter) -> Mode:
+        return file.items("paths") or ALWAYS

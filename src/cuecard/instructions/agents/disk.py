@@ -1,0 +1,104 @@
+"""One cached view of the file system, shared by every agent and starting directory of a command.
+
+Paths here are absolute strings: a check asks for millions, and `pathlib` would take most of its time.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any, TypeVar, cast
+
+from cuecard.instructions import files
+from cuecard.instructions.files import Unreadable, inside
+
+T = TypeVar("T")
+
+
+class Disk:
+    def __init__(self, within: str | None = None, without: str | None = None) -> None:
+        """Nothing outside `within` is seen, and nothing directly in the directory `without`."""
+        self.within, self.without = within, without
+        self._results: dict[tuple[Any, ...], Any] = {}
+        self.entries = cache(self._entries)
+        self.find = cache(self._find)
+        self.real = cache(self._real)
+        self.is_file = cache(self._is_file)
+        self.data = cache(self._data)
+        self.listing = cache(self._listing)
+
+    def once(self, function: Callable[..., T], *args: Any) -> T:
+        """`function(self, *args)`, worked out only the first time."""
+        key = (function, *args)
+        if key not in self._results:
+            self._results[key] = function(self, *args)
+        return cast(T, self._results[key])
+
+    def text(self, path: str) -> str:
+        """The text as these agents read it: UTF-8 whatever it holds, with any BOM and CRLF."""
+        return self.data(path).decode(errors="replace")
+
+    def sees(self, path: str) -> bool:
+        return self.within is None or inside(path, self.within)
+
+    def _entries(self, directory: str) -> dict[str, os.DirEntry[str]]:
+        if directory == self.without or not self.sees(self.real(directory)):
+            return {}
+        return files.entries(directory)
+
+    def _find(self, directory: str | None, name: str) -> str | None:
+        """The path of `name` (which may have several parts) if anything has just that spelling."""
+        for part in name.split("/"):
+            entry = self.entries(directory).get(part) if directory else None
+            directory = entry.path if entry else None
+        return directory
+
+    def _real(self, path: str) -> str:
+        parent, name = os.path.split(path)
+        if not name or name in (".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return os.path.join(self.real(parent), name)
+
+    def _is_file(self, path: str) -> bool:
+        return os.path.isfile(path) and self.sees(self.real(path))
+
+    def _data(self, path: str) -> bytes:
+        if not self.sees(self.real(path)):
+            raise Unreadable("leads out of the project")
+        return files.read_bytes(path)
+
+    def _listing(self, folder: str | None, deep: bool) -> tuple[str, ...]:
+        """What a folder holds apart from folders, in the file system's order."""
+        return tuple(self._walk(folder, deep, set())) if folder else ()
+
+    def _walk(self, folder: str, deep: bool, entered: set[str]) -> Iterator[str]:
+        if self.real(folder) in entered:
+            return
+        entered.add(self.real(folder))
+        for entry in self.entries(folder).values():
+            if not os.path.isdir(entry.path):
+                yield entry.path
+            elif deep:
+                yield from self._walk(entry.path, deep, entered)
+
+
+def project_files(disk: Disk, top: str) -> list[str]:
+    """The files under `top` that git does not ignore, as relative paths. Without git, all but packages."""
+    import subprocess
+
+    # A repository's own configuration could name a program to run as `core.fsmonitor`.
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others"]
+    try:
+        done = subprocess.run(
+            [*command, "--exclude-per-directory=.gitignore"], cwd=top, capture_output=True, check=True
+        )
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+    except (OSError, subprocess.CalledProcessError):
+        pass
+    found, pending = [], [top]
+    while pending:
+        for name, entry in files.entries(pending.pop()).items():
+            if not entry.is_dir(follow_symlinks=False):
+                found.append(entry.path[len(top) :].lstrip("/"))
+            elif name not in (".git", "node_modules", ".venv", "__pycache__"):
+                pending.append(entry.path)
+    return found

@@ -1,0 +1,53 @@
+"""A piece is one entry of an agent's prompt: a file's text, less what it drops, plus what it pulls in."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct
+
+from cuecard.instructions import front_matter
+from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.files import Unreadable
+from cuecard.instructions.front_matter import FrontMatter
+from cuecard.instructions.spans import Span, Spans, joined
+
+Edit = tuple[int, int, Sequence[Span]]  # what stands in place of text[start:end]
+
+
+class Piece(Struct, frozen=True):
+    path: str  # empty for text from a flag
+    kind: str  # a source's kind, or "description" for a rule that is only named
+    spans: Spans
+    reason: str = ""
+    imports: tuple["Piece", ...] = ()  # the files that `spans` has taken in, with repeats and no spans
+    when: Callable[[str], bool] | None = None  # for a scoped rule: whether a path brings it
+
+    @property
+    def text(self) -> str:
+        return joined(self.spans)
+
+
+def spliced(path: str, kind: str, text: str, edits: Iterable[Edit] = (), line: int = 1) -> Spans:
+    """The spans of `text`, which starts on `line` of its file. Edits come in order."""
+    spans: list[Span] = []
+    at = 0
+    for start, end, others in (*edits, (len(text), len(text), ())):
+        if start > at:
+            spans.append(Span(text[at:start], kind, path, line))
+        spans += others
+        line += text.count("\n", at, end)
+        at = end
+    return tuple(spans)
+
+
+def front(disk: Disk, path: str) -> FrontMatter:
+    """A file's front matter, and its body with the line ends that it has on disk."""
+    text = disk.text(path).removeprefix("\ufeff")
+    if not text.startswith("---"):
+        return FrontMatter({}, text)
+    try:
+        parsed = front_matter.parse(text.replace("\r\n", "\n"))
+    except Unreadable as error:
+        return FrontMatter({}, text, problems=(str(error),))
+    lines = text.split("\n", parsed.line - 1)
+    body = lines[-1] if parsed.body else ""
+    return FrontMatter(parsed.fields, body, parsed.line, parsed.problems, parsed.written)
