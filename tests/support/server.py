@@ -307,7 +307,10 @@ def _answer(request, number, item):
     reply = item.after if isinstance(item, Fault) else getattr(item, "reply", item)
     parts = list(reply) if isinstance(reply, list | tuple) else [reply]
     counts = item if isinstance(item, Reply) else Reply()
-    written = sum(len((part.text if isinstance(part, Call | Think) else part).encode()) for part in parts)
+    written = sum(
+        len((part.text if isinstance(part, Call | Think) else part).encode(errors="replace"))
+        for part in parts
+    )
     tokens = len(request.body) // 4 if counts.input is None else counts.input
     return Answer(
         parts, number, "mock", tokens, max(1, written // 4), counts.cached, isinstance(item, Length)

@@ -14,11 +14,11 @@ from cuecard.instructions.errors import ConfigError
 from cuecard.loader.yaml_files import read_mapping
 from cuecard.models.apis import APIS
 from cuecard.models.catalog import known
+from cuecard.models.endpoints import BUILT_IN, Fields, from_environment, host_defaults
 from cuecard.models.model import Compat, Limits, Model, Price
 
 KEY_COMMAND_SECONDS = 60  # long enough to unlock a password manager
 
-Fields = dict[str, Any]
 Tokens = Annotated[int, Meta(gt=0)]
 T = TypeVar("T")
 
@@ -50,71 +50,6 @@ class _ProviderEntry(_Entry):
     models: list[_ModelEntry] = []
 
 
-class _BuiltIn(Struct):
-    api: str
-    url: str
-    url_names: tuple[str, ...]
-    key_names: tuple[str, ...]
-    suggested: tuple[str, ...] = ()
-    local: bool = False
-
-
-_BUILT_IN = {
-    "anthropic": _BuiltIn(
-        "anthropic-messages",
-        "https://api.anthropic.com",
-        ("ANTHROPIC_BASE_URL",),
-        ("ANTHROPIC_API_KEY",),
-        ("claude-sonnet-5-5", "claude-opus-5-5", "claude-haiku-5-5"),
-    ),
-    "openai": _BuiltIn(
-        "openai-completions",
-        "https://api.openai.com/v1",
-        ("OPENAI_BASE_URL",),
-        ("OPENAI_API_KEY",),
-        ("gpt-5.5", "gpt-5.4-mini"),
-    ),
-    "google": _BuiltIn(
-        "google-generative-ai",
-        "https://generativelanguage.googleapis.com",
-        ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL", "GOOGLE_BASE_URL"),
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        ("gemini-3.8-flash", "gemini-3.5-flash-lite"),
-    ),
-    "openrouter": _BuiltIn(
-        "openai-completions",
-        "https://openrouter.ai/api/v1",
-        ("OPENROUTER_BASE_URL",),
-        ("OPENROUTER_API_KEY",),
-        ("anthropic/claude-sonnet-5.5", "openai/gpt-5.5"),
-    ),
-    "ollama": _BuiltIn(
-        "openai-completions",
-        "http://127.0.0.1:11434",
-        ("OLLAMA_BASE_URL", "OLLAMA_HOST"),
-        ("OLLAMA_API_KEY",),
-        local=True,
-    ),
-    "llama.cpp": _BuiltIn(
-        "openai-completions",
-        "http://127.0.0.1:8080",
-        ("LLAMA_CPP_BASE_URL",),
-        ("LLAMA_CPP_API_KEY",),
-        local=True,
-    ),
-}
-# Many chat templates keep only the first system message, and the skills catalog would be lost in silence.
-_LOCAL_COMPAT = {"maxTokensField": "max_tokens", "supportsMultipleSystemMessages": False}
-_HOST_COMPAT: dict[str, Fields] = {
-    "api.openai.com": {"supportsPromptCacheKey": True},
-    "api.mistral.ai": {
-        "maxTokensField": "max_tokens",
-        "requiresMistralToolIds": True,
-        "requiresAlternatingRoles": True,
-    },
-}
-
-
 class Providers:
     """`files` are the user's models.yml files, lowest rank first, each with whether it is ours or omp's."""
 
@@ -124,7 +59,7 @@ class Providers:
         self.notices: list[str] = []
         self._env = env
         self._disabled = disabled
-        self._providers = {name: _from_environment(built_in, env) for name, built_in in _BUILT_IN.items()}
+        self._providers = {name: from_environment(built_in, env) for name, built_in in BUILT_IN.items()}
         self._models: dict[str, dict[str, Fields]] = {}
         self._origins: dict[str, Path] = {}
         self._command_output: dict[str, str] = {}
@@ -158,7 +93,6 @@ class Providers:
             key=key,
             key_name=key_name,
             needs_key=bool(provider.api_key) and provider.auth != "none",
-            headers={header: str(value) for header, value in entry.headers.items()},
             context_window=entry.context_window,
             max_tokens=entry.max_tokens,
             reasoning=entry.reasoning,
@@ -175,8 +109,8 @@ class Providers:
         if model.needs_key and not key:
             key = self._secret(str(self._providers[model.provider]["apiKey"]), f"The key for {owner}")
         headers = {
-            name: self._secret(value, f"The header {name} of {owner}", required=False)
-            for name, value in model.headers.items()
+            name: self._secret(str(value), f"The header {name} of {owner}")
+            for name, value in self._entry(model.provider, model.id).headers.items()
         }
         return replace(model, key=key, headers=headers)
 
@@ -184,7 +118,7 @@ class Providers:
         """The listed models whose provider has a key or needs none. It asks no server."""
         models = []
         for name in dict.fromkeys([*self._models, *self._providers]):
-            suggested = _BUILT_IN[name].suggested if name in _BUILT_IN else ()
+            suggested = BUILT_IN[name].suggested if name in BUILT_IN else ()
             for model_id in dict.fromkeys([*self._models.get(name, ()), *suggested]):
                 try:
                     model = self.resolve(f"{name}/{model_id}")
@@ -204,7 +138,10 @@ class Providers:
         return ", ".join(sorted(name for name in self._providers if name not in self._disabled))
 
     def _read(self, path: Path, ours: bool) -> None:
-        document = _without_nulls(read_mapping(path))
+        try:
+            document = _as_meant(read_mapping(path))
+        except RecursionError:
+            raise ConfigError(f"{path}: an alias refers to itself") from None
         unknown = [str(key) for key in document if key != "providers"]
         for name, fields in _convert(
             document.get("providers", {}), dict[str, Any], path, "providers"
@@ -231,13 +168,11 @@ class Providers:
         if (api := fields.get("api", "openai-completions")) not in APIS:
             raise ConfigError(f"{where}: the api {api!r} is not one of {', '.join(APIS)}.")
         if not (host := _host(fields.get("baseUrl", ""))):
-            variable = f" (or {_BUILT_IN[name].url_names[0]})" if name in _BUILT_IN else ""
+            variable = f" (or {BUILT_IN[name].url_names[0]})" if name in BUILT_IN else ""
             raise ConfigError(
                 f"{where}: baseUrl{variable} must be an http:// or https:// URL with no login in it."
             )
-        defaults = _merge(known(model_id), {"compat": _HOST_COMPAT.get(host, {})})
-        if host == "openrouter.ai" and model_id.startswith("anthropic/"):  # these cache only when asked
-            defaults = _merge(defaults, {"compat": {"extraBody": {"cache_control": {"type": "ephemeral"}}}})
+        defaults = _merge(known(model_id), host_defaults(host, model_id))
         return msgspec.convert(_merge(defaults, fields), _ModelEntry)
 
     def _look_up(self, value: str) -> tuple[str | None, str | None]:
@@ -250,30 +185,15 @@ class Providers:
             return self._env.get(value, "").strip() or None, value
         return value.strip() or None, None
 
-    def _secret(self, value: str, what: str, *, required: bool = True) -> str:
+    def _secret(self, value: str, what: str) -> str:
         if value.startswith("!"):
             if value not in self._command_output:
                 self._command_output[value] = _run(value[1:], self._env, what)
             return self._command_output[value]
         found, variable = self._look_up(value)
-        if not found and (required or value.startswith("$")):
-            raise ConfigError(f"{what} is missing: set {variable or 'apiKey in models.yml'}.")
-        return found or value
-
-
-def _from_environment(built_in: _BuiltIn, env: Mapping[str, str]) -> Fields:
-    url = next(filter(None, (env.get(name, "").strip() for name in built_in.url_names)), built_in.url)
-    key_name = next((name for name in built_in.key_names if env.get(name)), built_in.key_names[0])
-    fields: Fields = {"api": built_in.api, "baseUrl": url, "apiKey": key_name}
-    if not built_in.local:
-        return fields
-    if "://" not in url:  # OLLAMA_HOST is often a bare host
-        url = f"http://{url}" if ":" in url else f"http://{url}:{urlsplit(built_in.url).port}"
-    return fields | {
-        "baseUrl": url.rstrip("/").removesuffix("/v1") + "/v1",
-        "auth": "apiKey" if env.get(key_name) else "none",
-        "compat": _LOCAL_COMPAT,
-    }
+        if variable and not found:
+            raise ConfigError(f"{what} is missing: set {variable}.")
+        return found or ""
 
 
 def _host(url: str) -> str | None:
@@ -331,11 +251,15 @@ def _unknown_keys(fields: Fields, shape: type[Struct], where: str) -> list[str]:
     return unknown
 
 
-def _without_nulls(value: Any) -> Any:
-    """A key left blank counts as absent, except in `extraBody`, where null removes a field."""
+def _as_meant(value: Any) -> Any:
+    """A blank key is absent (in `extraBody`, null removes a field). YAML reads the key `off` as false."""
     if isinstance(value, dict):
-        return {k: v if k == "extraBody" else _without_nulls(v) for k, v in value.items() if v is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {
+            "off" if k is False else k: v if k == "extraBody" else _as_meant(v)
+            for k, v in value.items()
+            if v is not None
+        }
+    return [_as_meant(item) for item in value] if isinstance(value, list) else value
 
 
 def _merge(lower: Fields, upper: Fields) -> Fields:

@@ -40,7 +40,7 @@ class Client:
     async def stream(
         self, model: Model, request: Request, draft: Draft, *, retries: bool = True
     ) -> AsyncGenerator[Delta | Retry, None]:
-        """Fill `draft`, yielding each change, or raise ModelError. Once output has begun there is no retry."""
+        """Fill `draft`, yielding each change, or raise ModelError. After any output there is no retry."""
         allowed = model.limits.retries if retries else 0
         for attempt in range(1, allowed + 2):
             try:
@@ -63,7 +63,12 @@ class Client:
 
     async def _attempt(self, model: Model, request: Request, draft: Draft) -> AsyncGenerator[Delta, None]:
         deadline = time.monotonic() + model.limits.reply_timeout
-        connection = await self._pool.post(request.url, _headers(model, request), request.body, model.limits)
+        headers = _headers(model, request)
+        try:
+            async with asyncio.timeout(model.limits.reply_timeout):
+                connection = await self._pool.post(request.url, headers, request.body, model.limits)
+        except TimeoutError:
+            raise _overdue(model) from None
         try:
             if connection.status >= 300:
                 raise http_error(connection.status, connection.headers, await _error_body(connection))
@@ -106,14 +111,17 @@ async def _events(connection: Connection, draft: Draft, deadline: float) -> Asyn
         if size > MAX_RESPONSE_BYTES:
             raise ModelError(f"the response passed the limit of {MAX_RESPONSE_BYTES >> 20} MiB")
         if time.monotonic() > deadline:
-            limit = draft.model.limits.reply_timeout
-            raise ModelError(f"the reply did not end within {limit:g} s (limits.replyTimeout)")
+            raise _overdue(draft.model)
     if (
         not splitter.count
         and opening.strip()
         and not opening.lstrip().startswith((b":", b"data:", b"event:"))
     ):
         raise http_error(connection.status, connection.headers, opening)
+
+
+def _overdue(model: Model) -> ModelError:
+    return ModelError(f"the reply did not end within {model.limits.reply_timeout:g} s (limits.replyTimeout)")
 
 
 async def _error_body(connection: Connection) -> bytes:

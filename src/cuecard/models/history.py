@@ -5,8 +5,9 @@ the same beginning, and the provider's cache holds.
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.models.messages import (
@@ -25,6 +26,15 @@ from cuecard.models.model import Model
 IMAGE_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
+class Accepts(Struct, frozen=True):
+    """Where the APIs differ on what a history may hold."""
+
+    image_types: frozenset[str] = IMAGE_TYPES
+    images_in_results: bool = True
+    signed_blank_text: bool = False
+    reasoning_last: bool = False  # a reply that ends with reasoning
+
+
 def without_reasoning(message: Message) -> Message:
     """The message with no reasoning and no signature: these are bound to the request that led to them."""
     if not isinstance(message, AssistantMessage):
@@ -35,28 +45,22 @@ def without_reasoning(message: Message) -> Message:
     return replace(message, content=tuple(kept))
 
 
-def repair(
-    model: Model,
-    messages: Sequence[Message],
-    *,
-    image_types: Collection[str] = IMAGE_TYPES,
-    images_in_results: bool = True,
-) -> list[Message]:
-    """The history as `model` may be sent it. The keywords say what its API allows."""
+def repair(model: Model, messages: Sequence[Message], accepts: Accepts) -> list[Message]:
+    """The history as `model` may be sent it."""
     repaired: list[Message] = []
     used_ids: set[str] = set()
     for message, results in _exchanges(messages):
         if isinstance(message, UserMessage):
-            content = _readable(model, message.content, image_types, "(empty message)")
+            content = _readable(model, message.content, accepts, "(empty message)")
             repaired.append(message if content is message.content else replace(message, content=content))
-        elif reply := _resendable(model, message):
+        elif reply := _resendable(model, message, accepts):
             reply, results = _paired(model, reply, results, used_ids)
             repaired.append(reply)
             for index, result in enumerate(results):
-                content = _readable(model, result.content, image_types, "(no output)")
+                content = _readable(model, result.content, accepts, "(no output)")
                 if content is not result.content:
                     results[index] = replace(result, content=content)
-            repaired += results if images_in_results else _images_after(results)
+            repaired += results if accepts.images_in_results else _images_after(results)
     # Some APIs refuse a conversation that begins or ends with the model's own words.
     if repaired and isinstance(repaired[0], AssistantMessage):
         repaired.insert(0, _note("(The conversation so far follows.)"))
@@ -84,7 +88,7 @@ def _wrote(model: Model, message: AssistantMessage) -> bool:
     return message.model == model.id and message.api == model.api and message.provider == model.provider
 
 
-def _resendable(model: Model, message: AssistantMessage) -> AssistantMessage | None:
+def _resendable(model: Model, message: AssistantMessage, accepts: Accepts) -> AssistantMessage | None:
     """The reply without what would be refused, or None if nothing is left."""
     whole = message.stop_reason not in ("aborted", "error")
     signed = whole and model.compat.replay_reasoning and _wrote(model, message)
@@ -100,11 +104,11 @@ def _resendable(model: Model, message: AssistantMessage) -> AssistantMessage | N
         if isinstance(part, ToolCall) or (part.text and not part.text.isspace()):
             speaks = True
             parts.append(part)
-        elif part.signature and model.api == "google-generative-ai":
-            parts.append(part)  # Gemini signs an empty part at the end of a reply
+        elif part.signature and accepts.signed_blank_text:
+            parts.append(part)
     if not speaks:
         return None
-    while isinstance(parts[-1], Thinking):  # reasoning that led to nothing is refused
+    while isinstance(parts[-1], Thinking) and not accepts.reasoning_last:
         parts.pop()
     content = tuple(parts)
     return message if content == message.content else replace(message, content=content)
@@ -158,7 +162,7 @@ def _tool_name(name: str) -> str:
 
 
 def _readable(
-    model: Model, content: tuple[Text | Image, ...], image_types: Collection[str], if_empty: str
+    model: Model, content: tuple[Text | Image, ...], accepts: Accepts, if_empty: str
 ) -> tuple[Text | Image, ...]:
     """No blank text, and a note in place of each image that the model cannot see."""
     parts: list[Text | Image] = []
@@ -168,7 +172,7 @@ def _readable(
                 parts.append(part)
         elif not model.images:
             parts.append(Text(f"[An image is left out here: {model.ref} is not set up to take images.]"))
-        elif part.mime_type not in image_types:
+        elif part.mime_type not in accepts.image_types:
             parts.append(Text(f"[An image is left out here: {model.ref} does not take {part.mime_type}.]"))
         else:
             parts.append(part)

@@ -9,7 +9,7 @@ from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json
 from cuecard.models.draft import Draft
 from cuecard.models.errors import declined, stream_error
-from cuecard.models.history import repair
+from cuecard.models.history import Accepts, repair
 from cuecard.models.messages import (
     AssistantMessage,
     Image,
@@ -30,7 +30,9 @@ MIN_BUDGET = 1024
 
 def encode(model: Model, conversation: Conversation) -> Request:
     system: list[Json] = [{"type": "text", "text": block} for block in conversation.system if block.strip()]
-    messages = [_message(item) for item in wire.with_results_grouped(repair(model, conversation.messages))]
+    messages = [
+        _message(item) for item in wire.with_results_grouped(repair(model, conversation.messages, Accepts()))
+    ]
     if model.compat.supports_cache_control:
         _mark_for_cache(system, messages)
     max_tokens = wire.output_limit(model, conversation) or DEFAULT_MAX_TOKENS

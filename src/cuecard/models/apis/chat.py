@@ -9,12 +9,13 @@ from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json
 from cuecard.models.draft import Draft
 from cuecard.models.errors import ModelError, declined, stream_error
-from cuecard.models.history import repair
+from cuecard.models.history import Accepts, repair
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
 from cuecard.models.model import Compat, Model
 from cuecard.models.requests import Conversation, Request
 
 KEY_HEADER = "authorization"
+ACCEPTS = Accepts(images_in_results=False, reasoning_last=True)
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
@@ -38,9 +39,7 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "tools": tools or None,
     }
     messages = wire.system_messages(model, conversation)
-    messages += [
-        _message(compat, item) for item in repair(model, conversation.messages, images_in_results=False)
-    ]
+    messages += [_message(compat, item) for item in repair(model, conversation.messages, ACCEPTS)]
     return wire.request(model, "/chat/completions", head, {"messages": messages})
 
 
@@ -140,7 +139,7 @@ class _Chunk(Struct):
 class Decoder:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._ids: dict[int | None, str] = {}  # the id last seen at each index
+        self._calls: dict[int | None, tuple[int, str | None]] = {}  # by index: the newest call's place and id
         self._details: list[Json] = []  # OpenRouter's signed reasoning, in fragments
 
     def feed(self, data: bytes) -> bool:
@@ -181,9 +180,10 @@ class Decoder:
     def _call(self, call: _Call) -> None:
         """Fragments join by index, but some servers give every call the same index, or none."""
         draft, function = self._draft, call.function or _Function()
-        if call.id and (function.name or call.index not in self._ids):
-            self._ids[call.index] = call.id
-        key = (call.index, self._ids.setdefault(call.index, ""))
+        key = self._calls.get(call.index)
+        another = call.id != key[1] if key and key[1] and call.id else call.index is None
+        if key is None or (function.name and another):
+            key = self._calls[call.index] = (len(draft.pieces), call.id)
         piece = draft.open("toolcall", key, call.id, function.name)
         piece.tool = piece.tool or function.name or ""
         if call.extra_content and call.extra_content.google:

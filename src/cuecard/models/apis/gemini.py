@@ -9,7 +9,7 @@ from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json
 from cuecard.models.draft import Draft, Kind
 from cuecard.models.errors import ModelError, declined, stream_error
-from cuecard.models.history import IMAGE_TYPES, repair
+from cuecard.models.history import IMAGE_TYPES, Accepts, repair
 from cuecard.models.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, UserMessage
 from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request, ThinkingLevel
@@ -17,12 +17,11 @@ from cuecard.models.requests import Conversation, Request, ThinkingLevel
 KEY_HEADER = "x-goog-api-key"
 UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
 MAX_BUDGET = 24576
+ACCEPTS = Accepts(IMAGE_TYPES - {"image/gif"}, images_in_results=False, signed_blank_text=True)
 
 
 def encode(model: Model, conversation: Conversation) -> Request:
-    history = repair(
-        model, conversation.messages, image_types=IMAGE_TYPES - {"image/gif"}, images_in_results=False
-    )
+    history = repair(model, conversation.messages, ACCEPTS)
     system = [{"text": block} for block in conversation.system if block.strip()]
     functions = [
         {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
@@ -38,7 +37,7 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "systemInstruction": {"parts": system} if system else None,
     }
-    version = "" if wire.base_ends_with(model, "/v1", "/v1beta", "/v1alpha") else "/v1beta"
+    version = "" if wire.base_ends_with(model, "/v1", "/v1beta", "/v1alpha") else "/v1"
     name = quote(model.id.removeprefix("models/"), errors="replace")
     path = f"{version}/models/{name}:streamGenerateContent?alt=sse"
     return wire.request(
@@ -50,8 +49,7 @@ def _thinking(model: Model, level: ThinkingLevel) -> Json:
     if model.compat.thinking_style == "effort":
         effort = wire.effort(model, level, {"off": "minimal", "xhigh": "high", "max": "high"})
         return {"includeThoughts": True, "thinkingLevel": effort.upper()}
-    budgets: dict[str, int] = {name: tokens for name, tokens in wire.BUDGETS.items()}
-    budget = min(budgets.get(wire.effort(model, level, {}), budgets[level]), MAX_BUDGET)
+    budget = min(wire.BUDGETS.get(wire.effort(model, level, {}), wire.BUDGETS[level]), MAX_BUDGET)
     return {"includeThoughts": budget > 0, "thinkingBudget": budget}
 
 

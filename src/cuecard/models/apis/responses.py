@@ -9,7 +9,7 @@ from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json
 from cuecard.models.draft import Draft, Kind
 from cuecard.models.errors import declined, stream_error
-from cuecard.models.history import repair
+from cuecard.models.history import Accepts, repair
 from cuecard.models.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
 from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request
@@ -50,7 +50,7 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "tools": tools or None,
     }
     items = wire.system_messages(model, conversation)
-    for message in repair(model, conversation.messages):
+    for message in repair(model, conversation.messages, Accepts()):
         if isinstance(message, AssistantMessage):
             items += _reply(message)
         elif isinstance(message, ToolResult):

@@ -14,7 +14,7 @@ from cuecard.models.requests import Conversation, Request, ThinkingLevel
 Json = dict[str, Any]
 T = TypeVar("T")
 
-BUDGETS: Mapping[ThinkingLevel, int] = {
+BUDGETS: Mapping[str, int] = {
     "off": 0,
     "minimal": 1024,
     "low": 2048,
