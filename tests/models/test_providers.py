@@ -117,7 +117,7 @@ def test_ours_is_merged_over_omps_and_both_over_what_we_know(load):
     ours = """providers:
       own:
         compat: {reasoningEffortMap: {off: low}, supportsStroe: true}
-        models: [{id: claude-haiku-4-5, maxTokens: 200, contextWindw: 5}]
+        models: [{id: claude-haiku-4-5, maxTokens: '200', contextWindw: 5}]
       openai: {api: openai-responses}
     """
     providers = load(ours, omp)

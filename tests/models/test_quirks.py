@@ -177,6 +177,12 @@ async def test_responses_items_go_back_with_their_ids_and_phase(chat_on, server)
     assert (output["call_id"], server.requests[1].json["store"]) == ("call_1_2", False)
 
 
+async def test_a_response_that_used_every_token_was_cut(chat_on, server):
+    server.script += ["x" * 80, "x" * 76]
+    chat = chat_on(RESPONSES, maxTokens=20)
+    assert [(await chat.send("Go")).stop_reason for _ in range(2)] == ["length", "stop"]
+
+
 async def test_a_gemini_signature_stays_on_its_own_part(chat_on, server):
     parts = [{"text": "One "}, {"text": "two ", "thoughtSignature": "c2ln"}, {"text": "three"}]
     server.script.append(Raw([*map(candidate, parts), candidate(finishReason="STOP")]))

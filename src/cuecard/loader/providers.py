@@ -79,7 +79,7 @@ class Providers:
             raise ConfigError(
                 f"Unknown provider {name!r}. Use one of {self._names()}, or add it to models.yml."
             )
-        provider = msgspec.convert(self._providers[name], _ProviderEntry)
+        provider = msgspec.convert(self._providers[name], _ProviderEntry, strict=False)
         entry = self._entry(name, model_id)
         key, key_name = (
             self._look_up(str(provider.api_key or "")) if provider.auth != "none" else (None, None)
@@ -173,7 +173,7 @@ class Providers:
                 f"{where}: baseUrl{variable} must be an http:// or https:// URL with no login in it."
             )
         defaults = _merge(known(model_id), host_defaults(host, model_id))
-        return msgspec.convert(_merge(defaults, fields), _ModelEntry)
+        return msgspec.convert(_merge(defaults, fields), _ModelEntry, strict=False)
 
     def _look_up(self, value: str) -> tuple[str | None, str | None]:
         """A value that needs no command, and the variable that it comes from or should."""
@@ -234,7 +234,7 @@ def _run(command: str, env: Mapping[str, str], what: str) -> str:
 
 def _convert(value: object, shape: type[T], path: Path, where: str) -> T:
     try:
-        return msgspec.convert(value, shape)
+        return msgspec.convert(value, shape, strict=False)  # a number may be in quotes
     except msgspec.ValidationError as error:
         cause, _, inner = str(error).partition(" - at `$")
         raise ConfigError(f"{path}: {where}{inner.rstrip('`')}: {cause}") from None

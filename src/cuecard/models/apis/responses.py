@@ -207,7 +207,9 @@ class Decoder:
         reason = response.incomplete_details and response.incomplete_details.reason
         if reason == "content_filter":
             raise declined(reason)
-        self._draft.stop_reason = "length" if reason or ending == "response.incomplete" else "stop"
+        limit = self._draft.model.max_tokens  # llama.cpp calls a reply complete even when it was cut there
+        cut = reason or ending == "response.incomplete" or (limit and self._draft.usage.output >= limit)
+        self._draft.stop_reason = "length" if cut else "stop"
 
 
 def _reasoning(item: _Item) -> Json:
