@@ -69,7 +69,8 @@ def _governed(path: str, prompt: Prompt, instructions: Instructions | None, late
     nearby = [s for s in prompt.sources if s.kind in _GOVERNING and inside(path, _home_of(s.path))]
     groups = {"In the system prompt": [source.path for source in standing]}
     if instructions:
-        arriving = [document.path for document in instructions.governing([Path(path)]).documents]
+        documents = instructions.governing([Path(path)]).documents
+        arriving = list(dict.fromkeys(span.path for d in documents for span in d.spans if span.path))
         groups["Arrives when a tool call names it"] = [_with_reason(p, by_path.get(p)) for p in arriving]
     else:
         arriving = list(dict.fromkeys(span.path for span in later if span.path and span.path in by_path))

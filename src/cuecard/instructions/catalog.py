@@ -60,13 +60,16 @@ class Instructions(Struct, frozen=True):
         absolute = (os.path.join(self.place.cwd, path) for path in paths if "\0" not in str(path))
         spellings = {spell(path) for path in absolute for spell in (os.path.normpath, os.path.realpath)}
         folders = self.nested.folders(self.nested.directories_above(spellings))
-        documents: dict[str, Document] = {}
+        documents: list[Document] = []
+        seen: set[str] = set()
         for scoped in (*self.standing.scoped, *(item for folder in folders for item in folder.scoped)):
             if any(scoped.governs(path) for path in spellings):
                 for document in scoped.documents:
-                    documents.setdefault(document.text.strip(), document)
+                    if seen.isdisjoint(keys := (document.real or document.path, document.text.strip())):
+                        documents.append(document)
+                        seen.update(keys)
         candidates = (c for folder in folders for c in (*folder.candidates, *folder.imported))
-        return Governing(list(documents.values()), [notice for c in candidates for notice in c.notices])
+        return Governing(documents, [notice for c in candidates for notice in c.notices])
 
     def open(self, address: str) -> Document:
         """Read `rule://NAME`, `skill://NAME` or `skill://NAME/file`. Raises LookupError."""
@@ -89,7 +92,7 @@ class Instructions(Struct, frozen=True):
         """The rules that a message names as `@NAME` or `rule://NAME`, less those in the system prompt."""
         sent = {source.path for source in self.sources if source.status != "deferred"}
         names = re.findall(r"(?:(?<![^\s(])@|\brule://)([^\s`'\"]+)", text)
-        rules = (self._rule(name) or self._rule(name.rstrip(".,;:!?)")) for name in names)
+        rules = (self._rule(name.rstrip(".,;:!?)")) for name in names)
         return list({rule.path: rule for rule in rules if rule and rule.path not in sent}.values())
 
     def _rule(self, name: str) -> Document | None:
@@ -131,11 +134,10 @@ def load(place: Place, options: Options) -> Instructions:
 
 
 def sources_of(candidates: Iterable[Candidate], imported: Iterable[Candidate]) -> list[Source]:
-    """An import with no fate was never asked for: its importer is skipped, or its text is sent already."""
-    imported = list(imported)
+    """A file that only skipped files import has no reason, and is no candidate."""
+    imported = [target for target in imported if target.reason]
     for target in imported:
-        if not target.status:
-            target.skip("not imported: its text is sent already, or the file that imports it is not")
+        target.status = target.status or "skipped"
     return [candidate.source() for candidate in (*candidates, *imported)]
 
 
@@ -203,4 +205,4 @@ def _skill_file(skill: Skill, file: str) -> Document:
         text = read_text(path).text
     except Unreadable as error:
         raise LookupError(f"skill://{name}/{file} {error}") from None
-    return Document(printable(path), f"{name}/{file}", "skill", (Span(text, "skill", printable(path), 1),))
+    return Document(printable(path), name, "skill", (Span(text, "skill", printable(path), 1),))

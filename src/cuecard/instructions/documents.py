@@ -20,10 +20,16 @@ class Document(Struct, frozen=True):
     kind: str
     spans: Spans
     description: str = ""
+    real: str = ""  # the file behind any links
 
     @property
     def text(self) -> str:
         return joined(self.spans)
+
+    @property
+    def address(self) -> str:
+        """What opens a rule or a skill. A rule whose name a nearer one has is named by its path."""
+        return f"{'skill' if self.kind == 'skill' else 'rule'}://{self.name}"
 
     @property
     def digest(self) -> str:
@@ -98,7 +104,14 @@ def separated(parts: Iterable[Spans], separator: str = "\n\n") -> Spans:
     return tuple(spans)
 
 
-def listed(address: str, document: Document) -> Spans:
+def listed(document: Document) -> Spans:
     """A rule's or a skill's line in a list. YAML may have folded the description, so it cites no line."""
-    line = f"{address}: {' '.join(document.description.split())}"
+    label = document.name if document.kind == "skill" else document.address
+    line = f"{label}: {' '.join(document.description.split())}"
     return (wrapper("- "), *harmless([Span(line, document.kind, document.path)]))
+
+
+def rule_list(rules: Iterable[Document]) -> Spans:
+    lines = separated(map(listed, rules), "\n")
+    heading = wrapper("Before work that one of these rules bears on, read it at its address:\n")
+    return (heading, *lines) if lines else ()

@@ -57,6 +57,13 @@ def read_text(path: Path | str, limit: int = FILE_LIMIT) -> Text:
     return decode(read_bytes(path, limit))
 
 
+def size_of(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0  # reading it gives the reason
+
+
 def entries(directory: Path | str) -> dict[str, os.DirEntry[str]]:
     """A directory's entries by name, in the file system's order; none if it cannot be listed."""
     try:

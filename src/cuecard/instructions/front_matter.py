@@ -17,6 +17,7 @@ VALUE_LIMIT = 100_000  # with aliases expanded
 
 Value = str | list["Value"] | dict[str, "Value"]
 
+_TOO_DEEP = f"has front matter nested more than {DEPTH_LIMIT} deep"
 _OPENING = r"(?:[ \t]*\n)*---[ \t]*\n"
 _CLOSING = r"(?m)^---[ \t]*$\n?"
 _KEY = r"[\"']?([A-Za-z_][\w.-]*)[\"']?[ \t]*:"
@@ -131,13 +132,17 @@ def _lenient(text: str) -> Value:
 
 
 def _unquoted(text: str) -> str:
+    if text.startswith("*"):
+        return re.split(r"\s#", text)[0].rstrip()  # a bare glob, perhaps with a comment
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "\"'"
-    return text[1:-1] if is_quoted and not re.search(r"[\"'], ?[\"']", text) else text
+    return text[1:-1] if is_quoted and text[0] not in text[1:-1].replace("\\" + text[0], "") else text
 
 
 def _yaml(text: str) -> Value | None:
     import yaml
 
+    if re.search(r"[\[{]" * (DEPTH_LIMIT + 1), text):  # the scanner may give up before its first event
+        raise Unreadable(_TOO_DEEP)
     events = yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     try:
         next(events), next(events)  # the stream and the document start
@@ -156,7 +161,7 @@ class _Builder:
 
     def value(self, event: Any, depth: int) -> Value:
         if depth > DEPTH_LIMIT:
-            raise Unreadable(f"has front matter nested more than {DEPTH_LIMIT} deep")
+            raise Unreadable(_TOO_DEEP)
         kind, before = type(event).__name__, self.count
         if kind == "AliasEvent":
             if event.anchor not in self.anchors:

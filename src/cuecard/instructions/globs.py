@@ -10,6 +10,7 @@ from cuecard.instructions.files import Unreadable
 
 EXPANSION_LIMIT = 1000
 LENGTH_LIMIT = 4096
+BRACE_LIMIT = 50
 
 _Segments = tuple[str, ...]
 
@@ -63,8 +64,8 @@ def compile_globs(patterns: Sequence[str]) -> Globs:
 
 
 def _expand(pattern: str) -> list[str]:
-    if len(pattern) > LENGTH_LIMIT:
-        raise Unreadable(f"has a glob of more than {LENGTH_LIMIT:,} characters")
+    if len(pattern) > LENGTH_LIMIT or pattern.count("{") > BRACE_LIMIT:
+        raise Unreadable(f"has a glob of more than {LENGTH_LIMIT:,} characters or {BRACE_LIMIT} braces")
     done: list[str] = []
     pending = [pattern]
     while pending:

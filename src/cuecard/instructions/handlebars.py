@@ -150,10 +150,10 @@ def _items(value: Any) -> list[Any]:
 
 def _when(a: Any, op: Any, b: Any) -> bool:
     if op in ("==", "===", "!=", "!=="):
-        return (a == b and isinstance(a, bool) == isinstance(b, bool)) == op.startswith("=")
+        return bool(a == b and isinstance(a, bool) == isinstance(b, bool)) == (op in ("==", "==="))
     if not (isinstance(a, str) and isinstance(b, str)):
         a, b = _number(a), _number(b)
-    return isinstance(op, str) and op in _COMPARISONS and bool(_COMPARISONS[op](a, b))
+    return bool(isinstance(op, str) and op in _COMPARISONS and _COMPARISONS[op](a, b))
 
 
 def _number(value: Any) -> Any:

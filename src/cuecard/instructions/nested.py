@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cuecard.instructions.candidate import Candidate
+from cuecard.instructions.candidate import Candidate, printable
 from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.ignored import ignored_among
 from cuecard.instructions.discover.reader import Reader
-from cuecard.instructions.documents import Document, listed, wrapper
+from cuecard.instructions.documents import Document, rule_list
 from cuecard.instructions.files import inside
 from cuecard.instructions.options import Options
 from cuecard.instructions.place import Place
 from cuecard.instructions.resolve.once import Ledger
-from cuecard.instructions.resolve.rules import Scoped, classify, scoped_reason
+from cuecard.instructions.resolve.rules import Scoped, classify, when_it_arrives
 from cuecard.instructions.resolve.standing import hide_all_but_first, hide_overridden, undecided
 from cuecard.instructions.sources import Claim
 
@@ -96,7 +96,7 @@ class Nested:
         return Folder(candidates, list(reader.imported.values()), scoped, tuple(reader.claims))
 
     def _resolve(self, directory: Path, candidates: list[Candidate]) -> list[Scoped]:
-        ledger = Ledger(self._ledger)
+        ledger = Ledger(self._ledger, shares_limit=False)
         arrives = f"arrives when a tool call names a path in {directory}"
         for kind in ("sticky", "context"):
             hide_all_but_first([c for c in undecided(candidates, kind) if c.format.provider == "native"])
@@ -106,25 +106,27 @@ class Nested:
             if not ledger.is_repeat(candidate)
         ]
         rules = classify(undecided(candidates, "sticky", "rule"), self._options)
+        described = []
         for rule in sorted(rules, key=lambda rule: rule.mode != "always"):
-            candidate, address = rule.candidate, f"rule://{rule.candidate.shown}"
+            candidate = rule.candidate
             if ledger.is_repeat(candidate):
                 continue
-            whole = Ledger(ledger).admit(candidate, "deferred", f"manual: read it as {address}")
-            self.addresses[whole.path] = self.addresses[whole.name] = whole
-            if rule.mode == "described":
-                candidate.reason = f"described: its description {arrives}"
-                spans = (wrapper("Read this rule if it bears on the task:\n"), *listed(address, whole))
-                scoped.append(Scoped(directory, None, (Document(whole.path, whole.name, "rule", spans),)))
-            elif rule.mode == "scoped":
-                scoped.append(
-                    Scoped(directory, rule.globs, Ledger(ledger).admit_apart(candidate, scoped_reason(rule)))
-                )
-            elif rule.mode == "always":
+            short_name, candidate.name = candidate.name, candidate.shown
+            whole = Ledger(ledger).admit(candidate, "deferred", *when_it_arrives(rule))
+            self.addresses[whole.name] = self.addresses[short_name] = whole
+            if rule.mode == "always":
                 scoped.append(Scoped(directory, None, ledger.admit_apart(candidate, arrives)))
-            elif (
-                rule.mode == "triggered"
-            ):  # replies are watched only for the conditions known when a turn starts
-                parts = Ledger(ledger).admit_apart(candidate, f"{arrives}, without waiting for its condition")
+            elif rule.mode == "described":
+                candidate.reason = f"described: its description {arrives}"
+                described.append(whole)
+            elif rule.mode != "manual":
+                # Replies are watched only for the conditions that were known when the turn started.
+                reason = (
+                    f"{arrives}, without waiting for its condition" if rule.condition else candidate.reason
+                )
+                parts = Ledger(ledger).admit_apart(candidate, reason)
                 scoped.append(Scoped(directory, rule.globs if rule.globs.patterns else None, parts))
+        if described:
+            index = Document(printable(directory), directory.name, "context", rule_list(described))
+            scoped.append(Scoped(directory, None, (index,)))
         return scoped

@@ -10,6 +10,7 @@ from cuecard.instructions.documents import (
     Document,
     harmless,
     listed,
+    rule_list,
     separated,
     without_final_newlines,
     wrapper,
@@ -26,7 +27,6 @@ _CONTEXT = (
     "the one nearer the working directory, which comes later, wins."
 )
 _STICKY = "<critical>\nThe user's standing rules. They hold for the whole conversation.\n\n"
-_DESCRIBED = "Before work that one of these rules bears on, read it at its address:"
 _SKILLS = (
     "Skills are instructions for particular tasks. When one fits, first read skill://NAME. "
     "A file that it mentions is at skill://NAME/PATH.\n\n<available_skills>\n"
@@ -133,14 +133,11 @@ def _bundled(instructions: Instructions, printed: set[object]) -> dict[str, Span
     def framed(opening: str, spans: Spans, closing: str = "") -> Spans:
         return (wrapper(opening), *spans, *([wrapper(closing)] if closing else [])) if spans else ()
 
-    described = separated(
-        (listed(r.address, r.document) for r in standing.described if unsent(r.document)), "\n"
-    )
-    rules = separated((wrapped(standing.always), framed(_DESCRIBED + "\n", described)))
+    rules = separated((wrapped(standing.always), rule_list(filter(unsent, standing.described))))
     sticky = framed(_STICKY, wrapped(standing.sticky), "\n</critical>")
     append = standing.append.spans if standing.append and unsent(standing.append) else ()
     skills = (s.document for s in instructions.skills.values() if s.listed and unsent(s.document))
-    catalog = separated((listed(skill.name, skill) for skill in skills), "\n")
+    catalog = separated(map(listed, skills), "\n")
     return {
         "rules": separated((_part("sticky", sticky), _part("rules", rules))),
         "agents_md": _part("agents_md", framed(_CONTEXT + "\n\n", wrapped(standing.context))),

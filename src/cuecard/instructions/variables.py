@@ -35,8 +35,8 @@ def variables(
         spans = without_final_newlines(harmless(document.spans)) if document else ()
         return tracer.trace(spans, document and (document.kind, document.path))
 
-    def entry(name: str, document: Document) -> dict[str, Any]:
-        values = {"name": name, "description": " ".join(document.description.split())}
+    def entry(document: Document) -> dict[str, Any]:
+        values = {"name": document.name, "description": " ".join(document.description.split())}
         owner = document.kind, document.path
         return {
             k: tracer.trace(harmless([Span(v, document.kind, document.path)]), owner)
@@ -71,6 +71,6 @@ def variables(
         "alwaysApplyRules": [
             {"name": fact(d.name), "path": fact(d.path), "content": content(d)} for d in always
         ],
-        "rules": [entry(r.address.removeprefix("rule://"), r.document) | {"globs": []} for r in described],
-        "skills": [entry(skill.name, skill) for skill in skills],
+        "rules": [entry(rule) | {"globs": []} for rule in described],
+        "skills": [entry(skill) for skill in skills],
     }

@@ -92,6 +92,9 @@ PROJECT = (
     *_under(".codex", *_CODEX),
     *_under(".opencode", *_OPENCODE),
     *_under(".cursor", *_CURSOR),
+    Format(".gemini/skills", "gemini", "skill", _SKILL),
+    Format(".cline/skills", "cline", "skill", _SKILL),
+    Format(".windsurf/skills", "windsurf", "skill", _SKILL),
     Format(".cursorrules", "cursor", "rule", default="fixed"),
     Format(".clinerules", "cline", "rule", (".md", ".txt"), "always", without=_CLINE_FOLDERS),
     Format(".cline/rules", "cline", "rule", (".md", ".txt"), "always"),
@@ -111,6 +114,7 @@ USER = (
     Format("AGENTS.md", "codex", "context"),
     *_CODEX,
     Format("GEMINI.md", "gemini", "context"),
+    Format("skills", "gemini", "skill", _SKILL),
     Format("AGENTS.md", "opencode", "context"),
     *_OPENCODE,
     *_COPILOT,
@@ -124,3 +128,9 @@ CUSTOM_SKILLS = Format("", "custom", "skill", _SKILL)
 
 # The names whose presence makes a directory worth a closer look.
 MARKERS = tuple(dict.fromkeys(row.location.partition("/")[0] for row in PROJECT))
+
+
+def is_rule_path(path: str) -> bool:
+    """Whether a file lies where rules do. Its front matter is then a rule's, however it is reached."""
+    rules = (row for row in PROJECT if row.kind in ("rule", "sticky"))
+    return any(f"/{row.location}/" in f"{path}/" for row in rules)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuecard.instructions import files, front_matter
 from cuecard.instructions.candidate import Candidate, Import, printable
-from cuecard.instructions.discover.formats import Format
+from cuecard.instructions.discover.formats import Format, is_rule_path
 from cuecard.instructions.discover.mentions import mentions
 from cuecard.instructions.discover.switches import apply_switches
 from cuecard.instructions.files import Text, Unreadable, inside
@@ -19,6 +19,7 @@ from cuecard.instructions.sources import Claim
 
 IMPORT_DEPTH = 5
 IMPORT_LIMIT = 1000  # different `@words` looked up for one file
+REPEAT_LIMIT = 4 * files.TOTAL_LIMIT  # characters gone over again, for files that many others reach
 
 _WITH_FRONT_MATTER = ("sticky", "rule", "skill", "command", "agent")
 _WITH_IMPORTS = ("sticky", "context", "rule")
@@ -35,6 +36,7 @@ class Reader:
         self.claims: dict[Claim, None] = {}
         self.imported: dict[tuple[Path, bool], Candidate] = {}
         self._texts: dict[str, Text] = {}
+        self._repeated = 0
 
     def read_all(self, candidates: Iterable[Candidate]) -> None:
         # Should the limit on all files be reached, it falls on what matters least.
@@ -64,8 +66,10 @@ class Reader:
                 candidate.real, candidate.origin = os.path.realpath(target), printable(target)
                 text = self._text(target, candidate.real)
                 self._is_allowed(candidate, text)
-            parse = front_matter.parse if has_front_matter else lambda text: FrontMatter({}, text)
-            candidate.front = parse(text.text)
+            if has_front_matter or (candidate.kind in ("context", "import") and is_rule_path(candidate.real)):
+                candidate.front = front_matter.parse(text.text)
+            else:
+                candidate.front = FrontMatter({}, text.text)
         except Unreadable as error:
             if candidate.status is None:
                 candidate.refuse(str(error))
@@ -81,8 +85,12 @@ class Reader:
                 candidate.skip("is empty")
 
     def _text(self, path: Path, real: str) -> Text:
-        if real not in self._texts:
-            size = os.path.getsize(real) if os.path.isfile(real) else 0
+        if real in self._texts:
+            self._repeated += len(self._texts[real].text)
+            if self._repeated > REPEAT_LIMIT:
+                raise Unreadable("is reached by so many links that they pass the limit of 64 MiB")
+        else:
+            size = files.size_of(real)
             if size <= files.FILE_LIMIT and self.spent + size > files.TOTAL_LIMIT:
                 raise Unreadable(f"is {size:,} bytes, which would pass the limit of 16 MiB on all files")
             data = files.read_bytes(path)
@@ -118,23 +126,24 @@ class Reader:
     def _find_imports(self, importer: Candidate) -> list[Candidate]:
         """Record the importer's imports, and return the files that are new."""
         new: list[Candidate] = []
-        located: dict[str, Path | None] = {}
+        names: set[str] = set()
         for start, end, name in mentions(importer.front.body):
-            if name not in located:
-                if len(located) == IMPORT_LIMIT:
-                    importer.warn(f"has over {IMPORT_LIMIT:,} different @words; the rest are not imported")
-                    break
-                located[name] = self._locate(name, importer)
-                if not located[name] and importer.status is None and self._looks_like_a_file(name):
-                    line = importer.front.line + importer.front.body.count("\n", 0, start)
-                    importer.warn(f"imports @{name} on line {line}, but there is no such file")
-            if path := located[name]:
+            if name in names:
+                continue
+            if len(names) == IMPORT_LIMIT:
+                importer.warn(f"has over {IMPORT_LIMIT:,} different @words; the rest are not imported")
+                break
+            names.add(name)
+            if path := self._locate(name, importer):
                 key = path, importer.users
                 if key not in self.imported:
                     row = Format("", importer.format.provider, "import")
                     new.append(Candidate(path, row, importer.base, importer.users, importer.rank, path.name))
                     self.imported[key] = new[-1]
                 importer.imports.append(Import(start, end, self.imported[key]))
+            elif not importer.status and len(importer.notices) < 10 and self._looks_like_a_file(name):
+                line = importer.front.line + importer.front.body.count("\n", 0, start)
+                importer.warn(f"imports @{name} on line {line}, but there is no such file")
         return new
 
     def _looks_like_a_file(self, name: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from cuecard.instructions.candidate import Candidate, printable
-from cuecard.instructions.discover.reader import IMPORT_DEPTH
+from cuecard.instructions.discover.reader import IMPORT_DEPTH, REPEAT_LIMIT
 from cuecard.instructions.documents import Cutter, Document, without_final_newlines
 from cuecard.instructions.sources import Status, estimate_tokens
 from cuecard.instructions.spans import Span, Spans
@@ -12,9 +12,11 @@ from cuecard.instructions.spans import Span, Spans
 class Ledger:
     """Which file each text goes in under. A child sees its parent's entries and adds none to it."""
 
-    def __init__(self, parent: "Ledger | None" = None) -> None:
+    def __init__(self, parent: "Ledger | None" = None, *, shares_limit: bool = True) -> None:
         self._parent = parent
         self._holders: dict[Hashable, Candidate] = {}
+        self._root: Ledger = parent._root if parent and shares_limit else self
+        self._imported = 0  # characters, counted at the root
 
     def holder(self, candidate: Candidate) -> Candidate | None:
         found = self._holders.get(candidate.real) or self._holders.get(text_key(candidate))
@@ -54,7 +56,15 @@ class Ledger:
         body.take(_margin(candidate))
         for item in candidate.imports:
             target = item.target
-            if target.status == "skipped" or self.holder(target):
+            if target.status == "skipped":
+                continue
+            if self._root._imported > REPEAT_LIMIT:
+                candidate.warn("has imports that are skipped, because all imports together pass 64 MiB")
+                break
+            self._root._imported += len(target.front.body)
+            if holder := self.holder(target):
+                # Not yet its fate: a file that is sent at another time may import it too.
+                target.reason = target.reason or _repeat_reason(target, holder)
                 continue
             if depth == IMPORT_DEPTH:
                 candidate.warn(f"imports {target.shown} more than {IMPORT_DEPTH} deep, so it is skipped")
@@ -77,8 +87,11 @@ def text_key(candidate: Candidate) -> Hashable:
 
 
 def skip_as_repeat(candidate: Candidate, holder: Candidate) -> None:
-    how = "the same file as" if holder.real == candidate.real else "the same text as"
-    candidate.skip(f"a duplicate: {how} {holder.shown}")
+    candidate.skip(_repeat_reason(candidate, holder))
+
+
+def _repeat_reason(candidate: Candidate, holder: Candidate) -> str:
+    return f"a duplicate: the same {'file' if holder.real == candidate.real else 'text'} as {holder.shown}"
 
 
 def body_span(candidate: Candidate) -> Span:
@@ -92,7 +105,9 @@ def document(candidate: Candidate, spans: Spans | None = None, description: str 
         spans = body.take(len(candidate.front.body))
         candidate.tokens = estimate_tokens(candidate.front.body)
     description = description or candidate.front.text("description")
-    return Document(candidate.shown, printable(candidate.name), candidate.kind, spans, description)
+    return Document(
+        candidate.shown, printable(candidate.name), candidate.kind, spans, description, candidate.real
+    )
 
 
 def _margin(candidate: Candidate) -> int:

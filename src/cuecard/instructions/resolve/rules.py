@@ -96,7 +96,7 @@ def _rule(candidate: Candidate, options: Options) -> Rule:
 def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
     front, row = candidate.front, candidate.format
     if row.default == "fixed":
-        return "always", f"{candidate.path.name} always is"
+        return "always", f"that is what {candidate.path.name} is for"
     always = front.flag("alwaysApply")
     if always is None and (word := front.text("alwaysApply")):
         candidate.warn(f"has `alwaysApply: {word[:40]}`; it must be true or false")
@@ -118,13 +118,22 @@ def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
     if globs.patterns:
         return "scoped", "it has globs"
     if row.default == "always" and always is None:
-        return "always", f"a {row.provider} rule with no paths is"
+        return "always", "it has no paths"
     if front.text("description"):
         return "described", "it has a description"
-    return "manual", "it has no alwaysApply, globs or description"
+    return "manual", "it has no `alwaysApply: true`, globs or description"
 
 
-def scoped_reason(rule: Rule) -> str:
+def when_it_arrives(rule: Rule) -> tuple[str, str]:
+    """The reason and the remedy of a rule that is not always on."""
+    address = f"rule://{rule.candidate.name}"
+    if rule.condition:
+        return f"triggered: arrives when a reply matches {' or '.join(rule.condition.patterns)}", ""
+    if rule.mode == "described":
+        return f"described: listed, for the model to read as {address}", ""
+    if rule.mode == "manual":
+        remedy = "give it `alwaysApply: true`, `globs` or a `description` in its front matter"
+        return f"manual, as {rule.basis}: arrives when a message names {address}", remedy
     where = f"{', '.join(rule.globs.patterns)} in {rule.candidate.base}"
     note = " (every file, so it is nearly always on)" if rule.globs.match_all else ""
-    return f"scoped: arrives when a tool call names {where}{note}"
+    return f"scoped: arrives when a tool call names {where}{note}", ""

@@ -8,14 +8,9 @@ from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.documents import Document
 from cuecard.instructions.options import Given, Options
 from cuecard.instructions.resolve.once import Ledger, document
-from cuecard.instructions.resolve.rules import Rule, Scoped, classify, scoped_reason
+from cuecard.instructions.resolve.rules import Rule, Scoped, classify, when_it_arrives
 from cuecard.instructions.resolve.triggers import Trigger, interrupt_mode_of
 from cuecard.instructions.spans import Span
-
-
-class Described(Struct, frozen=True):
-    address: str
-    document: Document
 
 
 class Standing(Struct):
@@ -30,7 +25,7 @@ class Standing(Struct):
     sticky: list[Document] = []
     context: list[Document] = []
     always: list[Document] = []
-    described: list[Described] = []
+    described: list[Document] = []
     scoped: list[Scoped] = []
     triggers: list[Trigger] = []
     addresses: dict[str, Document] = {}  # what follows `rule://`
@@ -102,12 +97,13 @@ def _sticky(standing: Standing, files: list[Candidate], options: Options) -> Non
     files = [rule.candidate for rule in classify(files, options)]
     for is_project in (True, False):
         for winner in hide_all_but_first([c for c in files if (c.rank >= 0) == is_project]):
+            winner.name = "RULES@project" if is_project else "RULES"
             if not standing.ledger.is_repeat(winner):
                 found = standing.ledger.admit(
                     winner, "loaded", "sticky: in the system prompt of every request"
                 )
                 standing.sticky.insert(0, found)
-                standing.addresses["RULES@project" if is_project else "RULES"] = found
+                standing.addresses[found.name] = found
 
 
 def _context(standing: Standing, files: list[Candidate]) -> None:
@@ -131,45 +127,43 @@ def _context(standing: Standing, files: list[Candidate]) -> None:
 
 
 def _rules(standing: Standing, rules: list[Rule], options: Options) -> None:
-    owners: dict[str, Rule] = {}
-    for rule in rules:
-        owners.setdefault(rule.candidate.name, rule)
-    placed: list[tuple[int, Document | Described | Scoped]] = []
+    taken = set(standing.addresses)
+    for rule in rules:  # of two with one name, the farther goes by its path
+        if rule.candidate.name in taken:
+            rule.candidate.name = rule.candidate.shown
+        taken.add(rule.candidate.name)
     # Always-on rules go first, so that no other rule repeats what the system prompt holds.
+    found: dict[Candidate, Document] = {}
     for rule in sorted(rules, key=lambda rule: rule.mode != "always"):
         candidate = rule.candidate
-        is_owner = owners[candidate.name] is rule and candidate.name not in standing.addresses
-        name = document(candidate, ()).name if is_owner else candidate.shown
         if rule.mode != "triggered" and standing.ledger.is_repeat(candidate):
-            standing.addresses[name] = document(candidate)
+            found[candidate] = document(candidate)
             candidate.tokens = 0
-            continue
-        ledger = standing.ledger if rule.mode == "always" else Ledger(standing.ledger)
-        if rule.mode == "always":
-            found = ledger.admit(candidate, "loaded", f"always on: {rule.basis}")
-            placed.append((candidate.rank, found))
-        elif rule.mode == "scoped":
-            parts = ledger.admit_apart(candidate, scoped_reason(rule))
-            placed.append((candidate.rank, Scoped(candidate.base, rule.globs, parts)))
-            found = Ledger(standing.ledger).admit(candidate, "deferred", candidate.reason)
-        elif rule.mode == "described":
-            found = ledger.admit(
-                candidate, "deferred", f"described: listed, for the model to read as rule://{name}"
-            )
-            placed.append((candidate.rank, Described(f"rule://{name}", found)))
-        elif rule.condition:
-            patterns, scope = rule.condition.patterns, rule.condition.scope
-            found = ledger.admit(
-                candidate, "deferred", f"triggered: arrives when a reply matches {' or '.join(patterns)}"
-            )
-            mode = interrupt_mode_of(candidate, options.ttsr.interrupt_mode)
-            standing.triggers.append(Trigger(name, found, patterns, scope, rule.globs, candidate.base, mode))
+        elif rule.mode == "always":
+            found[candidate] = standing.ledger.admit(candidate, "loaded", f"always on: {rule.basis}")
         else:
-            reason = f"manual, as {rule.basis}: arrives when a message names rule://{name}"
-            remedy = "give it `alwaysApply: true`, `globs` or a `description` in its front matter"
-            found = ledger.admit(candidate, "deferred", reason, remedy)
-        standing.addresses[name] = found
-    in_order = [item for _, item in sorted(placed, key=lambda pair: pair[0])]
-    standing.always = [item for item in in_order if isinstance(item, Document)]
-    standing.described = [item for item in in_order if isinstance(item, Described)]
-    standing.scoped = [item for item in in_order if isinstance(item, Scoped)]
+            found[candidate] = Ledger(standing.ledger).admit(candidate, "deferred", *when_it_arrives(rule))
+    standing.addresses |= {document.name: document for document in found.values()}
+    for rule in sorted(rules, key=lambda rule: rule.candidate.rank):
+        if rule.candidate.status != "skipped":
+            _place(standing, rule, found[rule.candidate], options)
+
+
+def _place(standing: Standing, rule: Rule, found: Document, options: Options) -> None:
+    candidate = rule.candidate
+    if rule.mode == "always":
+        standing.always.append(found)
+    elif rule.mode == "described":
+        standing.described.append(found)
+    elif rule.mode == "scoped":
+        parts = (
+            Ledger(standing.ledger).admit_apart(candidate, candidate.reason)
+            if candidate.imports
+            else (found,)
+        )
+        standing.scoped.append(Scoped(candidate.base, rule.globs, parts))
+    elif condition := rule.condition:
+        mode = interrupt_mode_of(candidate, options.ttsr.interrupt_mode)
+        standing.triggers.append(
+            Trigger(found.name, found, condition.patterns, condition.scope, rule.globs, candidate.base, mode)
+        )

@@ -1,0 +1,111 @@
+"""Files off the walk, and what governs a path."""
+
+import os
+
+import pytest
+
+from cuecard.instructions.catalog import load
+from cuecard.instructions.options import Options
+from cuecard.instructions.survey import claims_below
+
+
+def test_they_arrive_outermost_first_once_and_siblings_stay_out(box, start):
+    box.write(
+        {"AGENTS.md": "ROOT", "web/AGENTS.md": "WEB", "web/CLAUDE.md": "@AGENTS.md", "api/AGENTS.md": "API"}
+    )
+    box.write({"web/ui/.claude/CLAUDE.md": "UI!", "web/ui/GEMINI.md": "ROOT", "web/ui/x/AGENTS.md": "WEB"})
+    run = start()
+    assert run.order("ROOT", "WEB", "API", "UI!") == ["ROOT"]
+    assert run.fate("web/AGENTS.md").status == "deferred"
+    assert run.arriving("web/ui/x/new.ts", "web/1", "web/ui/.claude/settings.json") == ["WEB", "UI!"]
+    assert run.arriving("web") == ["WEB"]
+    assert run.arriving("a.txt", "website/a", "~/a", "/", "a\0b", "x" * 5000) == []
+
+
+def test_a_sibling_package_governs_its_own_files(box, start):
+    box.write({"api/AGENTS.md": "API", "web/AGENTS.md": "WEB", "~/work/other/AGENTS.md": "OTHER"})
+    run = start("web")
+    assert run.arriving("web/../api/a.py", "web/a.ts", "~/work/other/a") == ["API"]
+    assert run.fate("api/AGENTS.md").status == "deferred"
+
+
+def test_a_path_spelled_through_a_link(box, start):
+    box.write(
+        {"gen/deep/a": "", "gen/AGENTS.md": "GEN", ".claude/rules/r.md": "---\npaths: gen/**\n---\nRULE"}
+    )
+    box.path("short").symlink_to("gen/deep")
+    box.path("~/alias").symlink_to(box.repo)
+    run = start()
+    for spelling in ("short/a", "short/../new", "~/alias/gen/x"):
+        assert run.arriving(spelling) == ["RULE", "GEN"]
+
+
+def test_files_made_or_edited_since_loading_are_seen(box, start):
+    run = start()
+    assert run.arriving("new/a") == []
+    for text in ("FIRST", "SECOND"):
+        box.write({"new/AGENTS.md": text})
+        assert run.arriving("new/a") == [text]
+
+
+def test_rule_folders_arrive_by_their_modes(box, start):
+    heads = {"ON": "alwaysApply: true", "TS": "globs: src/*.ts", "LONG": "description: Short", "HAND": "x: y"}
+    box.write({f"web/.cursor/rules/{n.lower()}.mdc": f"---\n{head}\n---\n{n}" for n, head in heads.items()})
+    run = start()
+    address = f"rule://{box.path('web/.cursor/rules/long.mdc')}"
+    assert run.instructions.open(address).text == "LONG"
+    on, index = run.arriving("web/a.ts")
+    assert (on, index.splitlines()[1:]) == ("ON", [f"- {address}: Short"])
+    assert run.arriving("web/src/a.ts") == ["ON", "TS", index]
+    assert {source.status for source in run.prompt.sources} == {"deferred"}
+
+
+def test_an_import_that_two_files_share_is_one_document(box, start):
+    box.write(
+        {"a/AGENTS.md": "A @docs/style.md", "b/AGENTS.md": "B @../docs/style.md", "docs/style.md": "STYLE"}
+    )
+    assert start().arriving("a/x", "b/x") == ["A @docs/style.md", "STYLE", "B @../docs/style.md"]
+
+
+def test_what_the_system_prompt_imports_does_not_arrive_again(box, start):
+    box.write({"AGENTS.md": "@a/AGENTS.md, and see b/CLAUDE.md", "a/AGENTS.md": "AY!", "b/CLAUDE.md": "BEE"})
+    run = start()
+    assert (run.order("AY!", "BEE"), run.arriving("a/x", "b/x")) == (["AY!"], ["BEE"])
+
+
+def test_ignored_directories_are_somebody_elses_but_ignored_files_are_not(box, start):
+    box.write(
+        {".gitignore": "node_modules/\nCLAUDE.local.md\n.cursor/\n", "node_modules/p/AGENTS.md": "THEIRS"}
+    )
+    box.write(
+        {"web/CLAUDE.local.md": "LOCAL", "web/.cursor/rules/a.mdc": "---\nalwaysApply: true\n---\nRULE"}
+    )
+    run = start()
+    assert run.arriving("node_modules/p/a.js", "web/a") == ["LOCAL", "RULE"]
+    assert "git-ignored" in run.skipped("node_modules/p/AGENTS.md")
+    assert start("node_modules").arriving("node_modules/p/a.js") == ["THEIRS"]
+
+
+def test_a_submodule_does_not_stop_git_from_answering(box, start):
+    box.write({".gitignore": "out/", "out/AGENTS.md": "THEIRS", "lib/sub/AGENTS.md": "LIB"})
+    box.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},lib")
+    assert start().arriving("lib/sub/a", "out/a") == ["LIB"]
+
+
+def test_a_link_out_of_the_project_needs_trust_here_too(box, start):
+    box.write({"~/notes.md": "NOTES", "web/a": ""})
+    box.path("web/AGENTS.md").symlink_to(box.path("~/notes.md"))
+    instructions = start().instructions
+    governing = instructions.governing([box.path("web/a")])
+    assert governing.documents == []
+    assert "cuecard trust" in governing.notices[0]
+    assert start(trusted=frozenset(claims_below(instructions))).arriving("web/a") == ["NOTES"]
+
+
+def test_starting_never_looks_below_the_working_directory(box, start, monkeypatch):
+    box.write({"AGENTS.md": "ROOT", "web/AGENTS.md": "WEB"})
+    place, listed, scandir = start().place, [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    monkeypatch.setattr("subprocess.Popen", lambda *args, **_: pytest.fail(f"ran {args}"))
+    load(place, Options())
+    assert [path for path in listed if path.startswith(str(box.repo))] == [str(box.repo)]
