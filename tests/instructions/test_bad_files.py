@@ -33,13 +33,14 @@ def everything(run):
     return run.prompt, named, found.governing([run.box.path("src/a"), run.box.path("sub/a")])
 
 
-def test_a_windows_editor_changes_nothing(box, start, name):
+def test_how_an_editor_saved_it_changes_nothing(box, start, name):
     text = (HEAD if name in WITH_HEAD else "") + "Café 語\n\nline\n"
     box.write({name: text})
     clean = everything(start())
     assert "Café 語" in repr(clean)
     windows = "\ufeff" + text.replace("\n", "\r\n")
-    for saved in (windows[1:].encode(), *(windows.encode(e) for e in ("utf-8", "utf-16-le", "utf-16-be"))):
+    marked = (windows.encode(encoding) for encoding in ("utf-8", "utf-16-le", "utf-16-be"))
+    for saved in (windows[1:], text.replace("\n", "\r"), *marked):
         box.write({name: saved})
         assert everything(start()) == clean
 

@@ -238,3 +238,9 @@ def test_near_misses_are_listed_with_a_remedy(box, start, name, remedy):
     assert run.skipped(name)
     assert remedy in run.fate(name).remedy
     assert (run.order("MARK"), run.notices) == ([], [])
+
+
+def test_the_target_of_a_link_is_no_near_miss(box, start):
+    box.write({"skills/s/SKILL.md": "---\ndescription: d\n---\nBODY", ".claude/x": ""})
+    box.path(".claude/skills").symlink_to("../skills")
+    assert start().skipped("skills/s/SKILL.md").endswith("/.claude/skills/s/SKILL.md")

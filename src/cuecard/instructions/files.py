@@ -19,7 +19,7 @@ class Unreadable(Exception):
 
 
 class Text(Struct, frozen=True):
-    text: str  # with no BOM, and LF for CRLF
+    text: str  # with no BOM, and LF to end its lines
     problem: str = ""  # what the user should mend, without the path
 
 
@@ -46,11 +46,12 @@ def decode(data: bytes) -> Text:
     text, _ = webencodings.decode(data, "utf-8")
     if "\0" in text:
         raise Unreadable("holds NUL bytes, so it is binary, UTF-32, or UTF-16 with no BOM; save it as UTF-8")
+    text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     problem = ""
     if "\ufffd" in text and "\ufffd".encode() not in data:
         line = text.count("\n", 0, text.index("\ufffd")) + 1
         problem = f"is not UTF-8, so characters were lost (first on line {line}); save it as UTF-8"
-    return Text(text.replace("\r\n", "\n"), problem)
+    return Text(text, problem)
 
 
 def read_text(path: Path | str, limit: int = FILE_LIMIT) -> Text:

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
 from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions, merged, sources_of
 from cuecard.instructions.discover import formats, listing
@@ -28,7 +30,15 @@ def survey(instructions: Instructions) -> tuple[Source, ...]:
     """What `instructions.sources` leaves out, because a run has no need to look there."""
     tree = _Tree(instructions)
     found = [s for folder in tree.folders() for s in sources_of(folder.candidates, folder.imported)]
-    found += (*_above(instructions.place), *tree.near_misses(), *tree.unsearched)
+    in_use = {
+        os.path.realpath(s.path): s.path for s in (*instructions.sources, *found) if s.status != "skipped"
+    }
+    found += (*_above(instructions.place), *tree.unsearched)
+    for miss in tree.near_misses():
+        if link := in_use.get(os.path.realpath(miss.path)):
+            found.append(structs.replace(miss, reason=f"a duplicate: the same file as {link}", remedy=""))
+        else:
+            found.append(miss)
     known = {source.path for source in instructions.sources}
     return merged(source for source in found if source.path not in known)
 
