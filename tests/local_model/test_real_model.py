@@ -52,11 +52,11 @@ def llama(tmp_path_factory):
 @pytest.fixture(params=APIS)
 def run(request, box, llama):
     """Run the installed command on one API, and give what it printed."""
-    provider = {"baseUrl": f"{llama}/v1", "api": request.param, "maxTokens": 60}
+    provider = {"baseUrl": f"{llama}/v1", "api": request.param, "maxTokens": 150}
     box.write({"~/.cuecard/models.yml": json.dumps({"providers": {"local": provider}})})
 
     def run(*args):
-        process = box.start(*args, "--model", "local/smol", "--auto-approve", "--no-title", text=True)
+        process = box.start(*args, "--model", "local/smol", "--no-title", text=True)
         try:
             out, err = process.communicate("")
         finally:
@@ -75,13 +75,7 @@ def test_the_model_repeats_a_code_word_from_agents_md(box, run):
 
 def test_the_model_makes_a_call_that_runs(box, run):
     box.write({"notes.txt": "The meeting is in Lisbon.\n"})
-    out = run(
-        "-p", "Use the read tool to read notes.txt", "--tools", "read", "--max-steps", "2", "--mode", "json"
-    )
-    events = [json.loads(line) for line in out.splitlines()]
-    results = [event for event in events if event["type"] == "tool_execution_end"]
-    assert any("Lisbon" in json.dumps(event["result"]) for event in results)
-    replies = [
-        e["message"] for e in events if e["type"] == "message_end" and e["message"]["role"] == "assistant"
-    ]
-    assert [reply["stopReason"] == "error" for reply in replies] == [False, False]  # it took the result back
+    task = f"Use the read tool to read {box.path('notes.txt')}"  # given less, it guesses at a directory
+    run("-p", task, "--tools", "read", "--max-steps", "2")
+    first, second = (box.run("dump", "--session", "last", "--request", n).stdout for n in (1, 2))
+    assert ("Lisbon" in first, "Lisbon" in second) == (False, True)
