@@ -1,0 +1,84 @@
+"""Why a request does not extend the one before it, and what that costs."""
+
+from collections.abc import Sequence
+
+from cuecard.instructions.sources import estimate_tokens
+from cuecard.instructions.spans import Span, joined
+from cuecard.models.messages import UserMessage
+from cuecard.sessions.deltas import shared_prefix
+from cuecard.sessions.entries import CacheBreak
+from cuecard.sessions.snapshots import Snapshot, message_tokens
+
+
+def cache_break(before: Snapshot, after: Snapshot) -> CacheBreak | None:
+    """The first difference, in the order that providers cache: model, tools, system prompt, messages."""
+    if before.model != after.model:
+        return CacheBreak(f"the model changed from {before.model} to {after.model}", before.tokens)
+    if before.tools != after.tools:
+        return CacheBreak(_tool_cause(before, after), before.tokens)
+    old, new = before.prompt.spans, after.prompt.spans
+    if before.prompt.blocks is not after.prompt.blocks and (old_text := joined(old)) != joined(new):
+        lost = estimate_tokens(old_text[len(_shared(old_text, joined(new))) :]) + message_tokens(
+            before.messages
+        )
+        return CacheBreak(_prompt_cause(old, new), lost)
+    if before.thinking != after.thinking:
+        cause = f"the thinking level changed to {after.thinking or 'the default'}"
+        return CacheBreak(cause, message_tokens(before.messages))
+    if after.messages[: len(before.messages)] == before.messages:
+        return None
+    pairs = enumerate(zip(before.messages, after.messages, strict=False))
+    at = next((index for index, (a, b) in pairs if a.content != b.content), len(after.messages))
+    if at >= len(before.messages):
+        return None
+    first = after.messages[at] if at < len(after.messages) else None
+    compacted = isinstance(first, UserMessage) and first.kind == "summary"
+    cause = "the conversation was compacted" if compacted else f"message {at + 1} differs"
+    return CacheBreak(cause, message_tokens(before.messages[at:]))
+
+
+def _tool_cause(before: Snapshot, after: Snapshot) -> str:
+    old, new = ({tool.name: tool for tool in side.tools} for side in (before, after))
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            return f"the tool {name} {_fate(name in old, name in new)}"
+    return "the order of the tools changed"
+
+
+def _prompt_cause(old: Sequence[Span], new: Sequence[Span]) -> str:
+    """Wrappers come and go with what they hold, so the blame goes to the first text inside them."""
+    old, new = ([span for span in side if span.source != "wrapper"] for side in (old, new))
+    at = next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if _key(a) != _key(b)), None)
+    if at is None:
+        return "the system prompt changed"
+    was, now = old[at], new[at]
+    if _origin(now) not in map(_origin, old):
+        return f"{_name(now)} was added"
+    if _origin(was) not in map(_origin, new):
+        return f"{_name(was)} was removed"
+    if now.source == "environment":
+        return "the directory changed" if "\n" in _shared(was.text, now.text) else "the date changed"
+    same = _shared(was.text, now.text) if _origin(was) == _origin(now) else ""
+    return f"{_name(now, same.count(chr(10)))} changed"
+
+
+def _shared(a: str, b: str) -> str:
+    return a.encode()[: shared_prefix(a.encode(), b.encode())].decode(errors="ignore")
+
+
+def _key(span: Span) -> tuple[str, str]:
+    return _origin(span), span.text
+
+
+def _origin(span: Span) -> str:
+    return span.path or span.source
+
+
+def _name(span: Span, lines_in: int = 0) -> str:
+    if span.path and span.line:
+        return f"{span.path}:{span.line + lines_in}"
+    return f"the section {span.section}" if span.section else _origin(span)
+
+
+def _fate(before: bool, after: bool) -> str:
+    return "changed" if before and after else "was added" if after else "was removed"

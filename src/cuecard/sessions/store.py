@@ -1,0 +1,106 @@
+"""Where sessions are kept: finding, listing, searching and deleting them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.place import Place
+from cuecard.models.messages import UserMessage, text_of
+from cuecard.sessions.entries import MAIN, Header, Said, SessionError, Title
+from cuecard.sessions.log import lock
+
+
+class Listed(Struct):
+    id: str
+    path: str
+    updated: float  # seconds since 1970
+    cwd: str = ""
+    title: str = ""
+    messages: int = 0
+    match: str = ""  # the line that a search found
+
+
+class Store(Struct, frozen=True):
+    root: Path
+    here: Path  # holds the sessions of the working directory
+
+    @classmethod
+    def at(cls, place: Place, directory: Path | None) -> "Store":
+        """The given directory itself, or else ours, which has a folder for each working directory."""
+        if directory:
+            return cls(directory, directory)
+        if not place.own_dir:
+            raise ConfigError("without a home directory, sessions need a directory of their own")
+        root, cwd = place.own_dir / "sessions", place.cwd
+        name = re.sub(r"[^A-Za-z0-9]+", "-", cwd.name)[:40]
+        return cls(root, root / f"{name}-{hashlib.sha256(bytes(cwd)).hexdigest()[:12]}")
+
+    def paths(self, *, everywhere: bool = False) -> list[Path]:
+        """Newest first."""
+        found = self._matching("*") if everywhere else self.here.glob("*.jsonl")
+        return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
+
+    def find(self, name: str) -> Path:
+        """`name` is an id or the start of one, the path of a log, or "last"."""
+        if name == "last":
+            if not (paths := self.paths()):
+                raise SessionError("no session is saved for this directory; see `cuecard sessions --all`")
+            return paths[0]
+        if name.endswith(".jsonl") and os.path.isfile(name):
+            return Path(name).absolute()
+        found = self._matching(f"{name}*") if re.fullmatch(r"[\w-]+", name) else []
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise SessionError(f"{name!r} could be any of {', '.join(sorted(path.stem for path in found))}")
+        raise SessionError(f"no session in {self.root} has an id that starts with {name!r}")
+
+    def listed(self, *, everywhere: bool = False, text: str = "") -> Iterator[Listed]:
+        for path in self.paths(everywhere=everywhere):
+            row = _describe(path, text.casefold())
+            if row.match or not text:
+                yield row
+
+    def delete(self, path: Path) -> None:
+        held = lock(path)
+        try:
+            path.unlink()
+            path.with_suffix(".torn").unlink(missing_ok=True)
+        finally:
+            os.close(held)
+
+    def _matching(self, pattern: str) -> list[Path]:
+        own = [] if self.root == self.here else self.root.glob(f"*/{pattern}.jsonl")
+        return [path for path in (*self.root.glob(f"{pattern}.jsonl"), *own) if path.is_file()]
+
+
+def _describe(path: Path, wanted: str) -> Listed:
+    """Decodes only the lines that a listing needs. Damage is reported when a session is opened."""
+    row = Listed(path.stem, str(path), path.stat().st_mtime)
+    decode = msgspec.json.Decoder(Header | Title | Said).decode
+    with path.open("rb") as file:
+        for line in file:
+            entry = None
+            if line.startswith((b'{"type":"message"', b'{"type":"title"', b'{"type":"session"')):
+                with suppress(ValueError):
+                    entry = decode(line)
+            text = ""
+            if isinstance(entry, Header):
+                row.cwd = entry.cwd
+            elif isinstance(entry, Title):
+                text = row.title = entry.title
+            elif isinstance(entry, Said) and entry.thread == MAIN:
+                row.messages += 1
+                text = text_of(entry.message)
+                if not row.title and isinstance(entry.message, UserMessage) and entry.message.kind == "typed":
+                    row.title = text.strip().partition("\n")[0][:200]
+            if wanted and not row.match and wanted in text.casefold():
+                row.match = next((part for part in text.split("\n") if wanted in part.casefold()), text)[:200]
+    return row
