@@ -1,0 +1,126 @@
+"""Encode, record, send: the one way that a request leaves."""
+
+import hashlib
+from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.sources import estimate_tokens
+from cuecard.instructions.spans import Block, Prompt, Span, Spans
+from cuecard.models.apis import encode
+from cuecard.models.draft import Delta, Draft
+from cuecard.models.errors import ModelError
+from cuecard.models.messages import AssistantMessage, Text, UserMessage
+from cuecard.models.model import Model
+from cuecard.models.prices import cost
+from cuecard.models.requests import Conversation, Request
+from cuecard.runtime.events import AutoRetryEnd, AutoRetryStart
+from cuecard.sessions.history import Briefing, History
+from cuecard.sessions.record import Thread
+from cuecard.sessions.snapshots import Snapshot, tool_tokens
+
+if TYPE_CHECKING:
+    from cuecard.runtime.runtime import Runtime
+
+
+class Prepared(Struct, frozen=True):
+    model: Model
+    request: Request
+    snapshot: Snapshot
+
+
+def prepare(
+    runtime: "Runtime", model: Model, history: History, *, side_tokens: int | None = None
+) -> Prepared:
+    """`side_tokens` marks a small side request, and limits its reply."""
+    briefing = history.briefing
+    assert briefing, "a turn opens before it sends"
+    thinking = None if side_tokens else runtime.thinking
+    cache_key = hashlib.sha256(bytes(runtime.context.root)).hexdigest()[:32]
+    system = [text for block in briefing.sent.blocks if (text := block.text)]
+    conversation = Conversation(system, history.messages, briefing.tools, thinking, cache_key, side_tokens)
+    request = encode(model, conversation)
+    messages, window = tuple(history.messages), model.context_window
+    snapshot = Snapshot(
+        "next", model.ref, briefing.prompt, briefing.tools, messages, thinking, window, request.body
+    )
+    return Prepared(model, request, snapshot)
+
+
+async def send(
+    runtime: "Runtime", thread: Thread, label: str, prepared: Prepared, draft: Draft
+) -> AsyncGenerator[Delta, None]:
+    """Stream the reply into `draft`. However it ends, what it cost is recorded."""
+    events, model = runtime.events, runtime.loadout.models().with_key(prepared.model)
+    if broken := thread.send(replace(prepared.snapshot, label=label)):
+        events.notify(
+            f"cache: {runtime.shorten(broken.cause)}; about {broken.tokens:,} tokens fell out",
+            "info",
+            "cache",
+        )
+    attempts = 0
+    try:
+        stream = runtime.client.stream(model, prepared.request, draft, retries=runtime.loadout.retries)
+        async with aclosing(stream):
+            async for item in stream:
+                if isinstance(item, Delta):
+                    if attempts:
+                        await events.emit(AutoRetryEnd(True, attempts))
+                        attempts = 0
+                    yield item
+                else:
+                    attempts = item.attempt
+                    delay_ms = round(item.delay * 1000)
+                    await events.emit(AutoRetryStart(item.attempt, item.max_attempts, delay_ms, item.reason))
+    finally:
+        if attempts:
+            events.publish(AutoRetryEnd(False, attempts))
+        if (usage := draft.message().usage).total:
+            thread.record.spend(label, model.ref, usage, cost(model, usage, look_up=False))
+
+
+async def ask_aside(
+    runtime: "Runtime", series: str, system: Spans, text: str, max_tokens: int, model: Model | None = None
+) -> AssistantMessage:
+    """One question with no tools, outside the conversation but on its record. Raises ModelError."""
+    model = model or runtime.model
+    thread, prompt = runtime.record.thread(series), Prompt((Block(system),), ())
+    thread.brief(Briefing(prompt, prompt, (), model.ref), rebuilt=False)
+    thread.history.add(UserMessage((Text(text),)))  # the body holds it, so the log need not twice
+    draft = Draft(model)
+    prepared = prepare(
+        runtime, model, thread.history, side_tokens=min(max_tokens, model.max_tokens or max_tokens)
+    )
+    async with aclosing(send(runtime, thread, thread.name, prepared, draft)) as deltas:
+        async for _ in deltas:
+            pass
+    reply = draft.message()
+    if reply.stop_reason == "error":
+        raise ModelError(reply.error_message or "the model refused")
+    return reply
+
+
+def check_prompt_fits(runtime: "Runtime", briefing: Briefing) -> None:
+    """No compaction can shrink the system prompt, so one that is too large is refused at once."""
+    model = runtime.model
+    tokens = estimate_tokens(briefing.latest.text) + tool_tokens(briefing.tools)
+    if model.context_window and tokens > model.context_window:
+        raise ConfigError(too_large(runtime, "the system prompt", tokens, briefing.latest.spans))
+
+
+def too_large(runtime: "Runtime", what: str, tokens: int, spans: tuple[Span, ...], messages: int = 0) -> str:
+    sizes: Counter[str] = Counter({"the messages": messages * 4})
+    for span in spans:
+        sizes[runtime.shorten(span.path) if span.path else span.source] += len(
+            span.text.encode(errors="replace")
+        )
+    largest = ", ".join(f"{name} ({size // 4:,})" for name, size in sizes.most_common(3) if size)
+    return (
+        f"{what} is about {tokens:,} tokens, and the window of {runtime.model.ref} is "
+        f"{runtime.model.context_window:,}, so nothing was sent. Its largest sources: {largest}."
+    )

@@ -1,0 +1,111 @@
+"""Triggered rules: patterns matched against a reply as it streams."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from cuecard.instructions.catalog import Trigger
+from cuecard.models.draft import Delta, Draft
+from cuecard.models.messages import AssistantMessage, Text, Thinking, ToolCall
+from cuecard.runtime.calls import named_paths
+from cuecard.runtime.delivery import BY_TRIGGER
+
+if TYPE_CHECKING:
+    from cuecard.runtime.runtime import Runtime
+
+MATCH_SECONDS = 0.25
+_RECENT = 512  # characters searched again with each chunk; a longer match is found when its part ends
+# Whether these match depends on text that may not have come yet.
+_LOOKS_AHEAD = re.compile(r"\$|\\[bBZz]|\(\?!")
+_LOOK_AHEAD_ROOM = 64
+
+
+class Watcher:
+    """Watches one reply."""
+
+    def __init__(self, runtime: "Runtime", draft: Draft) -> None:
+        self._runtime, self._draft = runtime, draft
+        self._armed = [trigger for trigger in runtime.instructions.triggers if self._is_armed(trigger)]
+        self._recent: dict[int, str] = {}
+        self.hits: list[Trigger] = []
+
+    def must_stop(self, delta: Delta) -> bool:
+        if not self._armed or delta.phase == "start":
+            return False
+        if delta.phase == "end":
+            return self._check(self._draft.part(delta.index))
+        if delta.kind == "toolcall":  # its JSON escapes would hide a match, so it is checked whole
+            return False
+        before = self._recent.get(delta.index, "")[-_RECENT:]
+        self._recent[delta.index] = text = before + delta.text
+        # Starting at 1 keeps `^` from matching where the text was only cut.
+        return self._search(delta.kind, text, start=int(len(before) == _RECENT), whole=False)
+
+    def _check(self, part: Text | Thinking | ToolCall) -> bool:
+        if isinstance(part, Text):
+            return self._search("text", part.text)
+        if isinstance(part, Thinking):
+            return self._search("thinking", part.thinking)
+        paths = named_paths(self._runtime, part)
+        texts = [*_strings(part.arguments), msgspec.json.encode(part.arguments).decode()]
+        return any([self._search("tool", text, part.name, paths) for text in texts])  # noqa: C419
+
+    def _search(
+        self,
+        kind: Any,
+        text: str,
+        tool: str = "",
+        paths: Sequence[Path] = (),
+        start: int = 0,
+        whole: bool = True,
+    ) -> bool:
+        stop = False
+        for trigger in [t for t in self._armed if t.watches(kind, tool, paths)]:
+            if any(self._matches(trigger, pattern, text, start, whole) for pattern in trigger.patterns):
+                self._armed.remove(trigger)
+                self.hits.append(trigger)
+                stop = stop or trigger.interrupts(kind)
+        return stop
+
+    def _matches(self, trigger: Trigger, pattern: str, text: str, start: int, whole: bool) -> bool:
+        import regex
+
+        if pattern in self._runtime.runaway_patterns:
+            return False
+        try:
+            found = regex.search(pattern, text, pos=start, timeout=MATCH_SECONDS)
+        except TimeoutError:
+            self._runtime.runaway_patterns.add(pattern)
+            self._runtime.events.warn_once(
+                f"{trigger.document.path}: the condition {pattern!r} took over {MATCH_SECONDS} s to match, "
+                "and is off until it is changed"
+            )
+            return False
+        if not found:
+            return False
+        return whole or not _LOOKS_AHEAD.search(pattern) or found.end() + _LOOK_AHEAD_ROOM <= len(text)
+
+    def _is_armed(self, trigger: Trigger) -> bool:
+        """A rule that has fired rests for as long as it is in the context, or for the gap that is set."""
+        settings, document, steps = self._runtime.loadout.triggers, trigger.document, 0
+        if document.path not in self._runtime.history.delivered:
+            return True
+        for message in reversed(self._runtime.history.messages):
+            steps += isinstance(message, AssistantMessage)
+            if any(
+                (d.path, d.digest, d.via) == (document.path, document.digest, BY_TRIGGER)
+                for d in message.delivers
+            ):
+                return settings.repeat_mode == "after-gap" and steps >= max(settings.repeat_gap, 1)
+        return True
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
