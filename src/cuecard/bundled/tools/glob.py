@@ -1,0 +1,84 @@
+"""The `glob` tool."""
+
+import os
+import re
+from pathlib import Path
+
+from cuecard.bundled.tools.text_files import named_path
+from cuecard.runtime.calling import call_aside
+from cuecard.runtime.context import Context
+from cuecard.runtime.rig import Rig
+from cuecard.runtime.tools import Arguments, Output, ToolError
+
+MOST_FILES = 500
+_MOST_SEARCHED = 500_000
+
+
+def setup(rig: Rig) -> None:
+    rig.tool(glob, access="read", paths=_paths)
+
+
+async def glob(ctx: Context, pattern: str, path: str = ".") -> Output:
+    """List the files under `path` that match a pattern, such as `**/*.py`. Skips git-ignored files."""
+    from wcmatch import glob as globs
+
+    base, rest = _split(pattern, path)
+    if not os.path.isdir(directory := ctx.path(base)):
+        raise ToolError(f"{base} is not a directory.")
+    names = await _tracked(ctx, directory) or await call_aside(lambda: _walk(directory, rest))
+    matching = globs.globfilter(names, rest, flags=globs.GLOBSTAR | globs.BRACE | globs.DOTGLOB)
+    found = sorted(name for name in set(matching) if os.path.lexists(directory / name))
+    lines = [os.path.normpath(os.path.join(base, name)) for name in found[:MOST_FILES]]
+    if len(found) > MOST_FILES:
+        lines.append(f"[{MOST_FILES} of {len(found):,} files. Narrow the pattern to see the rest.]")
+    return Output.of(
+        "\n".join(lines) or "No files match.", summary=f"{len(found):,} file{'s' * (len(found) != 1)}"
+    )
+
+
+def _split(pattern: str, path: str) -> tuple[str, str]:
+    """Move the pattern's fixed folders into the path, so that approvals see where it looks."""
+    fixed = re.split(r"[*?\[{]", pattern)[0]
+    folders = fixed[: fixed.rfind("/") + 1]
+    base = folders if path == "." and folders else os.path.join(path, folders)
+    return base, pattern[len(folders) :]
+
+
+def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
+    return named_path(ctx, {"path": _split(arguments["pattern"], arguments.get("path", "."))[0]})
+
+
+async def _tracked(ctx: Context, directory: Path) -> list[str]:
+    """Nothing outside a repository, or in an ignored directory that was asked for by name."""
+    from cuecard.bundled.tools.processes import run
+
+    argv = [
+        "git",
+        "-c",
+        "core.fsmonitor=false",
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+    ]
+    try:
+        done = await run(ctx, argv, directory, 60)
+    except ToolError:
+        return []
+    names = os.fsdecode(done.output.read_bytes()).split("\0")[:-1]
+    done.output.unlink()
+    return [] if done.status or done.stopped else names
+
+
+def _walk(directory: Path, pattern: str) -> list[str]:
+    names: list[str] = []
+    for folder, folders, files in os.walk(directory):
+        below = os.path.relpath(folder, directory)
+        prefix = "" if below == "." else f"{below}/"
+        deeper = "**" in pattern or prefix.count("/") < pattern.count("/")
+        folders[:] = [name for name in folders if deeper and name != ".git"]
+        names += (prefix + name for name in files)
+        if len(names) > _MOST_SEARCHED:
+            raise ToolError(f"There are over {_MOST_SEARCHED:,} files to search. Narrow the path.")
+    return names

@@ -1,0 +1,91 @@
+"""The `read` tool: files by the page, directories, images, rules and skills."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from cuecard.bundled.tools.text_files import OUTPUT_LIMIT, decode, load, named_path, readable
+from cuecard.instructions.spans import joined
+from cuecard.models.messages import Text
+from cuecard.runtime.context import Context
+from cuecard.runtime.delivery import by_address, is_new, traces_of
+from cuecard.runtime.images import image_from
+from cuecard.runtime.rig import Rig
+from cuecard.runtime.tools import Arguments, Output, ToolError
+
+PAGE_LINES = 2000
+_ADDRESSES = ("rule://", "skill://")
+Positive = Annotated[int, Meta(ge=0)]
+
+
+def setup(rig: Rig) -> None:
+    rig.tool(read, access="read", paths=_paths)
+
+
+async def read(ctx: Context, path: str, offset: Positive = 1, limit: Positive = PAGE_LINES) -> Output:
+    """Read a text file, image or directory.
+    Gives `limit` lines from line `offset`, each after its number and a tab."""
+    if path.startswith(_ADDRESSES):
+        return _instruction(ctx, path, offset, limit)
+    target = ctx.path(path)
+    if os.path.isdir(target):
+        names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(target))
+        return _page("\n".join(names), path, offset, limit, numbered=False)
+    data = load(target, path)
+    try:
+        if image := image_from(data):
+            return Output((Text(f"The image {path}:"), image), {"summary": image.mime_type})
+    except ValueError as error:
+        raise ToolError(f"{path} {error}.") from None
+    file = decode(data, path)
+    note = "" if file.is_unicode else "\n[Not UTF-8: \ufffd stands for each byte that could not be decoded.]"
+    return _page(file.text, path, offset, limit, note=note)
+
+
+def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
+    return [] if arguments["path"].startswith(_ADDRESSES) else named_path(ctx, arguments)
+
+
+def _instruction(ctx: Context, address: str, offset: int, limit: int) -> Output:
+    """A rule or a skill comes whole, and once. A skill's other files are paged like any file."""
+    try:
+        document = ctx.runtime.instructions.open(address)
+    except LookupError as error:
+        raise ToolError(str(error)) from None
+    if document.kind == "skill" and "/" in document.name:
+        return _page(joined(document.spans), address, offset, limit)
+    if not is_new(document, ctx.runtime.history.delivered):
+        return Output.of(f"{address} is already in this conversation, unchanged.", summary="already here")
+    spans, delivery = document.wrapped(), by_address(document).delivery
+    summary = {"summary": ctx.runtime.shorten(document.path)}
+    return Output((Text(joined(spans)),), summary, traces=traces_of(spans), delivers=(delivery,))
+
+
+def _page(text: str, name: str, offset: int, limit: int, *, numbered: bool = True, note: str = "") -> Output:
+    total = text.count("\n") + (not text.endswith("\n")) if text else 0
+    first = max(offset, 1)
+    if not total:
+        return Output.of(f"[{name} is empty.]", summary="empty")
+    if first > total:
+        raise ToolError(f"{name} has {total:,} lines, so offset {offset} is past its end.")
+    start = 0
+    for _ in range(first - 1):
+        start = text.index("\n", start) + 1
+    chunk = text[start : start + OUTPUT_LIMIT]
+    lines = chunk.removesuffix("\n").split("\n")
+    if text[start + len(chunk) : start + len(chunk) + 1] not in ("", "\n") and not chunk.endswith("\n"):
+        if len(lines) > 1:
+            lines.pop()
+        else:
+            note += f"\n[Line {first} is cut at {OUTPUT_LIMIT:,} characters. Use a command to see the rest.]"
+    lines = [line.removesuffix("\r") for line in lines[: min(limit or PAGE_LINES, 5 * PAGE_LINES)]]
+    last = first + len(lines) - 1
+    if last < total:
+        note += f"\n[Lines {first}-{last} of {total}; {total - last} more. Continue with offset={last + 1}.]"
+    body = "\n".join(f"{number}\t{line}" if numbered else line for number, line in enumerate(lines, first))
+    summary = (
+        f"{total} line{'s' * (total > 1)}" if len(lines) == total else f"lines {first}-{last} of {total}"
+    )
+    return Output.of(readable(body) + note, summary=summary)

@@ -1,0 +1,101 @@
+"""Reading and replacing a file without changing how it was saved."""
+
+import os
+import re
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuecard.instructions.files import MIB, Unreadable, read_bytes, real
+from cuecard.runtime.context import Context
+from cuecard.runtime.tools import Arguments, ToolError
+
+FILE_LIMIT = 32 * MIB
+OUTPUT_LIMIT = 50_000  # characters of one tool result
+_UNDECODED = "[\udc80-\udcff]"
+
+
+class TextFile(Struct, frozen=True):
+    text: str = ""  # bytes that are not UTF-8 are kept as surrogates, so they go back unchanged
+    codec: str = "utf-8"
+    bom: bytes = b""
+
+    @property
+    def newline(self) -> str:
+        return "\r\n" if 2 * self.text.count("\r\n") > self.text.count("\n") else "\n"
+
+    @property
+    def is_unicode(self) -> bool:
+        return self.text.isascii() or not re.search(_UNDECODED, self.text)
+
+    def encode(self, text: str) -> bytes:
+        return self.bom + text.encode(self.codec, "surrogateescape")
+
+
+def readable(text: str) -> str:
+    return text if text.isascii() else re.sub(_UNDECODED, "\ufffd", text)
+
+
+def named_path(ctx: Context, arguments: Arguments) -> list[Path]:
+    name = arguments.get("path", ".")
+    if "\0" in name or not name:
+        raise ToolError(f"{name!r} is not a path.")
+    if re.match(r"(rule|skill)://", name):
+        raise ToolError(f"{name} can only be given to `read`.")
+    return [ctx.path(name)]
+
+
+def load(path: Path, name: str) -> bytes:
+    try:
+        return read_bytes(path, FILE_LIMIT)
+    except Unreadable as error:
+        raise ToolError(f"{name} {error}.{_similar(path)}") from None
+
+
+def decode(data: bytes, name: str) -> TextFile:
+    import webencodings
+
+    try:
+        text, encoding = webencodings.decode(data, "utf-8", "surrogateescape")
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise ToolError(f"{name} is a binary file of {len(data):,} bytes, not text.")
+    bom = "\ufeff".encode(encoding.name)
+    return TextFile(text, encoding.name, bom if data.startswith(bom) else b"")
+
+
+def replace_file(path: Path, name: str, data: bytes) -> None:
+    """All or nothing, through any link, keeping the mode and owner."""
+    target = real(path)
+    temporary = target.with_name(f".cuecard-{os.urandom(6).hex()}.tmp")
+    try:
+        old = target.stat() if os.path.lexists(target) else None
+        if old and not stat.S_ISREG(old.st_mode):
+            raise ToolError(f"{name} is not a regular file.")
+        if old and not os.access(target, os.W_OK):
+            raise ToolError(f"{name} is read-only.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "xb") as file:
+            if old:
+                with suppress(PermissionError):
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(data)
+        temporary.replace(target)
+    except OSError as error:
+        raise ToolError(f"{name} could not be written, and is unchanged: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _similar(path: Path) -> str:
+    if os.path.lexists(path) or not os.path.isdir(path.parent):
+        return ""
+    import difflib
+
+    close = difflib.get_close_matches(path.name, os.listdir(path.parent)[:2000], n=3, cutoff=0.75)
+    return f" Beside it: {', '.join(close)}." if close else ""

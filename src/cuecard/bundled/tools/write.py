@@ -1,0 +1,44 @@
+"""The `write` tool."""
+
+import os
+from contextlib import suppress
+
+from cuecard.bundled.tools.text_files import TextFile, decode, load, named_path, readable, replace_file
+from cuecard.runtime.context import Context
+from cuecard.runtime.rig import Rig
+from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError
+
+
+def setup(rig: Rig) -> None:
+    rig.tool(write, access="write", paths=named_path, preview=_preview)
+
+
+async def write(ctx: Context, path: str, content: str) -> Output:
+    """Create or replace a whole file, making any missing directories."""
+    if path.endswith("/"):
+        raise ToolError(f"{path} names a directory, not a file.")
+    old = _existing(ctx, path)
+    # The model never sees a BOM or a CR, so it cannot be expected to write them back.
+    text = content.replace("\n", old.newline) if old and "\r" not in content else content
+    data = (old or TextFile()).encode(text)
+    replace_file(ctx.path(path), path, data)
+    note = (
+        " It was not UTF-8 before, and now is." if old and not old.is_unicode and not text.isascii() else ""
+    )
+    return Output.of(f"Wrote {len(data):,} bytes to {path}.{note}", change=_change(ctx, path, old, content))
+
+
+def _existing(ctx: Context, path: str) -> TextFile | None:
+    if not os.path.isfile(ctx.path(path)):
+        return None
+    with suppress(ToolError):
+        return decode(load(ctx.path(path), path), path)
+    return TextFile("[binary or unreadable]\n")
+
+
+def _preview(ctx: Context, arguments: Arguments) -> FileChange:
+    return _change(ctx, arguments["path"], _existing(ctx, arguments["path"]), arguments["content"])
+
+
+def _change(ctx: Context, path: str, old: TextFile | None, content: str) -> FileChange:
+    return FileChange(os.path.realpath(ctx.path(path)), readable(old.text) if old else None, content)
