@@ -4,6 +4,9 @@ import pytest
 from hypothesis import settings
 
 from support.sandbox import Sandbox
+from support.server import APIS, ModelServer
+
+DEFAULT_MODEL = "modelRoles:\n  default: mock/m\n"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -20,3 +23,18 @@ def box(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(sandbox.repo)
     return sandbox
+
+
+@pytest.fixture
+def server(box):
+    """A scripted model over Chat Completions, set up in `box` as the default model `mock/m`."""
+    with ModelServer() as running:
+        box.write({"~/.cuecard/models.yml": running.models_yml(), "~/.cuecard/config.yml": DEFAULT_MODEL})
+        yield running
+
+
+@pytest.fixture(params=APIS)
+def any_api(request, box, server):
+    """The same, once for each API."""
+    box.write({"~/.cuecard/models.yml": server.models_yml(request.param)})
+    return server

@@ -1,3 +1,28 @@
 """A terminal agent that delivers every instruction and can show every request."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cuecard.hosts.library import Agent, load_prompt
+    from cuecard.instructions.errors import ConfigError
+    from cuecard.runtime.rig import Blocked
+    from cuecard.sessions.entries import SessionError
+
 __version__ = "0.1.0"
+__all__ = ["Agent", "Blocked", "ConfigError", "SessionError", "load_prompt"]
+
+_MODULES = {
+    "Agent": "hosts.library",
+    "Blocked": "runtime.rig",
+    "ConfigError": "instructions.errors",
+    "SessionError": "sessions.entries",
+    "load_prompt": "hosts.library",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a command pays only for what it needs."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'cuecard' has no attribute {name!r}")
+    return getattr(import_module(f"cuecard.{_MODULES[name]}"), name)

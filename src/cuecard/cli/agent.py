@@ -1,0 +1,57 @@
+"""`cuecard [MESSAGE]`: the agent itself, in whichever host is asked for."""
+
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from importlib import import_module
+
+import cuecard
+from cuecard.cli.main import SUBCOMMANDS
+from cuecard.cli.shared import add_shared_flags, flags_from, message_from
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "cuecard [OPTIONS] [MESSAGE]\n       cuecard COMMAND [OPTIONS]"
+    parser.formatter_class = RawDescriptionHelpFormatter
+    listing = "".join(f"\n  {name:<12}{summary}" for name, (_, summary) in SUBCOMMANDS.items())
+    parser.description = f"{cuecard.__doc__}\n\ncommands (each has its own --help):{listing}"
+    parser.epilog = "exit status: 0 done, 1 failed, 2 usage or configuration, 3 cut short, 130 interrupted"
+    add = parser.add_argument
+    add("message", nargs="*", metavar="MESSAGE", help="the first message, or a slash command")
+    add("-p", "--print", action="store_true", help="answer MESSAGE, with piped input appended, and exit")
+    modes = "text: as -p; json: one event a line; rpc: omp's protocol; acp: for editors"
+    add("--mode", choices=("text", "json", "rpc", "acp"), help=modes)
+    add("--version", action="version", version=f"cuecard {cuecard.__version__}")
+    add_shared_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    if not (args.print or args.mode):
+        _refuse_near_subcommand(args)
+    flags = flags_from(args, save=True)
+    status: int
+    if args.mode in ("rpc", "acp"):
+        if args.message:
+            args.usage_error(f"--mode {args.mode} takes its messages on standard input")
+        status = import_module(f"cuecard.hosts.{args.mode}.server").run(flags)
+    elif args.print or args.mode or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        if not (text := message_from(args.message)).strip():
+            args.usage_error("there is no message: give one as an argument, or pipe one in")
+        status = import_module(f"cuecard.hosts.{'json_lines' if args.mode == 'json' else 'printing'}").run(
+            flags, text
+        )
+    else:
+        status = import_module("cuecard.hosts.terminal.app").run(flags, " ".join(args.message))
+    return status
+
+
+def _refuse_near_subcommand(args: Namespace) -> None:
+    """A slip of the keyboard must not become a paid request."""
+    if len(args.message) != 1 or len(args.message[0].split()) != 1 or args.message[0].startswith("/"):
+        return
+    import difflib
+
+    word = args.message[0]
+    if word == "help":
+        args.usage_error("did you mean `cuecard --help`?")
+    if close := difflib.get_close_matches(word.lower(), SUBCOMMANDS, n=1, cutoff=0.72):
+        args.usage_error(f"did you mean `cuecard {close[0]}`? To send {word!r} as a message, use -p.")

@@ -1,0 +1,153 @@
+"""The flags that the agent and the inspection commands share, and their standard streams."""
+
+import os
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any, BinaryIO, get_args
+
+import msgspec
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.files import TOTAL_LIMIT, Unreadable, decode
+from cuecard.instructions.options import Given, given
+from cuecard.loader.flags import Flags
+from cuecard.models.requests import ThinkingLevel
+
+
+def add_shared_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add("--model", metavar="PROVIDER/ID", help="the model; the default is the setting modelRoles.default")
+    add("--provider", metavar="NAME", help="the provider, when --model is only an id")
+    add("--thinking", choices=get_args(ThinkingLevel), help="how hard the model thinks")
+
+    group = parser.add_argument_group("instructions")
+    base, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    base("--system-prompt", metavar="TEXT", help="replace the base prompt with text, @FILE or a path")
+    base("--system-prompt-template", metavar="FILE", help="replace it with a Handlebars template")
+    add("--append-system-prompt", metavar="TEXT", help="add text, @FILE or a path to the system prompt")
+    add("--no-rules", action="store_true", help="leave out RULES.md and every rule")
+    add("--no-agents-md", action="store_true", help="leave out AGENTS.md and every other context file")
+    add("--no-skills", action="store_true", help="leave out skills")
+
+    add = parser.add_argument_group("settings and extensions").add_argument
+    add_settings_flags(add)
+    add("--no-extensions", action="store_true", help="leave out users' extensions, except those given by -e")
+    add("-e", "--extension", metavar="FILE", action="append", default=[], help="load a Python extension")
+
+    group = parser.add_argument_group("tools")
+    tools, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    tools("--tools", metavar="NAMES", help="offer only these tools, such as read,grep")
+    tools("--no-tools", action="store_true", help="offer no tools")
+    add("--max-steps", metavar="N", type=_positive, help="stop a turn after N requests")
+    add("--auto-approve", action="store_true", help="run every tool call without asking")
+    add("--plan", action="store_true", help="propose a plan, and change nothing until it is accepted")
+    add("--no-pty", action="store_true", help="accepted for omp's sake; commands never get a terminal")
+
+    group = parser.add_argument_group("sessions")
+    resume, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    last = "go on with this directory's latest session"
+    resume("-c", "--continue", dest="resume", action="store_const", const="last", help=last)
+    resume("-r", "--resume", metavar="ID", help="go on with a session; the start of its id will do")
+    add_session_dir(add)
+    add("--no-session", action="store_true", help="save nothing")
+    add("--no-title", action="store_true", help="do not ask a model for the session's title")
+
+
+def add_settings_flags(add: Any) -> None:
+    add("--config", metavar="FILE", action="append", default=[], help="settings to apply over all others")
+    add("--profile", metavar="NAME", help="use omp's profile NAME as the user's agent directory")
+
+
+def add_session_dir(add: Any) -> None:
+    add("--session-dir", metavar="DIR", help="keep sessions in DIR, not in ~/.cuecard/sessions")
+
+
+def place_flags(args: Namespace) -> Flags:
+    """For the commands that take only a few of the shared flags."""
+    directory = getattr(args, "session_dir", None)
+    return Flags(
+        cwd=args.cwd,
+        home=Path.home(),
+        profile=getattr(args, "profile", None),
+        configs=tuple(_path(name, args.cwd) for name in getattr(args, "config", ())),
+        session_dir=Path(directory).expanduser().absolute() if directory else None,
+    )
+
+
+def flags_from(args: Namespace, *, save: bool = False) -> Flags:
+    def prompt_flag(flag: str) -> Given | None:
+        value = getattr(args, flag[2:].replace("-", "_"))
+        if value is None:
+            return None
+        is_in_shell = os.path.isfile(os.path.expanduser(value.removeprefix("@")))
+        return given(flag, value, Path.cwd() if is_in_shell else args.cwd)
+
+    if args.provider and not args.model:
+        args.usage_error("--provider needs --model")
+    names = None if args.tools is None else tuple(args.tools.replace(",", " ").split())
+    return msgspec.structs.replace(
+        place_flags(args),
+        system_prompt=prompt_flag("--system-prompt"),
+        system_template=prompt_flag("--system-prompt-template"),
+        append=prompt_flag("--append-system-prompt"),
+        rules=not args.no_rules,
+        context_files=not args.no_agents_md,
+        skills=not args.no_skills,
+        extensions=not args.no_extensions,
+        extension_files=tuple(_path(name, args.cwd) for name in args.extension),
+        model=f"{args.provider}/{args.model}" if args.provider else args.model,
+        thinking=args.thinking,
+        tools=() if args.no_tools else names,
+        max_steps=args.max_steps,
+        auto_approve=args.auto_approve,
+        plan=args.plan,
+        resume=args.resume,
+        save=save and not args.no_session,
+        title=not args.no_title,
+    )
+
+
+def message_from(words: list[str]) -> str:
+    """The words, then whatever is piped in."""
+    from cuecard.hosts.progress import tell
+
+    data = b"" if not sys.stdin or sys.stdin.isatty() else sys.stdin.buffer.read(TOTAL_LIMIT + 1)
+    if len(data) > TOTAL_LIMIT:
+        raise ConfigError(f"standard input is over the limit of {TOTAL_LIMIT >> 20} MiB")
+    if not data:
+        return " ".join(words)
+    try:
+        piped = decode(data)
+    except Unreadable as error:
+        raise ConfigError(f"standard input {error}") from None
+    if piped.problem:
+        tell(f"standard input {piped.problem}")
+    return "\n\n".join(part for part in (" ".join(words), piped.text) if part.strip())
+
+
+def write_json(out: BinaryIO, value: object) -> None:
+    import json
+
+    out.write(
+        json.dumps(value, indent=2, ensure_ascii=out.isatty()).encode(errors="backslashreplace") + b"\n"
+    )
+    out.flush()
+
+
+def write_view(out: BinaryIO, view: str) -> None:
+    """A view is already safe for a terminal, and may hold colours of its own."""
+    out.write(view.encode(errors="replace") + b"\n")
+    out.flush()
+
+
+def _path(name: str, cwd: Path) -> Path:
+    """A file that a flag names is where the shell would find it, or else in --cwd."""
+    path = Path(name).expanduser()
+    return Path(os.path.abspath(path if os.path.lexists(path) else cwd / path))
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

@@ -1,0 +1,26 @@
+"""`cuecard sources`."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from cuecard.cli.shared import write_json, write_view
+from cuecard.cli.subject import add_subject_flags, subject_of
+from cuecard.hosts.process import claim_stdout
+from cuecard.inspection import sources
+from cuecard.inspection.style import style_for
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_subject_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    style, out = style_for(sys.stdout), claim_stdout()
+    found = subject_of(args, search=True).prompt.sources
+    if args.json:
+        write_json(out, sources.as_json(found))
+    else:
+        write_view(out, sources.as_text(found, args.cwd, Path.home(), style))
+    return 0

@@ -1,0 +1,101 @@
+"""What `prompt`, `sources` and `why` look at: the next request, a past one, or another agent's."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from cuecard.cli.shared import add_shared_flags, flags_from, place_flags
+from cuecard.hosts.progress import show_notices, tell
+from cuecard.instructions.agents import AGENTS
+from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.place import locate
+from cuecard.instructions.spans import Prompt, Spans
+from cuecard.sessions.entries import SessionError
+from cuecard.sessions.past import Past
+from cuecard.sessions.store import Store
+
+if TYPE_CHECKING:
+    from cuecard.instructions.agents.prediction import Prediction
+
+
+class Subject(Struct, frozen=True):
+    prompt: Prompt
+    later: Spans = ()
+    instructions: Instructions | None = None  # only for the next request
+    prediction: "Prediction | None" = None
+
+
+def add_subject_flags(parser: ArgumentParser, *, agents: bool = True) -> None:
+    group = parser.add_argument_group("which request (the default is the next)")
+    whose = group.add_mutually_exclusive_group().add_argument
+    whose("--session", metavar="ID", help='a saved session: the start of its id, or "last"')
+    if agents:
+        other = f"what another agent would send ({', '.join(AGENTS)}); its own flags go after --"
+        whose("--as", dest="as_agent", choices=AGENTS, metavar="AGENT", help=other)
+    labels = "with --session: a number from 1, or a label such as title-1; the default is the last"
+    group.add_argument("--request", metavar="N", help=labels)
+    add_shared_flags(parser)
+
+
+def store_of(args: Namespace) -> Store:
+    """Reads no settings, so a session can be looked at whatever has become of its project."""
+    flags = place_flags(args)
+    return Store.at(locate(flags.cwd, flags.home, flags.env), flags.session_dir)
+
+
+def open_past(args: Namespace, name: str) -> Past:
+    store = store_of(args)
+    try:
+        elsewhere = store.paths(everywhere=True)[:1] if name == "last" and not store.paths() else []
+        past = Past(elsewhere[0] if elsewhere else store.find(name))
+    except SessionError as error:
+        raise ConfigError(str(error)) from None
+    if elsewhere:
+        tell(
+            f"this directory has no session, so this is the latest of all: {past.id}, from {past.cwd}", "info"
+        )
+    for problem in past.problems:
+        tell(problem)
+    return past
+
+
+def past_request(args: Namespace) -> tuple[Past, str] | None:
+    if not args.session:
+        if args.request:
+            args.usage_error("--request needs --session")
+        return None
+    past = open_past(args, args.session)
+    try:
+        return past, past.request(args.request).label
+    except SessionError as error:
+        raise ConfigError(str(error)) from None
+
+
+def subject_of(args: Namespace, *, search: bool) -> Subject:
+    """`search` adds the files that only a look through the whole tree finds."""
+    if found := past_request(args):
+        from cuecard.inspection.sources import prompt_of
+
+        snapshot = found[0].snapshot(found[1])
+        return Subject(prompt_of(snapshot), snapshot.later)
+    if args.as_agent:
+        from cuecard.instructions.agents import predict
+
+        flags = place_flags(args)
+        prediction = predict(args.as_agent, flags.cwd, flags.home, flags.env, args.agent_args)
+        for note in prediction.notes:
+            tell(note, "info")
+        return Subject(prediction.prompt, prediction=prediction)
+    from cuecard.loader.assembly import Loader
+    from cuecard.loader.commands import surveyed
+
+    runtime = Loader(flags_from(args), show_notices).runtime
+    if not search:
+        return Subject(runtime.preview(encode=False).prompt)
+    request, prompt = surveyed(runtime)
+    for source in prompt.sources:
+        for notice in source.notices:
+            runtime.events.warn_once(notice)
+    return Subject(prompt, request.later, runtime.instructions)

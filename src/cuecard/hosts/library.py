@@ -1,0 +1,134 @@
+"""`load_prompt` and `Agent`: cuecard inside another program."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from types import EllipsisType
+from typing import Any, Self
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.options import Given
+from cuecard.instructions.spans import Prompt
+from cuecard.loader.assembly import Loader
+from cuecard.loader.commands import surveyed
+from cuecard.loader.flags import Flags
+from cuecard.runtime.approvals import Approval, Verdict
+from cuecard.runtime.calling import call
+from cuecard.runtime.events import Event, Notice
+from cuecard.runtime.loop import Reply
+from cuecard.runtime.rig import Rig
+
+AnyPath = str | os.PathLike[str]
+Home = AnyPath | EllipsisType | None  # `...` is the user's own, and None leaves their files out
+
+
+def load_prompt(cwd: AnyPath = ".", home: Home = ..., as_agent: str | None = None) -> Prompt:
+    """The system prompt for a directory, with its spans and the fate of every file. Runs nobody's code."""
+    flags = Flags(cwd=Path(cwd).absolute(), home=_home(home), run_code=False)
+    if as_agent is None:
+        return surveyed(Loader(flags, _log).runtime)[1]
+    from cuecard.instructions.agents import predict
+
+    prediction = predict(as_agent, flags.cwd, flags.home, flags.env)
+    for note in prediction.notes:
+        _log(Notice("warning", note))
+    return prediction.prompt
+
+
+class Agent:
+    """One conversation. Use it with `async with`, so that its connections and children end with it."""
+
+    def __init__(
+        self,
+        *,
+        model: str | None = None,
+        cwd: AnyPath = ".",
+        home: Home = ...,
+        name: str = "cuecard",
+        instructions: str | None = None,
+        extensions: Iterable[Callable[[Rig], object]] = (),
+        tools: Iterable[str | Callable[..., Any]] | None = None,
+        approve: bool | Callable[[Approval], bool | Awaitable[bool]] = False,
+        save: bool | AnyPath = False,
+    ) -> None:
+        """`tools` is the whole set, as names and functions. `save` is True or a directory."""
+        if isinstance(tools, str):
+            raise TypeError("tools must be a list of names or functions, not one string")
+        tools = None if tools is None else list(tools)
+        functions = [tool for tool in tools or () if not isinstance(tool, str)]
+
+        def add_tools(rig: Rig) -> None:
+            for function in functions:
+                rig.tool(function)
+
+        flags = Flags(
+            cwd=Path(cwd).absolute(),
+            home=_home(home),
+            name=name,
+            model=model,
+            system_prompt=None if instructions is None else Given(instructions, None, "instructions"),
+            tools=None if tools is None else tuple(t if isinstance(t, str) else t.__name__ for t in tools),
+            save=bool(save),
+            session_dir=None if isinstance(save, bool) or not save else Path(save).absolute(),
+        )
+        self._runtime = Loader(flags, _log, [*extensions, add_tools]).runtime
+        self._runtime.approvals.how_to_allow = "Agent(approve=...)"
+
+        async def ask(approval: Approval) -> Verdict:
+            return Verdict(bool(await call(approve, approval)) if callable(approve) else True)
+
+        self._runtime.approvals.ask = ask if approve is True or callable(approve) else None
+
+    async def __aenter__(self) -> Self:
+        await self._runtime.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runtime.aclose()
+
+    async def ask(self, text: str) -> Reply:
+        """Run one turn. A provider's failure is not raised: see the reply's `stop_reason` and `error`."""
+        reply = await self._runtime.submit(text)
+        if reply.error:
+            _log(Notice("error", reply.error))
+        return reply
+
+    async def prompt(self, text: str) -> AsyncGenerator[Event, None]:
+        """The same turn as a stream of events. Closing the stream early stops the turn."""
+        queue: asyncio.Queue[Event | None] = asyncio.Queue()
+        listeners = self._runtime.events.listeners
+        listeners.append(queue.put_nowait)
+        turn = asyncio.ensure_future(self.ask(text))
+        turn.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while event := await queue.get():
+                yield event
+            if error := (await turn).error:
+                yield Notice("error", error)
+        finally:
+            listeners.remove(queue.put_nowait)
+            if turn.cancel():
+                with suppress(asyncio.CancelledError):
+                    await turn
+
+    async def dump(self, text: str = "") -> bytes:
+        """The body of the request that `ask(text)` would send now, byte for byte."""
+        return await self._runtime.dump(text)
+
+    def abort(self) -> None:
+        """Stop the running turn, keeping what was streamed."""
+        self._runtime.abort()
+
+
+def _home(home: Home) -> Path | None:
+    if home is not ... and home is not None and not os.path.isdir(home):
+        raise ConfigError(f"home: {os.fspath(home)} is not a directory")
+    return Path.home() if home is ... else None if home is None else Path(home).absolute()
+
+
+def _log(event: Event) -> None:
+    if isinstance(event, Notice):
+        logging.getLogger("cuecard").log(getattr(logging, event.level.upper()), "%s", event.message)

@@ -1,0 +1,70 @@
+"""`cuecard -p`: one prompt, the reply on stdout, and the rest on stderr."""
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+from cuecard.hosts.process import CUT_SHORT, DONE, FAILED, INTERRUPTED, claim_stdout, run_host
+from cuecard.hosts.progress import show_progress, tell
+from cuecard.inspection.style import visible
+from cuecard.loader.assembly import Loader
+from cuecard.loader.flags import Flags
+from cuecard.models.messages import AssistantMessage, text_of
+from cuecard.runtime import events
+from cuecard.runtime.loop import Reply
+
+
+def run(flags: Flags, text: str) -> int:
+    out = claim_stdout()
+    last: list[AssistantMessage] = []
+
+    def listen(event: events.Event) -> None:
+        show_progress(event)
+        match event:
+            case events.CommandOutput():
+                write_text(out, event.text)
+            case events.MessageEnd(message=AssistantMessage() as message):
+                last[:] = [message]
+            case events.AgentEnd() if last and last[0].stop_reason != "toolUse":
+                write_text(out, text_of(last[0]))  # here, so that an interrupt keeps what was streamed
+
+    return run_once(lambda: Loader(flags, listen), text)
+
+
+def run_once(load: Callable[[], Loader], text: str) -> int:
+    """Submit one message, and turn how it ended into an exit status."""
+
+    async def main() -> int:
+        runtime = load().runtime
+        try:
+            return _status(await runtime.submit(text), runtime.loadout.max_steps)
+        finally:
+            await runtime.aclose()
+
+    status = run_host(main)
+    if status == INTERRUPTED:
+        tell("interrupted")
+    return status
+
+
+def write_text(out: BinaryIO, text: str) -> None:
+    """A pipe gets the text as it is; a terminal gets nothing that it would obey."""
+    if text:
+        text = visible(text) if out.isatty() else text
+        out.write(text.encode(errors="replace") + (b"" if text.endswith("\n") else b"\n"))
+        out.flush()
+
+
+def _status(reply: Reply, max_steps: int | None) -> int:
+    match reply.stop_reason:
+        case "stop":
+            return DONE
+        case "length":
+            tell("the reply was cut off at the model's output limit")
+            return CUT_SHORT
+        case "max_steps":
+            tell(f"stopped at --max-steps {max_steps}, before the task was finished")
+            return CUT_SHORT
+        case "aborted":
+            return INTERRUPTED
+    tell(reply.error or "the turn failed", "error")
+    return FAILED

@@ -1,0 +1,47 @@
+"""What every host that owns the process needs: a stdout of its own, and an orderly end on a signal."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from typing import BinaryIO
+
+DONE, FAILED, MISCONFIGURED, CUT_SHORT, INTERRUPTED = 0, 1, 2, 3, 130
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def claim_stdout() -> BinaryIO:
+    """The real stdout. From here on, whatever else prints, in Python or below it, goes to stderr."""
+    sys.stdout.flush()
+    own = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return own
+
+
+def run_host(main: Callable[[], Awaitable[int]], signals: Sequence[int] = STOP_SIGNALS) -> int:
+    """A signal cancels `main`, so that its clean-up runs. A second one does not wait."""
+
+    async def supervise() -> int:
+        loop, work = asyncio.get_running_loop(), asyncio.ensure_future(main())
+        caught = 0
+
+        def stop(number: int, frame: object) -> None:
+            nonlocal caught
+            if caught:
+                os._exit(128 + number)
+            caught = number
+            loop.call_soon_threadsafe(work.cancel)
+
+        # Not the loop's own handlers, which cannot run while an extension blocks the loop.
+        for number in signals:
+            if signal.getsignal(number) != signal.SIG_IGN:
+                loop.add_signal_handler(number, bool)  # wakes the loop, whichever thread gets the signal
+                signal.signal(number, stop)
+        try:
+            return await work
+        except asyncio.CancelledError:
+            return 128 + (caught or signal.SIGINT)
+
+    return asyncio.run(supervise())

@@ -1,0 +1,75 @@
+"""The list of every candidate file and its fate."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from cuecard.inspection.style import Style, one_line, short, table
+from cuecard.instructions.sources import Source, estimate_tokens
+from cuecard.instructions.spans import Prompt, joined
+from cuecard.sessions.snapshots import Snapshot, traced
+
+_ORDER = ("loaded", "cut", "deferred", "skipped")
+
+
+def prompt_of(snapshot: Snapshot, extra: Sequence[Source] = ()) -> Prompt:
+    """A request's prompt, in which what arrived in a message counts as loaded."""
+    sources = [*snapshot.prompt.sources, *extra]
+    at = {source.path: index for index, source in enumerate(sources)}
+    for message in snapshot.messages:
+        for delivery in message.delivers:
+            spans = [span for span in traced(message) if span.path == delivery.path]
+            if spans:
+                index = at.setdefault(delivery.path, len(sources))
+                if index == len(sources):
+                    sources.append(Source(delivery.path, "native", spans[0].source, "loaded", ""))
+                how = (
+                    "as the reply matched its condition"
+                    if delivery.via == "trigger"
+                    else f"for {delivery.via}"
+                )
+                reason, tokens = f"arrived in a message, {how}", estimate_tokens(joined(spans))
+                sources[index] = replace(
+                    sources[index], status="loaded", reason=reason, tokens=tokens, remedy=""
+                )
+            elif not delivery.digest and delivery.path in at:
+                index = at[delivery.path]
+                sources[index] = replace(
+                    sources[index], status="skipped", reason="arrived, and was then withdrawn"
+                )
+    return Prompt(snapshot.prompt.blocks, tuple(sources))
+
+
+def full_reason(source: Source) -> str:
+    is_told = not source.remedy or source.remedy.removeprefix("set ") in source.reason
+    return source.reason if is_told else f"{source.reason}; {source.remedy}"
+
+
+def as_json(sources: Sequence[Source]) -> dict[str, Any]:
+    fields = ("path", "provider", "kind", "status", "reason", "tokens")
+    return {
+        "sources": [{name: getattr(s, name) for name in fields} | {"reason": full_reason(s)} for s in sources]
+    }
+
+
+def as_text(sources: Sequence[Source], cwd: Path, home: Path | None, style: Style) -> str:
+    if not sources:
+        return "No instruction files here. Write an AGENTS.md, and it will be sent with every request."
+    paint = {"loaded": style.green, "deferred": style.cyan, "cut": style.red, "skipped": style.yellow}
+    rows = [[style.bold(title) for title in ("STATUS", "TOKENS", "PATH", "PROVIDER", "KIND", "REASON")]]
+    for source in sorted(sources, key=lambda source: _ORDER.index(source.status)):
+        reason = one_line(full_reason(source)).replace(f"{cwd}/", "" if cwd.name else "/")
+        tokens = f"{source.tokens:,}" if source.tokens else "-"
+        status, path = paint[source.status](source.status), short(source.path, cwd, home)
+        rows.append([status, tokens, path, source.provider, source.kind, style.dim(reason)])
+    return f"{table(rows, '<>')}\n\n{summary(sources)}"
+
+
+def summary(sources: Sequence[Source]) -> str:
+    counts = Counter(source.status for source in sources)
+    tokens = sum(source.tokens for source in sources if source.status in ("loaded", "cut"))
+    others = (f", {counts[status]:,} {status}" for status in _ORDER[1:] if counts[status])  # type: ignore[index]
+    return f"{counts['loaded']:,} loaded (about {tokens:,} tokens){''.join(others)}"

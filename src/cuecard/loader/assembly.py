@@ -1,0 +1,205 @@
+"""Puts a workspace, the extensions and a session together as a runtime, and swaps them on request."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cuecard.bundled import plan, task
+from cuecard.bundled.index import BUNDLED
+from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.sources import Claim
+from cuecard.loader import commands, extensions, mcp_servers
+from cuecard.loader.extensions import Setup
+from cuecard.loader.flags import Flags
+from cuecard.loader.providers import Providers
+from cuecard.loader.workspace import Workspace
+from cuecard.models.prices import cost
+from cuecard.runtime.events import Event
+from cuecard.runtime.loadout import Loadout
+from cuecard.runtime.rig import Registry
+from cuecard.runtime.runtime import Runtime
+from cuecard.sessions.entries import Choices, SessionError, Spent
+from cuecard.sessions.record import Record
+
+_SHORTEST_KEY = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
+
+
+class Loader:
+    """`setups` are the host's and the embedder's own extensions. They run last, and again at each reload."""
+
+    def __init__(self, flags: Flags, listener: Callable[[Event], None], setups: Sequence[Setup] = ()) -> None:
+        self.flags, self.setups = flags, list(setups)
+        self.workspace = Workspace(flags)
+        loadout, self._claims = self._assemble(self.workspace)
+        record = self._open(flags.resume, self.workspace)
+        self.runtime = Runtime(loadout, record.main)
+        self.runtime.events.listeners.append(listener)
+        try:
+            self._adopt(record, self._choices(record.choices))
+        except BaseException:
+            record.close()
+            raise
+
+    def claims(self, *, below: bool = False) -> list[Claim]:
+        """All that the project asks trust for, granted or not. `below` searches the whole tree."""
+        instructions = self.runtime.read_instructions()
+        models = (task.model_claim(instructions.place, kind) for kind in instructions.agent_types.values())
+        claims = [*self._claims, *instructions.claims, *filter(None, models)]
+        if below:
+            from cuecard.instructions.survey import claims_below
+
+            claims += claims_below(instructions)
+        return claims
+
+    def price(self, spent: Spent) -> float | None:
+        """Dollars, or None if unknown. The first look-up is slow, so never do it between steps."""
+        if spent.cost is not None:
+            return spent.cost
+        try:
+            return cost(self.workspace.providers.resolve(spent.model), spent.usage)
+        except ConfigError:
+            return None
+
+    async def reload(self) -> None:
+        """Swap settings and extensions whole, or raise ConfigError and keep the old ones."""
+        async with self.runtime.working():
+            try:
+                workspace = Workspace(self.flags)
+                loadout, claims = self._assemble(workspace)
+                known = extensions.failures(self.runtime.loadout.registry)
+                if new := [
+                    failure for failure in extensions.failures(loadout.registry) if failure not in known
+                ]:
+                    raise ConfigError(new[0])
+                if self.runtime.model_name:
+                    workspace.providers.resolve(self.runtime.model_name)
+            except ConfigError as error:
+                raise ConfigError(f"nothing was reloaded: {error}") from None
+            await self.runtime.end()
+            self.workspace, self.runtime.loadout, self._claims = workspace, loadout, claims
+            self.runtime.model_name = self.runtime.model_name or self._choices(Choices()).model
+            self.runtime.system_prompt()  # so that new faults are told now
+
+    async def open_session(self, name: str | None) -> None:
+        """Go on with a saved session, or with a new one under the same choices."""
+        async with self.runtime.working():
+            old = self.runtime.record
+            if name and self._find(name, self.workspace).stem == old.id:
+                return
+            record = self._open(name, self.workspace)
+            await self.runtime.end()
+            old.close()
+            self.runtime.thread = record.main
+            self.runtime.approvals.forget()
+            self.runtime.inbox.drain()
+            kept = (
+                record.choices
+                if record.choices.model
+                else replace(old.choices, model=self.runtime.model_name)
+            )
+            self._adopt(record, kept)
+
+    def _open(self, name: str | None, workspace: Workspace) -> Record:
+        cwd, save = workspace.place.cwd, self.flags.save
+        if name:
+            return Record.resume(cwd, self._find(name, workspace), save=save)
+        return Record(cwd, workspace.store.here if save else None)
+
+    def _find(self, name: str, workspace: Workspace) -> Path:
+        try:
+            return workspace.store.find(name)
+        except SessionError as error:
+            raise ConfigError(str(error)) from None
+
+    def _choices(self, saved: Choices) -> Choices:
+        """Flags, then what the session kept, then settings."""
+        flags, settings = self.flags, self.workspace.settings
+        base = flags if flags.system_prompt or flags.system_template else saved
+        model, level = commands.split_level(flags.model or saved.model or settings.model_roles.default or "")
+        thinking = flags.thinking or level or saved.thinking or settings.default_thinking_level
+        return Choices(
+            model or None, thinking, base.system_prompt, base.system_template, flags.append or saved.append
+        )
+
+    def _adopt(self, record: Record, choices: Choices) -> None:
+        runtime = self.runtime
+        record.choose(choices)
+        runtime.model_name, runtime.thinking = choices.model, choices.thinking
+        for problem in record.problems:
+            runtime.events.notify(problem, "warning", "session")
+        if self.flags.plan:
+            plan.set_planning(runtime, True)
+        elif plan.is_planning(runtime):
+            runtime.events.notify("this session is in plan mode; /plan accept or /plan off leaves it")
+
+    def _assemble(self, workspace: Workspace) -> tuple[Loadout, list[Claim]]:
+        flags, settings, registry = self.flags, workspace.settings, Registry()
+        registry.sources.update({layer.source.path: layer.source for layer in workspace.layers})
+        off = workspace.switched_off("disabledExtensions")
+        for name, setup in BUNDLED.items():
+            # Plan mode is a guard, so it is there whenever it may be needed.
+            if name not in off or name == "plan":
+                registry.install(setup, "cuecard")
+        registry.install(commands.Commands(self).setup, "cuecard")
+        server_claims = mcp_servers.install(registry, workspace)
+        found = extensions.discover(workspace)
+        for extension in found:
+            extensions.install(registry, extension)
+        for given in self.setups:
+            extensions.install_given(registry, given)
+        # An MCP server's tools are known only once it has started.
+        if unknown := [name for name in flags.tools or () if name not in registry.tools and "__" not in name]:
+            raise ConfigError(
+                f"there is no tool named {unknown[0]}; the tools are {', '.join(registry.tools)}"
+            )
+
+        def read(agent: str) -> Instructions:
+            if not workspace.place.cwd.is_dir():  # or its instructions would seem to have been deleted
+                raise ConfigError(f"the working directory {workspace.place.cwd} no longer exists")
+            kept = self.runtime.record.choices
+            overrides = {name: getattr(kept, name) for name in ("system_prompt", "system_template", "append")}
+            return load(workspace.place, replace(workspace.options, agent=agent, **overrides))
+
+        @cache
+        def models() -> Providers:
+            for notice in workspace.providers.notices:
+                self.runtime.events.warn_once(notice)
+            return workspace.providers
+
+        in_environment = {value.strip() for name, value in flags.env.items() if name.endswith("_API_KEY")}
+
+        def keys() -> list[str]:
+            listed = _listed_keys(workspace) if models.cache_info().currsize else ()
+            return sorted(
+                (k for k in {*in_environment, *listed} if len(k) >= _SHORTEST_KEY), key=len, reverse=True
+            )
+
+        loadout = Loadout(
+            place=workspace.place,
+            env=flags.env,
+            read=read,
+            models=models,
+            secrets=keys,
+            registry=registry,
+            name=flags.name,
+            settings=workspace.values,
+            context=settings.context,
+            compaction=settings.compaction,
+            tools=replace(settings.tools, approval_mode="yolo") if flags.auto_approve else settings.tools,
+            triggers=settings.ttsr,
+            only_tools=flags.tools,
+            max_steps=flags.max_steps,
+        )
+        claims = [
+            *(layer.claim for layer in workspace.layers),
+            *(each.claim for each in found),
+            *server_claims,
+        ]
+        return loadout, list(filter(None, claims))
+
+
+def _listed_keys(workspace: Workspace) -> list[str]:
+    return [model.key for model in workspace.providers.usable() if model.key]

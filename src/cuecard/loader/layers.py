@@ -1,0 +1,107 @@
+"""Each settings file in reach, and how much of it applies."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from cuecard.instructions.options import Switch
+from cuecard.instructions.place import Place
+from cuecard.instructions.sources import Claim, Source
+from cuecard.loader import trust
+from cuecard.loader.settings import KNOWN_KEYS, Settings, Subtree, checked, merged
+from cuecard.loader.yaml_files import parse_mapping, read_settings
+
+_SWITCHES = ("disabledProviders", "disabledExtensions")
+_NEED_NO_TRUST = ("personality", "context", "compaction", "enabledProviders")
+# These lists also only switch files off, so without trust they apply to the project's own.
+_NAMED_FILES = (("skills", "ignoredSkills", "skill"), ("ttsr", "disabledRules", "rule"))
+
+
+class Layer(Struct, frozen=True):
+    values: dict[str, Any]
+    switches: tuple[Switch, ...]
+    source: Source
+    claim: Claim | None = None
+
+
+def user_layers(place: Place) -> list[Layer]:
+    files = (
+        (path, folder == place.own_dir) for folder in reversed(place.user_dirs) for path in _files(folder)
+    )
+    return [_layer(path, place, "the user's settings", ours=ours) for path, ours in files]
+
+
+def flag_layers(place: Place, paths: Sequence[Path]) -> list[Layer]:
+    return [_layer(path, place, "given by --config", ours=True) for path in paths]
+
+
+def project_layers(place: Place, trusted: frozenset[Claim]) -> list[Layer]:
+    return [
+        _layer(path, place, "the project's settings", ours=folder.name == ".cuecard", trusted=trusted)
+        for folder in place.project_dirs
+        for path in _files(folder)
+    ]
+
+
+def combine(layers: Sequence[Layer]) -> tuple[dict[str, Any], Settings]:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        values = merged(values, layer.values)
+    return values, msgspec.convert(values, Settings, strict=False)
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    return (path for name in ("config.yaml", "config.yml") if os.path.lexists(path := folder / name))
+
+
+def _layer(
+    path: Path, place: Place, reason: str, *, ours: bool, trusted: frozenset[Claim] | None = None
+) -> Layer:
+    """`trusted` is None for a file of the user's own."""
+    text = read_settings(path)
+    values, notices = checked(parse_mapping(text, path), text, path, ours=ours)
+    gated = [key for key in values if key in KNOWN_KEYS and key not in _NEED_NO_TRUST]
+    claim = (
+        trust.claim(path, f"sets {', '.join(gated)}", text.encode())
+        if gated and trusted is not None
+        else None
+    )
+    if claim is None or claim in (trusted or ()):
+        source = Source(str(path), "native", "settings", "loaded", reason, notices=tuple(notices))
+        return Layer(values, _switches(values, path, place, project_only=False), source, claim)
+
+    switches = _switches(values, path, place, project_only=True)
+    for key, name, kind in _NAMED_FILES:
+        names = values.get(key, {}).pop(name, ())
+        switches += tuple(Switch("disabledExtensions", f"{kind}:{n}", str(path), True) for n in names)
+    withheld = ", ".join(key for key in gated if key not in _SWITCHES and values[key] != {})
+    allowed = {key: value for key, value in values.items() if key in _NEED_NO_TRUST}
+    if withheld:
+        reason = f"{withheld} will not apply until the project is trusted"
+        notices.append(f"{path}: {reason}; {trust.REMEDY}")
+    if switches:
+        reason += "; without trust, its switches apply only to the project's own files"
+    status: Any = "loaded" if allowed or switches else "skipped"
+    source = Source(
+        str(path), "native", "settings", status, reason, remedy=trust.REMEDY, notices=tuple(notices)
+    )
+    return Layer(allowed, switches, source, claim)
+
+
+def _switches(values: dict[str, Any], path: Path, place: Place, *, project_only: bool) -> tuple[Switch, ...]:
+    settings = msgspec.convert({key: values[key] for key in _SWITCHES if key in values}, Settings)
+    switches = [
+        Switch("disabledExtensions", name, str(path), project_only) for name in settings.disabled_extensions
+    ]
+    for entry in settings.disabled_providers:
+        names, under = (entry,), None
+        if isinstance(entry, Subtree):
+            at_home = place.home and (entry.path + "/").startswith("~/")
+            folder = f"{place.home}{entry.path[1:]}" if at_home else (place.project or place.cwd) / entry.path
+            names, under = entry.providers, os.path.realpath(folder)  # type: ignore[assignment]
+        switches += (Switch("disabledProviders", str(name), str(path), project_only, under) for name in names)
+    return tuple(switches)

@@ -1,0 +1,65 @@
+"""A directory's settings and trust, read once, and the instructions that follow from them."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.files import inside
+from cuecard.instructions.options import Options
+from cuecard.instructions.place import locate
+from cuecard.loader import layers, trust
+from cuecard.loader.flags import Flags
+from cuecard.loader.providers import Providers
+from cuecard.sessions.store import Store
+
+
+class Workspace:
+    def __init__(self, flags: Flags) -> None:
+        self.flags = flags
+        self.place = locate(flags.cwd, flags.home, flags.env, profile=flags.profile)
+        self.trusted = trust.granted(self.place)
+        user, given = layers.user_layers(self.place), layers.flag_layers(self.place, flags.configs)
+        boundary, project = "repo", layers.project_layers(self.place, self.trusted)
+        # The settings along the walk can widen the walk, which may bring in more of them.
+        if (wanted := layers.combine([*user, *project, *given])[1].discovery.boundary) != boundary:
+            self.place = locate(flags.cwd, flags.home, flags.env, boundary=wanted, profile=flags.profile)
+            project = layers.project_layers(self.place, self.trusted)
+        self.layers = [*user, *project, *given]
+        self.values, self.settings = layers.combine(self.layers)
+        self.options = Options(
+            system_prompt=flags.system_prompt,
+            system_template=flags.system_template,
+            append=flags.append,
+            rules=flags.rules,
+            context_files=flags.context_files,
+            skills=flags.skills,
+            personality=self.settings.personality,
+            switches=tuple(switch for layer in self.layers for switch in layer.switches),
+            skill_settings=self.settings.skills,
+            ttsr=self.settings.ttsr,
+            trusted=self.trusted,
+        )
+
+    def instructions(self) -> Instructions:
+        return load(self.place, self.options)
+
+    def switched_off(self, key: str) -> Collection[str]:
+        """What is off for things that are not a project's files, such as bundled extensions and models."""
+        return {
+            switch.value
+            for switch in self.options.switches
+            if switch.key == key and not switch.project_only and inside(self.place.cwd, switch.under or "/")
+        }
+
+    @cached_property
+    def providers(self) -> Providers:
+        """Endpoints and keys come only from the user's files and the environment."""
+        folders = reversed(self.place.user_dirs)
+        files = [
+            (f / name, f == self.place.own_dir) for f in folders for name in ("models.yaml", "models.yml")
+        ]
+        return Providers(files, self.flags.env, self.switched_off("disabledProviders"))
+
+    @property
+    def store(self) -> Store:
+        return Store.at(self.place, self.flags.session_dir)
