@@ -89,6 +89,10 @@ class Agent:
             return Miss(f"is above the top of {self.title}'s walk: {self.stops_at}", start_there)
         return Miss(f"{self.title} reads {file.name} only in the working directory", start_there)
 
+    @property
+    def looks_below(self) -> bool:
+        return type(self).enter is not Agent.enter
+
     # Shared steps.
 
     def woken(self, path: str) -> list[Piece]:

@@ -7,67 +7,24 @@ from msgspec import Struct
 
 from cuecard.instructions.agents.disk import Disk, project_files
 from cuecard.instructions.agents.site import Site
+from cuecard.instructions.discover import formats
+from cuecard.instructions.discover.formats import Format
 from cuecard.instructions.files import inside
 
 # The files that hold a directory's general instructions, the most widely read first.
-GENERAL = {
-    "AGENTS.md": "agents-md",
-    "CLAUDE.md": "claude",
-    ".claude/CLAUDE.md": "claude",
-    "GEMINI.md": "gemini",
-    ".github/copilot-instructions.md": "github",
-}
-_CONTEXT = GENERAL | {
-    "AGENTS.override.md": "agents-md",
-    "CLAUDE.local.md": "claude",
-    ".claude/AGENTS.md": "claude",
-    ".gemini/GEMINI.md": "gemini",
-    ".agents/AGENTS.md": "agents",
-    ".agent/AGENTS.md": "agents",
-    ".omp/AGENTS.md": "native",
-    ".cuecard/AGENTS.md": "native",
-}
-_RULES = {  # each is a folder or a single file
-    ".cuecard/rules": "native",
-    ".cuecard/RULES.md": "native",
-    ".omp/rules": "native",
-    ".omp/RULES.md": "native",
-    ".agents/rules": "agents",
-    ".agent/rules": "agents",
-    ".claude/rules": "claude",
-    ".cursor/rules": "cursor",
-    ".cursorrules": "cursor",
-    ".clinerules": "cline",
-    ".cline/rules": "cline",
-    ".windsurf/rules": "windsurf",
-    ".devin/rules": "windsurf",
-    ".windsurfrules": "windsurf",
-    ".github/instructions": "github",
-}
-_PROMPTS = {".cuecard": "native", ".omp": "native", ".pi": "pi"}
-_NAMES = (
-    *((name, provider, "context") for name, provider in _CONTEXT.items()),
-    *((name, provider, "rule") for name, provider in _RULES.items()),
-    *((f"{folder}/SYSTEM.md", provider, "system") for folder, provider in _PROMPTS.items()),
-    *((f"{folder}/APPEND_SYSTEM.md", provider, "append") for folder, provider in _PROMPTS.items()),
-    (".gemini/system.md", "gemini", "system"),
-)
-_SPELLINGS = {name.lower(): name for name in ("AGENTS.md", "CLAUDE.md", "GEMINI.md")}
-_USERS = {
-    "native": ("AGENTS.md", "RULES.md", "rules", "SYSTEM.md", "APPEND_SYSTEM.md"),
-    "codex": ("AGENTS.override.md", "AGENTS.md"),
-    "claude": ("CLAUDE.md", "rules"),
-    "gemini": ("GEMINI.md",),
-    "opencode": ("AGENTS.md",),
-    "github": ("copilot-instructions.md", "instructions"),
-    "riffer": ("AGENTS.md",),
-}
-_KINDS = {"RULES.md": "rule", "rules": "rule", "instructions": "rule", "SYSTEM.md": "system"}
-_KINDS |= {"APPEND_SYSTEM.md": "append"}
+GENERAL = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".github/copilot-instructions.md")
+KINDS = ("context", "rule", "sticky", "system", "template", "append")
 
-# What a directory must hold to be worth a look.
-_SIGNS = sorted({name.partition("/")[0] for name, _, _ in _NAMES})
-_SIGN = re.compile(f"/(?:{'|'.join(map(re.escape, _SIGNS))})(?:/|$)", re.IGNORECASE)
+# What cuecard reads, and what only others do.
+_PROJECT = (
+    *(row for row in formats.PROJECT if row.kind in KINDS),
+    Format(".pi/SYSTEM.md", "pi", "system"),
+    Format(".pi/APPEND_SYSTEM.md", "pi", "append"),
+    Format(".gemini/system.md", "gemini", "system"),
+)
+_USER = tuple(row for row in (*formats.AGENT_DIR, *formats.USER) if row.kind in KINDS)
+_SIGNS = {row.location.partition("/")[0] for row in _PROJECT}  # what makes a directory worth a look
+_SPELLINGS = {row.location.lower(): row for row in _PROJECT if row.location in GENERAL}
 
 
 class Candidate(Struct, frozen=True):
@@ -83,52 +40,60 @@ class Candidate(Struct, frozen=True):
 
 
 def in_directory(disk: Disk, directory: str) -> tuple[Candidate, ...]:
-    present = disk.entries(directory)
-    found = [
-        Candidate(path, directory, name, provider, kind)
-        for name, provider, kind in _NAMES
-        if name.partition("/")[0] in present
-        for path in _files(disk, disk.find(directory, name), kind)
-    ]
-    for name in sorted(present):
-        if (right := _SPELLINGS.get(name.lower())) and right != name:
-            found.append(Candidate(present[name].path, directory, right, _CONTEXT[right], "context"))
-    return tuple(found)
+    present = _SIGNS & disk.entries(directory).keys()
+    return tuple(
+        Candidate(path, directory, row.location, row.provider, row.kind)
+        for row in _PROJECT
+        if row.location.partition("/")[0] in present
+        for path in _files(disk, directory, row)
+    )
 
 
-def of_user(site: Site) -> list[Candidate]:
+def misspelled(disk: Disk, directory: str) -> list[Candidate]:
+    """Names in the wrong case. Sought only on the walk: `docs/gemini.md` is a page about the subject."""
     return [
-        Candidate(path, "", name, provider, _KINDS.get(name, "context"))
-        for provider, names in _USERS.items()
-        for name in names
-        for path in _files(site.disk, site.disk.find(site.user(provider), name), _KINDS.get(name, "context"))
+        Candidate(entry.path, directory, row.location, row.provider, row.kind)
+        for name, entry in sorted(disk.entries(directory).items())
+        if (row := _SPELLINGS.get(name.lower())) and row.location != name
     ]
-
-
-def _files(disk: Disk, path: str | None, kind: str) -> list[str]:
-    if path and kind == "rule" and os.path.isdir(path):
-        return sorted(file for file in disk.listing(path, True) if file.endswith((".md", ".mdc")))
-    return [path] if path else []
 
 
 def directories_below(site: Site) -> list[str]:
     """The directories under `cwd` that may hold instructions, leaving out what git ignores."""
-    return site.disk.once(_directories_below, site.cwd, site.home)
+    if inside(site.home or "/", site.cwd) and site.cwd != site.disk.within:
+        return []  # not a project, and far too much to search
+    return site.disk.once(_directories_below, site.cwd)
 
 
 def around(site: Site) -> list[Candidate]:
     """The user's files, then those of each directory from `/` to `cwd`, and of those below it."""
-    users = of_user(site)
-    known = {file.path for file in users}
-    directories = (*site.ancestors, *directories_below(site))
-    return users + [f for d in directories for f in site.disk.once(in_directory, d) if f.path not in known]
+    disk = site.disk
+    found = [
+        Candidate(path, "", row.location, row.provider, row.kind)
+        for row in _USER
+        for path in _files(disk, site.user(row.provider), row)
+    ]
+    found += (file for d in site.ancestors for file in (*disk.once(in_directory, d), *misspelled(disk, d)))
+    found += (file for d in directories_below(site) for file in disk.once(in_directory, d))
+    unique: dict[str, Candidate] = {}
+    for file in found:
+        unique.setdefault(file.path, file)
+    return list(unique.values())
 
 
-def _directories_below(disk: Disk, top: str, home: str | None) -> list[str]:
-    if inside(home or "/", top):  # not a project, and far too much to search
-        return []
-    found = set()
-    for name in disk.once(project_files, top):
-        if "." in name and (match := _SIGN.search(name)):
-            found.add(f"{top}/{name[: match.start()]}")
+def _files(disk: Disk, directory: str | None, row: Format) -> list[str]:
+    path = disk.find(directory, row.location)
+    if path and row.suffixes and os.path.isdir(path):
+        others = tuple(f"{path}/{name}/" for name in row.without)
+        endings = (".md", ".mdc", *row.suffixes)
+        return sorted(f for f in disk.listing(path, True) if f.endswith(endings) and not f.startswith(others))
+    return [path] if path else []
+
+
+def _directories_below(disk: Disk, top: str) -> list[str]:
+    sign = re.compile(f"/(?:{'|'.join(map(re.escape, _SIGNS))})(?:/|$)")
+    matches = filter(None, map(sign.search, disk.once(project_files, top)))
+    # What lies in a tool's own folder, such as `.claude/CLAUDE.md`, speaks for the directory above.
+    names = {match.string[: match.start()] for match in matches}
+    found = (f"{top}/{name}" for name in names if name.partition("/")[0] not in _SIGNS)
     return sorted(found, key=lambda directory: directory.split("/"))

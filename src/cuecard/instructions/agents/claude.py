@@ -44,10 +44,12 @@ class Claude(Agent):
         found = {d: self._directory(d, reason, self.seen, self.waiting, d in walk) for d in site.ancestors}
         self.blocker = self._blocker([piece for pieces in found.values() for piece in pieces])
         known = {piece.text.strip(): piece.path for pieces in found.values() for piece in pieces}
+        users = len(self.sent)
         for directory, pieces in found.items():
             self.sent += pieces
             if directory in walk:
                 self.sent += self._agents_md(directory, reason, self.seen, self.blocker, known)
+        self.texts = {piece.text.strip(): piece.path for piece in self.sent[users:]}
 
         added = self.args.values("--add-dir", greedy=True)
         for name in added if site.switch("CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD") else ():
@@ -60,7 +62,7 @@ class Claude(Agent):
         seen = dict(self.seen)
         scoped: list[Piece] = []
         pieces = self._directory(directory, reason, seen, scoped)
-        known = {piece.text.strip(): piece.path for piece in pieces}
+        known = self.texts | {piece.text.strip(): piece.path for piece in pieces}
         blocker = self.blocker or self._blocker(pieces)
         return pieces + scoped + self._agents_md(directory, reason, seen, blocker, known)
 
@@ -78,6 +80,8 @@ class Claude(Agent):
         return sorted(pieces, key=lambda piece: last[piece.path])
 
     def adopt(self, file: Candidate) -> str:
+        if not self.blocker and file.name not in _AGENTS:  # a new CLAUDE.md would turn every AGENTS.md off
+            return super().adopt(file)
         own = next(filter(None, (self.disk.find(file.directory, name) for name in _SHARED)), None)
         target = own or os.path.join(file.directory, "CLAUDE.md")
         line = f"the line @{os.path.relpath(file.path, os.path.dirname(target))}"
@@ -209,14 +213,13 @@ class Claude(Agent):
             return []
         if self.read(path) is None:
             return []
-        spans, imports = self.disk.once(parsed, path, kind)
+        spans, imports = self.disk.once(parsed, path, kind, self.site.home)
         seen[path] = seen[real] = path
         if not spans:
             self.miss(path, "has no text outside front matter and comments")
             return []
         pieces = [Piece(path, kind, spans, reason)]
-        for written in imports:
-            target = self.site.absolute(written, os.path.dirname(real))
+        for target in imports:
             if self.import_text(target, path) is None:
                 continue
             by = f"imported by {self.site.show(path)}"

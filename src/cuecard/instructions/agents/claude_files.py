@@ -1,12 +1,15 @@
 """How Claude Code reads one file: what it strips, what it imports, and what `paths` covers."""
 
+import os
 import re
 
 from msgspec import Struct
 
 from cuecard.instructions.agents import ignore, markdown
+from cuecard.instructions.agents.agent import DOCUMENTS
 from cuecard.instructions.agents.disk import Disk
 from cuecard.instructions.agents.pieces import front, spliced
+from cuecard.instructions.agents.site import absolute
 from cuecard.instructions.files import inside
 from cuecard.instructions.globs import split_list
 from cuecard.instructions.spans import Spans
@@ -18,7 +21,7 @@ py pyi rb go rs java kt scala c h cpp hpp cs swift sh bash zsh ps1 ini cfg conf 
 proto vue svelte php lua r dart ex exs gradle cmake lock log diff"""
 TEXT_ENDINGS = frozenset(["", *(f".{ending}" for ending in _ENDINGS.split())])
 
-_IMPORT = re.compile(r"(?<![^\s*\[])@((?:~/|[\w./-])(?:\\ |[^\s*\]\\])*)")
+_IMPORT = re.compile(r"@(?<![^\s*\[]@)((?:~/|[\w./-])(?:\\ |[^\s*\]\\])*)")
 
 
 class Scope(Struct, frozen=True):
@@ -31,20 +34,25 @@ class Scope(Struct, frozen=True):
         return inside(path, self.base) and ignore.covers(self.patterns, relative)
 
 
-def parsed(disk: Disk, path: str, kind: str) -> tuple[Spans, tuple[str, ...]]:
-    """The text that is sent, if there is any, and the paths that it imports."""
+def parsed(disk: Disk, path: str, kind: str, home: str | None) -> tuple[Spans, list[str]]:
+    """The text that is sent, if there is any, and the files that it imports or means to."""
     file = disk.once(front, path)
     edits = [(start, end, ()) for start, end in markdown.block_comments(file.body)]
     spans = spliced(path, kind, file.body, edits, file.line)
-    has_text = any(span.text.strip() for span in spans)
-    return spans if has_text else (), tuple(dict.fromkeys(written for _, written in imports(file.body)))
+    base = os.path.dirname(disk.real(path))
 
+    def targets(text: str) -> list[str]:
+        names = (m[1].partition("#")[0].replace("\\ ", " ").rstrip(".,;:!?)") for m in _IMPORT.finditer(text))
+        paths = (absolute(name, base, home) for name in dict.fromkeys(names) if name)
+        return [target for target in paths if target.endswith(DOCUMENTS) or disk.is_file(target)]
 
-def imports(text: str) -> list[tuple[int, str]]:
-    """Each `@path` in prose, with its offset."""
-    found = _IMPORT.finditer(markdown.prose(text)) if "@" in text and _IMPORT.search(text) else ()
-    paths = ((m.start(), m[1].partition("#")[0].replace("\\ ", " ").rstrip(".,;:!?)")) for m in found)
-    return [(offset, path) for offset, path in paths if path]
+    # Most `@words` name no file, and then there is no need to tell prose from code.
+    imports = (
+        targets(markdown.prose(file.body))
+        if "@" in file.body and targets(file.body.replace("`", " "))
+        else []
+    )
+    return spans if any(span.text.strip() for span in spans) else (), imports
 
 
 def scope(disk: Disk, path: str, base: str) -> Scope | None:

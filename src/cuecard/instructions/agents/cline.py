@@ -7,6 +7,8 @@ from cuecard.instructions.agents.candidates import Candidate
 from cuecard.instructions.agents.documented import ALWAYS, Documented, Mode
 from cuecard.instructions.front_matter import FrontMatter
 
+_NOT_RULES = ("workflows", "hooks", "skills")
+
 
 class Cline(Documented):
     title = "Cline"
@@ -17,7 +19,7 @@ class Cline(Documented):
         self.keep(self.files(self.site.user("agents"), (".agents/AGENTS.md",)))
         for path in (find(self.site.user("cline"), "Rules"), *(find(root, name) for name in self.reads[:2])):
             if path and os.path.isdir(path):
-                self.keep(self.rules(path, root, (".md", ".txt")))
+                self.keep(self.rules(path, root, (".md", ".txt"), _NOT_RULES))
             elif path:
                 self.keep(self.rule(path, root))
         self.keep(self.files(root, self.reads[2:]))

@@ -5,7 +5,7 @@ Paths here are absolute strings: a check asks for millions, and `pathlib` would 
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar, cast
 
 from cuecard.instructions import files
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 class Disk:
     def __init__(self, within: str | None = None, without: str | None = None) -> None:
-        """Nothing outside `within` is seen, and nothing directly in the directory `without`."""
+        """Only the project files of `within` are seen, and nothing directly in the directory `without`."""
         self.within, self.without = within, without
         self._results: dict[tuple[Any, ...], Any] = {}
         self.entries = cache(self._entries)
@@ -38,12 +38,26 @@ class Disk:
         return self.data(path).decode(errors="replace")
 
     def sees(self, path: str) -> bool:
-        return self.within is None or inside(path, self.within)
+        if self.within is None:
+            return True
+        return inside(path, self.within) and path[len(self.within) :].lstrip("/") in self._known
+
+    @cached_property
+    def _known(self) -> set[str]:
+        """The project's files and the directories that lead to them."""
+        known = {"", ".git"}
+        for name in self.once(project_files, self.within):
+            while name not in known:
+                known.add(name)
+                name = name.rpartition("/")[0]
+        return known
 
     def _entries(self, directory: str) -> dict[str, os.DirEntry[str]]:
-        if directory == self.without or not self.sees(self.real(directory)):
+        real = self.real(directory)
+        if directory == self.without or not self.sees(real):
             return {}
-        return files.entries(directory)
+        found = files.entries(directory)
+        return {n: entry for n, entry in found.items() if self.sees(f"{real}/{n}")} if self.within else found
 
     def _find(self, directory: str | None, name: str) -> str | None:
         """The path of `name` (which may have several parts) if anything has just that spelling."""
@@ -63,7 +77,7 @@ class Disk:
 
     def _data(self, path: str) -> bytes:
         if not self.sees(self.real(path)):
-            raise Unreadable("leads out of the project")
+            raise Unreadable("is not a file of the project")
         return files.read_bytes(path)
 
     def _listing(self, folder: str | None, deep: bool) -> tuple[str, ...]:
@@ -88,9 +102,7 @@ def project_files(disk: Disk, top: str) -> list[str]:
     # A repository's own configuration could name a program to run as `core.fsmonitor`.
     command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others"]
     try:
-        done = subprocess.run(
-            [*command, "--exclude-per-directory=.gitignore"], cwd=top, capture_output=True, check=True
-        )
+        done = subprocess.run([*command, "--exclude-standard"], cwd=top, capture_output=True, check=True)
         return os.fsdecode(done.stdout).split("\0")[:-1]
     except (OSError, subprocess.CalledProcessError):
         pass

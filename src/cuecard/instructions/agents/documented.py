@@ -34,9 +34,13 @@ class Documented(Agent):
             reason = f"when it works on a file in {self.site.show(directory)}"
         return [piece for name in names for piece in self.whole(self.disk.find(directory, name), reason)]
 
-    def rules(self, folder: str | None, base: str, ending: str | tuple[str, ...]) -> list[Piece]:
+    def rules(
+        self, folder: str | None, base: str, ending: str | tuple[str, ...], without: tuple[str, ...] = ()
+    ) -> list[Piece]:
         pieces = []
         for path in sorted(self.disk.listing(folder, True)):
+            if path.startswith(tuple(f"{folder}/{name}/" for name in without)):
+                continue
             if path.endswith(ending):
                 pieces += self.rule(path, base)
             elif path.endswith((".md", ".mdc")):

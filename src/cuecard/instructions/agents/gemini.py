@@ -11,7 +11,7 @@ from cuecard.instructions.agents.settings import setting, texts
 from cuecard.instructions.files import inside
 
 HOPS = 5
-_IMPORT = re.compile(r"(?<![^ \t\r\n])@([./A-Za-z][^ \t\r\n]*)")
+_IMPORT = re.compile(r"@(?<![^ \t\r\n]@)([./A-Za-z][^ \t\r\n]*)")
 _BACKTICKS = re.compile(r"(`{1,16}).*?\1", re.DOTALL)  # all that it takes for code
 _TRUSTED = " (if you trust the folder in Gemini CLI)"
 

@@ -65,9 +65,9 @@ def block_comments(text: str) -> list[tuple[int, int]]:
 
 def prose(text: str) -> str:
     """`text` with its code, HTML blocks and comments blanked out, so that offsets still hold."""
-    text = _blanked(text, [(start, end) for kind, start, end in blocks(text) if kind != "comment"])
-    text = _blanked(text, [match.span() for match in _CODE_SPAN.finditer(text)])
-    return _blanked(text, list(comments(text)))
+    text = blanked(text, [(start, end) for kind, start, end in blocks(text) if kind != "comment"])
+    text = blanked(text, [match.span() for match in _CODE_SPAN.finditer(text)])
+    return blanked(text, list(comments(text)))
 
 
 def headings(text: str) -> list[tuple[int, str]]:
@@ -77,10 +77,10 @@ def headings(text: str) -> list[tuple[int, str]]:
 
 
 def _without_code(text: str) -> str:
-    return _blanked(text, [(start, end) for _, start, end in blocks(text)])
+    return blanked(text, [(start, end) for _, start, end in blocks(text)])
 
 
-def _blanked(text: str, ranges: list[tuple[int, int]]) -> str:
+def blanked(text: str, ranges: list[tuple[int, int]]) -> str:
     parts, at = [], 0
     for start, end in ranges:
         parts += [text[at:start], "\n".join(" " * len(line) for line in text[start:end].split("\n"))]

@@ -57,6 +57,8 @@ class Omp(Agent):
             self.site.repo
         ):
             return Miss("omp looks only in the nearest .omp/ that holds anything")
+        if file.kind == "template":
+            return Miss(f"omp {self.version} does not read templates; later releases do")
         if file.name == ".clinerules" and inside(self.site.cwd, file.directory):
             return Miss("omp reads only the nearest .clinerules")
         return super().why_not(file)

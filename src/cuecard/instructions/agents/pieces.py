@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cuecard.instructions import front_matter
 from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.candidate import printable
 from cuecard.instructions.files import Unreadable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.spans import Span, Spans, joined
@@ -32,7 +33,7 @@ def spliced(path: str, kind: str, text: str, edits: Iterable[Edit] = (), line: i
     at = 0
     for start, end, others in (*edits, (len(text), len(text), ())):
         if start > at:
-            spans.append(Span(text[at:start], kind, path, line))
+            spans.append(Span(text[at:start], kind, printable(path), line))
         spans += others
         line += text.count("\n", at, end)
         at = end

@@ -10,6 +10,7 @@ from cuecard.instructions.agents.agent import Agent
 from cuecard.instructions.agents.candidates import Candidate
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.site import Site
+from cuecard.instructions.candidate import printable
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import real
 from cuecard.instructions.sources import Source, Status, estimate_tokens
@@ -38,17 +39,19 @@ class Prediction:
         return list(dict.fromkeys(label + self.agent.notes))
 
     @cached_property
-    def deferred(self) -> list[Piece]:
-        """Everything that could arrive later."""
-        below = candidates.directories_below(self.site)
-        return self.agent.waiting + [piece for directory in below for piece in self.agent.enter(directory)]
+    def entered(self) -> dict[str, list[Piece]]:
+        """What each directory below could add later."""
+        return {
+            directory: self.agent.enter(directory) for directory in candidates.directories_below(self.site)
+        }
 
     @cached_property
     def prompt(self) -> Prompt:
         """The user's text that is sent at the start, and the fate of every instruction file around."""
         agent = self.agent
         sources = self._sources(agent.sent, "loaded")
-        sources |= {p: s for p, s in self._sources(self.deferred, "deferred").items() if p not in sources}
+        deferred = agent.waiting + [piece for pieces in self.entered.values() for piece in pieces]
+        sources |= {p: s for p, s in self._sources(deferred, "deferred").items() if p not in sources}
         for path, cut in agent.cuts.items():
             tokens = sources[path].tokens if path in sources else 0
             sources[path] = self._source(path, "cut", cut.reason, tokens, remedy=cut.remedy)
@@ -98,18 +101,18 @@ class Prediction:
         self, path: str, status: Status, reason: str, tokens: int = 0, *, kind: str = "", remedy: str = ""
     ) -> Source:
         file = self._candidates.get(path)
-        notices = [reason] if status == "cut" else []
+        notices = [f"{path} is cut: {reason}"] if status == "cut" else []
         if status in ("loaded", "cut") and self._is_garbled(path):
-            notices.append(f"is not UTF-8, which is how {self.agent.title} reads it; save it as UTF-8")
+            notices.append(f"{path} is not UTF-8, which is how {self.agent.title} reads it; save it as UTF-8")
         return Source(
-            path,
+            printable(path),
             file.provider if file else self.name,
-            kind or (file.kind if file else "import"),
+            file.kind if file else kind or "import",
             status,
-            reason if self.agent.version else f"{reason} ({UNRECORDED})",
+            printable(reason if self.agent.version else f"{reason} ({UNRECORDED})"),
             tokens,
-            remedy,
-            tuple(notices),
+            printable(remedy),
+            tuple(map(printable, notices)),
         )
 
     def _is_garbled(self, path: str) -> bool:

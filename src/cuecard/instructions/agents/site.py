@@ -17,6 +17,7 @@ class Site(Struct, frozen=True):
     env: Mapping[str, str]
     place: Place  # of the directory that the command was run in
     home: str | None  # known even when the user's files are left out, as it ends some walks
+    top: str  # the project, which paths in messages start from
     cwd: str
     ancestors: tuple[str, ...]  # from `/` to `cwd`
 
@@ -61,19 +62,15 @@ class Site(Struct, frozen=True):
         return os.path.join(self.place.home, name) if self.place.home else None
 
     def absolute(self, written: str, base: str | None = None) -> str:
-        """A path from a setting, a flag or an import. `~` is the home directory."""
-        if self.home and (written == "~" or written.startswith("~/")):
-            written = self.home + written[1:]
-        return os.path.normpath(os.path.join(base or self.cwd, written))
+        return absolute(written, base or self.cwd, self.home)
 
     def switch(self, variable: str) -> bool:
         return self.env.get(variable, "").lower() in ("1", "true", "yes", "on")
 
     def show(self, path: str) -> str:
         """A path for a message: short, and the same from any directory of the project."""
-        top = str(self.place.project or self.place.cwd)
-        if inside(path, top):
-            return path[len(top) :].lstrip("/") or "."
+        if inside(path, self.top):
+            return path[len(self.top) :].lstrip("/") or "."
         return "~" + path[len(self.home) :] if self.home and inside(path, self.home) else path
 
 
@@ -82,10 +79,16 @@ def site_at(cwd: Path, home: Path | None, env: Mapping[str, str], *, fenced: boo
     place = locate(cwd, home, env)
     account = place.home or (real(env["HOME"]) if env.get("HOME") else None)
     hidden = str(account) if account and not home else None
-    disk = Disk(str(place.repo or place.cwd)) if fenced else Disk(without=hidden)
-    return Site(
-        disk, env, place, str(account) if account else None, str(place.cwd), ancestors(str(place.cwd))
-    )
+    top, start = str(place.project or place.cwd), str(place.cwd)
+    disk = Disk(within=top) if fenced else Disk(without=hidden)
+    return Site(disk, env, place, str(account) if account else None, top, start, ancestors(start))
+
+
+def absolute(written: str, base: str, home: str | None) -> str:
+    """A path from a setting, a flag or an import. `~` is the home directory."""
+    if home and (written == "~" or written.startswith("~/")):
+        written = home + written[1:]
+    return os.path.normpath(os.path.join(base, written))
 
 
 def ancestors(directory: str) -> tuple[str, ...]:
