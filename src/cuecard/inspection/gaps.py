@@ -1,0 +1,142 @@
+"""What matters in one agent's prediction: text that it cuts, misses or repeats.
+
+Findings are about the project's own files, and never quote a file that lies outside it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from cuecard.inspection.findings import Finding, Severity
+from cuecard.instructions.agents import candidates, markdown
+from cuecard.instructions.agents.candidates import GENERAL
+from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents.pieces import Piece, front
+from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
+from cuecard.instructions.agents.site import Site
+from cuecard.instructions.files import Unreadable, inside
+
+NEAR_COPY = 0.9  # of a file's text: with this much arriving from elsewhere, it is not missed
+LARGE_REPEAT = 400  # characters: from here on, half a file repeated is worth a word
+_MOST_HEADINGS = 8
+
+
+def cuts(prediction: Prediction, where: str = "") -> Iterator[Finding]:
+    """`where` says where the agent starts, such as " when started in pkg"."""
+    site, agent = prediction.site, prediction.agent
+    for path, cut in agent.cuts.items():
+        if not is_projects(site, path):
+            continue
+        message = f"{agent.title} cuts {site.show(path)} at line {cut.line}{where}: {cut.reason}"
+        if is_projects(site, site.disk.real(path)):
+            lost = [title for line, title in markdown.headings(site.disk.text(path)) if line >= cut.line]
+            more = f" and {len(lost) - _MOST_HEADINGS} more" if len(lost) > _MOST_HEADINGS else ""
+            titles = ", ".join(f'"{title[:80]}"' for title in lost[:_MOST_HEADINGS])
+            message += f". Lost headings: {titles}{more}" if lost else ""
+        yield finding(prediction, "cut", "error", path, message, cut.remedy, cut.line)
+
+
+def unread(
+    prediction: Prediction, directory: str, pieces: Sequence[Piece], where: str = ""
+) -> Iterator[Finding]:
+    """The general instructions of `directory` that are not among `pieces`.
+
+    `AGENTS.md` is meant for every agent. Another tool's file counts only where this agent gets nothing.
+    """
+    site, agent = prediction.site, prediction.agent
+    files = site.disk.once(candidates.in_directory, directory)
+    arriving = files_in(pieces)
+    general = sorted((f for f in files if f.name in GENERAL), key=lambda file: GENERAL.index(file.name))
+    file = next((f for f in general if site.disk.once(statements, f.path)), None)
+    if not file or file.path in agent.cuts or carrier(site.disk, file.path, arriving):
+        return
+    own = [f.name for f in files if f.kind == "context" and f.path in arriving]
+    if "AGENTS.override.md" in own or (own and file.name != "AGENTS.md"):
+        return
+    miss = agent.missed.get(file.path) or agent.why_not(file)
+    if "switched off" not in miss.reason:
+        because = miss.reason.replace(f"{agent.title} ", "it ", 1)
+        because = because.replace(f"does not read {file.name}", "does not look for that name")
+        because = f"it {because}" if because.startswith(("is ", "has ")) else because
+        message = f"{agent.title} will not read {site.show(file.path)}{where}, because {because}"
+        yield finding(
+            prediction, "never-read", "warning", file.path, message, miss.remedy or agent.adopt(file)
+        )
+
+
+def repeats(prediction: Prediction, where: str = "", among: str = "/") -> Iterator[Finding]:
+    """Text that is sent twice at the start, where one of the two files lies in the directory `among`."""
+    site, agent = prediction.site, prediction.agent
+    if not agent.version:  # no documentation says what is done with repeats
+        return
+    paths = files_in(agent.sent)
+    holders: dict[str, int] = {}  # the first file with each statement
+    fresh = {at for at, path in enumerate(paths) if inside(path, among)}
+    for at, path in enumerate(paths if fresh else ()):
+        mine = site.disk.once(statements, path)
+        earlier = sorted({holders[line] for line in mine.keys() & holders.keys()})
+        holders.update(dict.fromkeys(mine.keys() - holders.keys(), at))
+        for before in earlier if is_projects(site, path) else ():
+            other = paths[before]
+            theirs = site.disk.once(statements, other)
+            shared = mine.keys() & theirs.keys()
+            size, smaller = _size(shared), min(_size(mine), _size(theirs))
+            if fresh.isdisjoint((at, before)) or size < max(min(smaller, LARGE_REPEAT), smaller / 2):
+                continue
+            if other == path:
+                what, remedy = f"{site.show(path)} twice", "import it in one place only"
+            else:
+                what = f"the same {size:,} characters in {site.show(other)} and in {site.show(path)}"
+                remedy = "keep the text in one of them"
+            line = min(mine[statement] for statement in shared)
+            message = f"{agent.title} sends {what}{where}"
+            yield finding(prediction, "sent-twice", "warning", path, message, remedy, line)
+            break
+
+
+def finding(
+    prediction: Prediction, code: str, severity: Severity, path: str, message: str, remedy: str, line: int = 1
+) -> Finding:
+    if not prediction.agent.version:
+        severity, message = "warning", f"{message} ({UNRECORDED})"
+    return Finding(code, severity, prediction.site.show(path), line, message, remedy, prediction.name)
+
+
+def is_projects(site: Site, path: str) -> bool:
+    return inside(path, site.top)
+
+
+def files_in(pieces: Iterable[Piece]) -> list[str]:
+    """The files whose text `pieces` hold, in order and with repeats."""
+    return [
+        p.path for piece in pieces if piece.kind != "description" for p in (piece, *piece.imports) if p.path
+    ]
+
+
+def carrier(disk: Disk, path: str, arriving: Sequence[str], share: float = NEAR_COPY) -> str | None:
+    """The file among `arriving` that is `path`, a link to it, or a copy of it."""
+    real = disk.real(path)
+    if same := next((other for other in arriving if disk.real(other) == real), None):
+        return same
+    mine = disk.once(statements, path)
+    enough = share * _size(mine)
+    copies = (
+        other for other in arriving if _size(mine.keys() & disk.once(statements, other).keys()) >= enough
+    )
+    return next(copies, None) if mine else None
+
+
+def statements(disk: Disk, path: str) -> dict[str, int]:
+    """What a file says, with the line of each: not its headings, comments, imports or front matter."""
+    try:
+        file = disk.once(front, path)
+    except Unreadable:
+        return {}
+    found: dict[str, int] = {}
+    text = markdown.blanked(file.body, markdown.block_comments(file.body))
+    for number, line in enumerate(map(str.strip, text.split("\n")), file.line):
+        if line.strip("`~-|:=*_{}()[]; ") and line[0] != "#" and not (line[0] == "@" and " " not in line):
+            found.setdefault(line, number)
+    return found
+
+
+def _size(lines: Iterable[str]) -> int:
+    return sum(map(len, lines))

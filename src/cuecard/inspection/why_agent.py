@@ -1,0 +1,38 @@
+"""What governs a path for another agent: what it has from the start, and what reading the path adds."""
+
+import os
+from pathlib import Path
+
+from cuecard.inspection.gaps import files_in
+from cuecard.instructions.agents import candidates
+from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
+from cuecard.instructions.files import inside
+
+
+def why_later(prediction: Prediction, path: Path) -> str:
+    agent, site = prediction.agent, prediction.site
+    path = Path(os.path.normpath(site.cwd / path))
+    sources = {source.path: source for source in prediction.prompt.sources}
+    at_start = dict.fromkeys(files_in(agent.sent))
+    arriving = prediction.later([path]).sources
+    missed = [
+        sources[file.path]
+        for file in candidates.around(site)
+        if file.directory and inside(path, file.directory) and file.path in sources
+        if sources[file.path].status in ("skipped", "cut")
+    ]
+    groups = {
+        "Sent at the start": [[p] for p in at_start],
+        "Added when it reads this path, in this order": [[s.path, s.reason] for s in arriving],
+        "Missed or cut, in its directory or above": [
+            [s.path, s.reason, *([f"To change that, {s.remedy}."] if s.remedy else [])] for s in missed
+        ],
+    }
+    label = f" {agent.version}" if agent.version else f" ({UNRECORDED})"
+    absent = "" if os.path.lexists(path) else " (which does not exist)"
+    lines = [f"What governs {path}{absent} for {agent.title}{label}"]
+    for title, rows in groups.items():
+        lines += ("", f"{title}:", *("  " + "\n      ".join(row) for row in rows)) if rows else ()
+    if not arriving:
+        lines += ("", "Reading it adds nothing." if at_start else "No instruction file reaches it.")
+    return "\n".join(lines)
