@@ -1,0 +1,72 @@
+"""`cuecard check`: faults in a repository's instructions, and its assertions, for CI."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cuecard.cli.compare import agent_names
+from cuecard.inspection.findings import CODES
+
+if TYPE_CHECKING:
+    from cuecard.instructions.catalog import Instructions
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Find faults in the whole repository's instruction files, and test the assertions in "
+        ".cuecard/checks.yml. Exits with 1 on an error, and 2 if that file is broken."
+    )
+    parser.add_argument("--assertions", type=Path, metavar="FILE", help="default: .cuecard/checks.yml")
+    parser.add_argument(
+        "--agents",
+        type=agent_names,
+        metavar="A,B",
+        help="the agents in use (default: `agents` in that file, else those that have files here)",
+    )
+    parser.add_argument(
+        "--ignore",
+        action="append",
+        default=[],
+        choices=CODES,
+        metavar="CODE",
+        help=f"silence one kind of finding; may be repeated: {', '.join(CODES)}",
+    )
+    parser.add_argument("--strict", action="store_true", help="exit with 1 on a warning too")
+    parser.add_argument(
+        "--user",
+        action="store_true",
+        help="count your own files, settings and environment too; the answer then depends on the machine",
+    )
+    formats = parser.add_mutually_exclusive_group()
+    formats.add_argument("--format", choices=("text", "json", "github", "sarif"), help="default: text")
+    formats.add_argument(
+        "--json", action="store_const", dest="format", const="json", help="short for --format json"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from cuecard.inspection.check import views
+    from cuecard.inspection.check.run import check
+    from cuecard.inspection.style import one_line, style_for
+
+    home = Path.home() if args.user else None
+
+    def own(directory: Path) -> Instructions:
+        from cuecard.loader.flags import Flags
+        from cuecard.loader.workspace import Workspace
+
+        return Workspace(Flags(cwd=directory, home=home, env=os.environ if home else {})).instructions()
+
+    checks_path = args.assertions and Path(os.path.abspath(args.cwd / args.assertions))
+    report = check(
+        args.cwd, home, os.environ, own, checks_path=checks_path, agents=args.agents, ignore=args.ignore
+    )
+    for note in report.notes:
+        print(one_line(note), file=sys.stderr)
+    view = {"json": views.as_json, "github": views.as_github, "sarif": views.as_sarif}.get(args.format)
+    print(view(report) if view else views.as_text(report, style_for(sys.stdout)))
+    return 1 if report.count("error") or (args.strict and report.findings) else 0

@@ -1,0 +1,112 @@
+"""Whether what a project asserts about its instructions holds."""
+
+import os
+from collections.abc import Callable, Iterator
+from datetime import date
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuecard.inspection.check.checks_file import Assertion, Checks, Expectation
+from cuecard.inspection.check.project import Project
+from cuecard.inspection.findings import Finding
+from cuecard.inspection.gaps import carrier
+from cuecard.instructions.agents.candidates import KINDS
+from cuecard.instructions.agents.prediction import UNRECORDED
+from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.render import Facts, render
+from cuecard.instructions.sources import Source, estimate_tokens
+from cuecard.instructions.spans import Spans
+
+Own = Callable[[Path], Instructions]  # what cuecard loads when started in a directory
+
+
+class _Outcome(Struct, frozen=True):
+    """The user's text that one agent has, started in one directory, once it has touched some paths."""
+
+    who: str
+    spans: Spans
+    whole: list[str]  # the files that arrive uncut
+    sources: Callable[[], tuple[Source, ...]]  # only a failure needs them
+
+
+def faults(project: Project, checks: Checks, own: Own) -> Iterator[Finding]:
+    shown = project.site.show(checks.path)
+    for assertion in checks.assertions:
+        for name in assertion.agents:
+            for directory in map(project.disk.real, assertion.directories):
+                paths = [Path(path) for path in assertion.touching]
+                if name == "cuecard":
+                    outcome = _ours(project, own(Path(directory)), paths)
+                else:
+                    outcome = _theirs(project, name, directory, paths)
+                who = f"{outcome.who}, started in {project.site.show(directory)}"
+                who += (
+                    f" and touching {', '.join(map(project.site.show, assertion.touching))}" if paths else ""
+                )
+                for line, problem, remedy in _failures(project, assertion, outcome):
+                    yield Finding("assertion", "error", shown, line, f"For {who}, {problem}", remedy, name)
+
+
+def _theirs(project: Project, name: str, directory: str, paths: list[Path]) -> _Outcome:
+    prediction = project.started(name, directory)
+    agent = prediction.agent
+    pieces = [*agent.sent, *prediction.arriving(paths)]
+    parts = [part for piece in pieces if piece.kind != "description" for part in (piece, *piece.imports)]
+    return _Outcome(
+        agent.title if agent.version else f"{agent.title} ({UNRECORDED})",
+        tuple(span for piece in pieces for span in piece.spans),
+        [part.path for part in parts if part.path and part.path not in agent.cuts],
+        lambda: prediction.prompt.sources,
+    )
+
+
+def _ours(project: Project, instructions: Instructions, paths: list[Path]) -> _Outcome:
+    prompt = render(instructions, Facts(date=date.today()), {})
+    later = [span for document in instructions.governing(paths).documents for span in document.spans]
+    listed = {source.path: source for source in prompt.sources if source.kind in (*KINDS, "import")}
+    at_start = [span for span in prompt.spans if span.path in listed]
+    spans = tuple(span for span in (*at_start, *later) if span.path and project.disk.is_file(span.path))
+    whole = [s.path for s in spans if s.path and (s in later or listed[s.path].status == "loaded")]
+    return _Outcome("cuecard", spans, whole, lambda: prompt.sources)
+
+
+def _failures(project: Project, assertion: Assertion, outcome: _Outcome) -> Iterator[tuple[int, str, str]]:
+    text = " ".join("".join(span.text for span in outcome.spans).split())
+    for expected in assertion.expectations:
+        if expected.is_file:
+            yield from _file(project, expected, outcome)
+        elif (" ".join(expected.value.split()) in text) != expected.arrives:
+            words = " ".join(expected.value.split())
+            problem = f'the text "{words}" {"does not arrive" if expected.arrives else "arrives"}'
+            yield expected.line, problem, "ask `cuecard why --text`, with `--as` for another agent"
+    sizes: dict[str, int] = {}
+    for span in outcome.spans:
+        sizes[span.path or ""] = sizes.get(span.path or "", 0) + estimate_tokens(span.text)
+    if assertion.max_tokens is not None and (total := sum(sizes.values())) > assertion.max_tokens:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        named = ", ".join(f"{project.site.show(path)} ({sizes[path]:,})" for path in largest)
+        problem = (
+            f"the instructions come to about {total:,} tokens, over the budget of {assertion.max_tokens:,}"
+        )
+        yield assertion.budget_line, problem, f"shorten the largest: {named}"
+
+
+def _file(project: Project, expected: Expectation, outcome: _Outcome) -> Iterator[tuple[int, str, str]]:
+    path, shown = expected.value, project.site.show(expected.value)
+    if not os.path.isfile(path):  # or a misspelled path would be absent for ever
+        yield expected.line, f"{shown} is not a file", "correct the path"
+    elif expected.arrives and not carrier(project.disk, path, outcome.whole, share=1):
+        source = next((source for source in outcome.sources() if source.path == path), None)
+        is_quotable = source and project.text(path) is not None
+        why = f" ({source.status}: {source.reason})" if source and is_quotable else ""
+        remedy = source.remedy if source else "import it from a file that arrives"
+        yield (
+            expected.line,
+            f"{shown} does not arrive whole{why}",
+            remedy or "move its text, or add `touching`",
+        )
+    elif not expected.arrives:
+        in_part = [span.path for span in outcome.spans if span.path and span.line]
+        if project.disk.real(path) in map(project.disk.real, in_part):
+            yield expected.line, f"{shown} arrives", "move it, or limit it with globs"
