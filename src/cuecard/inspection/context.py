@@ -1,0 +1,161 @@
+"""What fills a request, by source. Sizes are bytes until they are shown, so that the parts add up."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, get_args
+
+import msgspec
+from msgspec import Struct
+
+from cuecard.inspection.style import count, one_line, short, table, width
+from cuecard.instructions.spans import Span
+from cuecard.instructions.template import SHIPPED
+from cuecard.models.messages import AssistantMessage, Image, Message, Text, Thinking, ToolResult, UserMessage
+from cuecard.models.requests import ToolSpec
+from cuecard.sessions.snapshots import IMAGE_TOKENS, Snapshot, traced
+
+Group = Literal["Base prompt", "Instructions", "Skills", "Tools", "MCP servers", "Messages", "Tool results"]
+GROUPS: tuple[Group, ...] = get_args(Group)
+
+_MARKS = dict(zip(GROUPS, "#@%+&=*", strict=True))
+_BAR_WIDTH = 76
+_NAME_WIDTH = 52
+_ROWS_IN_A_GROUP = 8
+_BASE_KINDS = ("template", "system", "personality", "environment", "wrapper", "compaction", "title")
+_UNNAMED = {"wrapper": "tags and preambles", "environment": "date and directory"}
+_USER_KINDS = {"summary": "summary of earlier messages", "shell": "your shell commands"}
+
+
+class Origin(Struct, frozen=True):
+    group: Group
+    name: str
+    is_file: bool = False  # then `name` is its path
+
+    def shown(self, cwd: Path, home: Path | None) -> str:
+        return short(self.name, cwd, home) if self.is_file else one_line(self.name)
+
+
+Sizes = Counter[Origin]
+
+
+def origin_of(span: Span) -> Origin:
+    kind, _, name = span.source.partition(":")
+    if kind == "user":
+        return Origin("Messages", "your messages")
+    if kind == "extension":
+        return Origin("Instructions", f"section {name}")
+    group: Group = "Base prompt" if kind in _BASE_KINDS else "Skills" if kind == "skill" else "Instructions"
+    if not span.path:
+        return Origin(group, _UNNAMED.get(kind, f"{kind} text"))
+    # By name, since the session may have been recorded by an installation that has gone.
+    if span.path.endswith(f"/cuecard/instructions/{SHIPPED.name}"):
+        return Origin(group, "shipped template")
+    return Origin(group, span.path, is_file=True)
+
+
+def span_sizes(spans: Iterable[Span]) -> Sizes:
+    sizes = Sizes()
+    for span in spans:
+        sizes[origin_of(span)] += _bytes(span.text)
+    return sizes
+
+
+def tool_sizes(tools: Iterable[ToolSpec]) -> Sizes:
+    sizes = Sizes()
+    for tool in tools:
+        server, is_remote, _ = tool.name.partition("__")
+        origin = Origin("MCP servers", f"{server}: tools") if is_remote else Origin("Tools", tool.name)
+        sizes[origin] += len(msgspec.json.encode(tool))
+    return sizes
+
+
+def message_sizes(message: Message) -> Sizes:
+    sizes, own = span_sizes(traced(message)), _speaker(message)
+    sizes[own] -= sizes.total()  # text that is traced to a file counts for that file
+    for part in message.content:
+        if isinstance(part, Text):
+            sizes[own] += _bytes(part.text)
+        elif isinstance(part, Thinking):
+            sizes[Origin("Messages", "reasoning")] += _bytes(part.thinking)
+        elif isinstance(part, Image):
+            sizes[Origin(own.group, "images")] += IMAGE_TOKENS * 4
+        else:
+            size = _bytes(part.name) + len(msgspec.json.encode(part.arguments))
+            sizes[Origin("Messages", "tool calls")] += size
+    return +sizes
+
+
+def sizes_of(snapshot: Snapshot) -> Sizes:
+    sizes = span_sizes(snapshot.prompt.spans) + tool_sizes(snapshot.tools)
+    for message in snapshot.messages:
+        sizes.update(message_sizes(message))
+    return sizes
+
+
+def tokens(size: int) -> int:
+    return (size + 3) // 4
+
+
+def as_text(snapshot: Snapshot, cwd: Path, home: Path | None) -> str:
+    sizes = sizes_of(snapshot)
+    groups = {group: Sizes({o: n for o, n in sizes.items() if o.group == group}) for group in GROUPS}
+    groups = {group: members for group, members in groups.items() if members}
+    used = sizes.total()
+    whole = max(used, 4 * (snapshot.window or 0), 1)
+
+    def row(name: str, size: int) -> list[str]:
+        return [name, f"{tokens(size):,}", f"{size / whole:.1%}"]
+
+    rows = []
+    for group, members in groups.items():
+        rows.append(row(f"{_MARKS[group]} {group}", members.total()))
+        ranked = members.most_common()
+        shown = ranked if len(ranked) <= _ROWS_IN_A_GROUP + 1 else ranked[:_ROWS_IN_A_GROUP]
+        rows += (row(f"    {_tail(origin.shown(cwd, home), _NAME_WIDTH)}", size) for origin, size in shown)
+        if rest := ranked[len(shown) :]:
+            rows.append(row(f"    {count(len(rest), 'other')}", sum(size for _, size in rest)))
+    if whole > used:
+        rows.append(row(". Free", whole - used - -used % 4))
+    bar = _bar({_MARKS[group]: members.total() for group, members in groups.items()}, whole)
+    return f"{_headline(snapshot, tokens(used))}\n{bar}\n\n{table(rows, '<>>')}"
+
+
+def _headline(snapshot: Snapshot, used: int) -> str:
+    model = _tail(one_line(snapshot.model), 78) or "No model is chosen"
+    if not snapshot.window:
+        return f"{model}\nAbout {used:,} tokens (bytes / 4). The window is unknown."
+    share = used / snapshot.window
+    return f"{model}\nAbout {used:,} of {snapshot.window:,} tokens (bytes / 4): {share:.0%} of the window."
+
+
+def _bar(sizes: dict[str, int], whole: int) -> str:
+    """Every group gets a mark, however small it is."""
+    cells = {mark: max(1, round(size * _BAR_WIDTH / whole)) for mark, size in sizes.items()}
+    spare = _BAR_WIDTH - sum(cells.values())
+    if cells and (spare < 0 or sum(sizes.values()) == whole):
+        cells[max(cells, key=cells.__getitem__)] += spare
+    return f"[{''.join(mark * n for mark, n in cells.items()).ljust(_BAR_WIDTH, '.')}]"
+
+
+def _tail(name: str, columns: int) -> str:
+    if width(name) <= columns:
+        return name
+    name = name[-columns:]
+    while width(name) >= columns:
+        name = name[1:]
+    return f"…{name}"
+
+
+def _speaker(message: Message) -> Origin:
+    match message:
+        case ToolResult():
+            return Origin("Tool results", message.tool_name)
+        case AssistantMessage():
+            return Origin("Messages", "replies")
+        case UserMessage():
+            return Origin("Messages", _USER_KINDS.get(message.kind, "your messages"))
+
+
+def _bytes(text: str) -> int:
+    return len(text.encode(errors="replace"))

@@ -1,0 +1,235 @@
+"""Two requests compared by source: what came, went and changed, and what that does to the cache."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from cuecard.inspection.context import Origin, origin_of
+from cuecard.inspection.line_diff import Change, changes
+from cuecard.inspection.sources import prompt_of
+from cuecard.inspection.style import Style, count, one_line, short, table, visible
+from cuecard.instructions.sources import estimate_tokens
+from cuecard.instructions.spans import Span, joined
+from cuecard.models.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, text_of
+from cuecard.models.requests import ToolSpec
+from cuecard.sessions.cache_blame import cache_break
+from cuecard.sessions.history import is_update
+from cuecard.sessions.snapshots import Snapshot, message_tokens, tool_tokens, traced
+
+_AROUND = 2  # unchanged lines on each side of a change
+_MOST_LINES = 200  # of one source
+_LONGEST_LINE = 400
+_MOST_MESSAGES = 12
+_USER_KINDS = {"typed": "user", "update": "context update"}
+
+
+class _Text(Struct, frozen=True):
+    """What a request holds of one source."""
+
+    lines: list[str]
+    numbers: list[int | None]  # of each line in its file
+    tokens: int
+    how: str = ""  # the way it was sent, if not in the system prompt
+
+
+def as_text(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None, style: Style) -> str:
+    def tidy(text: str) -> str:
+        return one_line(shorten(text, cwd, home))
+
+    sections = {
+        "Model": _model(before, after),
+        "Instructions": _instructions(before, after, cwd, home, style),
+        "Files with another fate": _fates(before, after, cwd, home),
+        "Tools": _tools(before.tools, after.tools, style),
+        "Messages": _messages(before.messages, after.messages, cwd, home, style),
+    }
+    parts = [
+        f"{style.bold(title)}\n{body}" for title, lines in sections.items() if (body := "\n".join(lines))
+    ]
+    if broken := cache_break(before, after):
+        cache = style.yellow(f"Cache: {tidy(broken.cause)}; about {broken.tokens:,} tokens fall out.")
+    else:
+        cache = style.green(
+            f"Cache: holds. {'The second request extends the first' if parts else 'Nothing differs'}."
+        )
+    sizes = f"about {before.tokens:,} → {after.tokens:,} tokens ({after.tokens - before.tokens:+,})"
+    return "\n\n".join([f"{style.bold(f'{_title(before)} → {_title(after)}')}: {sizes}\n{cache}", *parts])
+
+
+def shorten(text: str, cwd: Path, home: Path | None) -> str:
+    """Spell the paths in a sentence from the working directory or the home directory."""
+    text = text.replace(f"{cwd}/", "") if cwd.name else text
+    return text.replace(f"{home}/", "~/") if home and home.name else text
+
+
+def in_brief(message: Message, cwd: Path, home: Path | None, limit: int) -> tuple[str, str]:
+    """Who a message is from, and one line on it. Nothing of a tool's output is quoted."""
+    if isinstance(message, ToolResult):
+        return "error" if message.is_error else "result", one_line(message.tool_name, limit)
+    if isinstance(message, AssistantMessage):
+        role, words = "assistant", [text_of(message), *map(_call, message.calls)]
+    else:
+        role = _USER_KINDS.get(message.kind, message.kind)
+        words = [text_of(message), *("(image)" for part in message.content if isinstance(part, Image))]
+        if message.kind in ("instructions", "update"):
+            origins = (origin_of(span) for span in traced(message) if span.source != "wrapper")
+            words = [", ".join(origin.shown(cwd, home) for origin in dict.fromkeys(origins)) or "(a removal)"]
+    return role, one_line(" ".join(shorten(" ".join(words)[: 8 * limit], cwd, home).split()), limit)
+
+
+def _call(call: ToolCall) -> str:
+    return f"→ {call.name} {next(iter(call.arguments.values()), '')}"
+
+
+def _title(snapshot: Snapshot) -> str:
+    return "the next request" if snapshot.label == "next" else f"request {one_line(snapshot.label)}"
+
+
+def _model(before: Snapshot, after: Snapshot) -> Iterator[str]:
+    if before.model != after.model:
+        yield one_line(f"  {before.model or 'none'} → {after.model or 'none'}")
+    if before.thinking != after.thinking:
+        yield f"  thinking: {before.thinking or 'default'} → {after.thinking or 'default'}"
+
+
+def _instructions(
+    before: Snapshot, after: Snapshot, cwd: Path, home: Path | None, style: Style
+) -> Iterator[str]:
+    for old, new in zip(_in_force(before), _in_force(after), strict=True):
+        for origin in new | old:
+            yield from _compared(origin.shown(cwd, home), old.get(origin), new.get(origin), style)
+
+
+def _in_force(snapshot: Snapshot) -> tuple[dict[Origin, _Text], dict[Origin, _Text]]:
+    """The latest text of each source: in the system prompt and its updates, and in other messages."""
+    standing, arrived = _texts(snapshot.prompt.spans), dict[Origin, _Text]()
+    for message in snapshot.messages:
+        if is_update(message):
+            standing |= _texts(traced(message), "in a context update")
+        elif message.delivers:
+            withdrawn = {delivery.path for delivery in message.delivers if not delivery.digest}
+            for origin in [origin for origin in arrived if origin.name in withdrawn] if withdrawn else ():
+                del arrived[origin]
+            arrived |= _texts((span for span in traced(message) if span.source != "user"), "in a message")
+    return standing, arrived
+
+
+def _texts(spans: Iterable[Span], how: str = "") -> dict[Origin, _Text]:
+    by_origin = defaultdict(list)
+    for span in spans:
+        if span.source != "wrapper":
+            by_origin[origin_of(span)].append(span)
+    return {origin: _text(own, how) for origin, own in by_origin.items()}
+
+
+def _text(spans: Sequence[Span], how: str = "") -> _Text:
+    lines: list[str] = []
+    numbers: list[int | None] = []
+    for span in spans:
+        own = span.text.removesuffix("\n").split("\n")
+        goes_on = bool(span.line and numbers and numbers[-1] == span.line)  # after an import within the line
+        if goes_on:
+            lines[-1] += own[0]
+        lines += own[goes_on:]
+        numbers += (span.line and span.line + at for at in range(goes_on, len(own)))
+    return _Text(lines, numbers, estimate_tokens(joined(spans)), how)
+
+
+def _compared(name: str, old: _Text | None, new: _Text | None, style: Style) -> Iterator[str]:
+    if old and new and old.lines == new.lines:
+        return
+    verb = style.yellow("changed") if old and new else style.green("came") if new else style.red("went")
+    old, new = old or _Text([], [], 0), new or _Text([], [], 0)
+    how = f", {new.how}" if new.how else ""
+    yield f"  {verb} {style.cyan(name)} {style.dim(f'({new.tokens - old.tokens:+,} tokens{how})')}"
+    rows = _rows(old, new, changes(old.lines, new.lines))
+    paints = {"+": style.green, "-": style.red, " ": style.dim}
+    for sign, number, line in islice(rows, _MOST_LINES):
+        yield f"  {style.dim(f'{number or str():>6}')} {paints[sign](f'{sign} {visible(line)}'.rstrip(' '))}"
+    if more := sum(sign != " " for sign, _, _ in rows):
+        yield style.dim(f"  {'':>6} … and {count(more, 'more changed line')}")
+
+
+def _rows(old: _Text, new: _Text, found: list[Change]) -> Iterator[tuple[str, int | None, str]]:
+    shown = 0  # lines of `new`
+    for at, (went, came) in enumerate(found):
+        start = max(shown, came.start - _AROUND)
+        if at and start > shown:
+            yield " ", None, "⋯"
+        stop = min(came.stop + _AROUND, found[at + 1][1].start if at + 1 < len(found) else len(new.lines))
+        focus = _first_difference(old.lines[went[0]], new.lines[came[0]]) if went and came else 0
+        for sign, side, lines in (
+            (" ", new, range(start, came.start)),
+            ("-", old, went),
+            ("+", new, came),
+            (" ", new, range(came.stop, stop)),
+        ):
+            for i in lines:
+                yield (
+                    sign,
+                    side.numbers[i],
+                    _excerpt(side.lines[i], focus if sign != " " and i == lines[0] else 0),
+                )
+        shown = stop
+
+
+def _first_difference(a: str, b: str) -> int:
+    return next(
+        (at for at, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), min(len(a), len(b))
+    )
+
+
+def _excerpt(line: str, focus: int) -> str:
+    """A long line is cut down to the place where it differs."""
+    start = max(0, min(focus - _LONGEST_LINE // 4, len(line) - _LONGEST_LINE))
+    stop = start + _LONGEST_LINE
+    return f"{'…' if start else ''}{line[start:stop]}{'…' if stop < len(line) else ''}"
+
+
+def _fates(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None) -> Iterator[str]:
+    """What the text does not show: that a file is now skipped, and why, or waits, or has gone."""
+    old, new = ({source.path: source for source in prompt_of(side).sources} for side in (before, after))
+    sent = {span.path for span in (*after.prompt.spans, *after.later)}
+    for path in new | old:
+        was, now = old.get(path), new.get(path)
+        if not now:
+            if path in sent or old[path].status != "loaded":
+                yield f"  {short(path, cwd, home)}: {old[path].status} → no longer found"
+        elif (was and was.status) != now.status and not (now.status == "loaded" and path in sent):
+            reason = one_line(shorten(now.reason, cwd, home))
+            yield f"  {short(path, cwd, home)}: {was.status if was else 'new'} → {now.status} ({reason})"
+
+
+def _tools(before: Sequence[ToolSpec], after: Sequence[ToolSpec], style: Style) -> Iterator[str]:
+    def text(tool: ToolSpec) -> _Text:
+        lines = [*tool.description.split("\n"), *json.dumps(tool.parameters, indent=2).split("\n")]
+        return _Text(lines, [None] * len(lines), tool_tokens([tool]))
+
+    old, new = ({tool.name: text(tool) for tool in side} for side in (before, after))
+    for name in new | old:
+        lines = _compared(one_line(name), old.get(name), new.get(name), style)
+        yield from lines if name in old and name in new else islice(lines, 1)
+
+
+def _messages(
+    before: Sequence[Message], after: Sequence[Message], cwd: Path, home: Path | None, style: Style
+) -> Iterator[str]:
+    pairs = enumerate(zip(before, after, strict=False))
+    same = next((at for at, (a, b) in pairs if a.content != b.content), min(len(before), len(after)))
+    if same == len(before) == len(after):
+        return
+    yield style.dim(f"  {same:,} the same, {len(before) - same:,} went, {len(after) - same:,} came")
+    rows = []
+    for sign, messages in ((style.red("-"), before[same:]), (style.green("+"), after[same:])):
+        if earlier := messages[:-_MOST_MESSAGES]:
+            rows.append(
+                [f"  {sign} …", count(len(earlier), "message"), count(message_tokens(earlier), "token")]
+            )
+        for message in messages[-_MOST_MESSAGES:]:
+            role, brief = in_brief(message, cwd, home, 44)
+            rows.append([f"  {sign} {role}", brief, count(message_tokens([message]), "token")])
+    yield table(rows, "<<>")
