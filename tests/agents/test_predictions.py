@@ -100,6 +100,7 @@ def test_what_rests_on_trust_is_marked(box, ask):
     [
         ("codex", {}, ["--profile", "work"], "the flag --profile is not modelled"),
         ("codex", {".codex/config.toml": "= oops"}, [], "cannot use .codex/config.toml"),
+        ("codex", {}, ["-c", "project_doc_max_bytes='9'"], "not a whole number"),
         ("claude", {".claude/settings.json": '{"outputStyle": "x"}'}, [], "outputStyle"),
         ("claude", {".claude/settings.json": "[" * 100_000}, [], "nested too deeply"),
         ("gemini", {".gemini/settings.json": '{"context": {"importFormat": "flat"}}'}, [], "importFormat"),

@@ -39,6 +39,11 @@ def test_a_failure_gives_its_line_and_the_agents_reason(findings):
     assert found.remedy == "start Codex in api"
 
 
+def test_an_accent_matches_however_it_is_encoded(findings):
+    checks = "assert:\n- {agents: pi, arrives: {text: caf\u00e9}}\n"
+    assert findings({"AGENTS.md": "cafe\u0301\n", CHECKS: checks}) == []
+
+
 def test_a_cut_file_has_not_arrived(findings):
     checks = "ignore: [cut]\nassert:\n- {agents: codex, arrives: {file: AGENTS.md}}\n"
     assert [f.code for f in findings({"AGENTS.md": "word\n" * 7000, CHECKS: checks})] == ["assertion"]

@@ -19,6 +19,7 @@ FAULTS = {
     "cut AGENTS.md:1261": {"AGENTS.md": FILLER.replace("\n", "\r\n")},
     "cut .windsurf/rules/a.md:484": {".windsurf/rules/a.md": rule("trigger: always_on", FILLER)},
     "never-read AGENTS.md:1": {"AGENTS.md": "Shared\n", "CLAUDE.md": "See AGENTS.md\n"},
+    "never-read c/AGENTS.md:1": {"c/AGENTS.md": "# Old line ends\rShared\r", "CLAUDE.md": "Mine\n"},
     "never-read a/AGENTS.md:1": {"a/AGENTS.md": "Shared\n", "a/b/CLAUDE.md": "Mine\n"},
     "never-read b/CLAUDE.md:1": {"b/CLAUDE.md": "Mine\n", ".codex/config.toml": ""},
     "never-read Agents.md:1": {"Agents.md": "Shared\n"},

@@ -3,6 +3,7 @@
 Findings are about the project's own files, and never quote a file that lies outside it.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cuecard.inspection.findings import Finding, Severity
@@ -132,7 +133,7 @@ def statements(disk: Disk, path: str) -> dict[str, int]:
         return {}
     found: dict[str, int] = {}
     text = markdown.blanked(file.body, markdown.block_comments(file.body))
-    for number, line in enumerate(map(str.strip, text.split("\n")), file.line):
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), file.line):
         if line.strip("`~-|:=*_{}()[]; ") and line[0] != "#" and not (line[0] == "@" and " " not in line):
             found.setdefault(line, number)
     return found

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
+from unicodedata import normalize
 
 from msgspec import Struct
 
@@ -16,7 +17,7 @@ from cuecard.instructions.agents.prediction import UNRECORDED
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source, estimate_tokens
-from cuecard.instructions.spans import Spans
+from cuecard.instructions.spans import Spans, joined
 
 Own = Callable[[Path], Instructions]  # what cuecard loads when started in a directory
 
@@ -72,12 +73,11 @@ def _ours(project: Project, instructions: Instructions, paths: list[Path]) -> _O
 
 
 def _failures(project: Project, assertion: Assertion, outcome: _Outcome) -> Iterator[tuple[int, str, str]]:
-    text = " ".join("".join(span.text for span in outcome.spans).split())
+    text = _plain(joined(outcome.spans))
     for expected in assertion.expectations:
         if expected.is_file:
             yield from _file(project, expected, outcome)
-        elif (" ".join(expected.value.split()) in text) != expected.arrives:
-            words = " ".join(expected.value.split())
+        elif ((words := _plain(expected.value)) in text) != expected.arrives:
             problem = f'the text "{words}" {"does not arrive" if expected.arrives else "arrives"}'
             yield expected.line, problem, "ask `cuecard why --text`, with `--as` for another agent"
     sizes: dict[str, int] = {}
@@ -90,6 +90,11 @@ def _failures(project: Project, assertion: Assertion, outcome: _Outcome) -> Iter
             f"the instructions come to about {total:,} tokens, over the budget of {assertion.max_tokens:,}"
         )
         yield assertion.budget_line, problem, f"shorten the largest: {named}"
+
+
+def _plain(text: str) -> str:
+    """The same for texts that differ only in white space, or in how an accent is encoded."""
+    return normalize("NFC", " ".join(text.split()))
 
 
 def _file(project: Project, expected: Expectation, outcome: _Outcome) -> Iterator[tuple[int, str, str]]:

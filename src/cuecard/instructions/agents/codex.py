@@ -47,6 +47,8 @@ class Codex(Agent):
 
         names = dict.fromkeys([*self.reads, *texts(setting(layers, "project_doc_fallback_filenames"))])
         budget = setting(layers, "project_doc_max_bytes")
+        if not isinstance(budget, int | None):
+            self.notes.append("Codex: project_doc_max_bytes is not a whole number; predicting without it")
         found = [path for directory in walk if (path := self.first(directory, names))]
         self._spend(found, max(budget, 0) if isinstance(budget, int) else BUDGET)
 
