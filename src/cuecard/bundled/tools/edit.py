@@ -1,10 +1,17 @@
 """The `edit` tool: exact replacement, and a useful account of a miss."""
 
-import os
 import re
 from itertools import islice
 
-from cuecard.bundled.tools.text_files import TextFile, decode, load, named_path, readable, replace_file
+from cuecard.bundled.tools.text_files import (
+    TextFile,
+    change_of,
+    decode,
+    load,
+    named_path,
+    readable,
+    replace_file,
+)
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
 from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError
@@ -18,18 +25,15 @@ async def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_al
     """Replace exact text in a file. `old_text` must occur once, unless `replace_all`.
     Leave out line numbers."""
     file, edited, count = _plan(ctx, path, old_text, new_text, replace_all)
+    change = change_of(ctx, path, file.text, edited)
     replace_file(ctx.path(path), path, file.encode(edited))
     done = f"Replaced {count} occurrence{'s' * (count > 1)} in {path}."
-    return Output.of(done, change=_change(ctx, path, file, edited))
+    return Output.of(done, change=change)
 
 
 def _preview(ctx: Context, arguments: Arguments) -> FileChange:
     file, edited, _ = _plan(ctx, **arguments)
-    return _change(ctx, arguments["path"], file, edited)
-
-
-def _change(ctx: Context, path: str, file: TextFile, edited: str) -> FileChange:
-    return FileChange(os.path.realpath(ctx.path(path)), readable(file.text), readable(edited))
+    return change_of(ctx, arguments["path"], file.text, edited)
 
 
 def _plan(

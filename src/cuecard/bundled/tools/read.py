@@ -54,7 +54,7 @@ def _instruction(ctx: Context, address: str, offset: int, limit: int) -> Output:
         document = ctx.runtime.instructions.open(address)
     except LookupError as error:
         raise ToolError(str(error)) from None
-    if document.kind == "skill" and "/" in document.name:
+    if document.kind == "skill-file":
         return _page(joined(document.spans), address, offset, limit)
     if not is_new(document, ctx.runtime.history.delivered):
         return Output.of(f"{address} is already in this conversation, unchanged.", summary="already here")

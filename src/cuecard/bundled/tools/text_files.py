@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from cuecard.instructions.files import MIB, Unreadable, read_bytes, real
 from cuecard.runtime.context import Context
-from cuecard.runtime.tools import Arguments, ToolError
+from cuecard.runtime.tools import HIDDEN_KEY, Arguments, FileChange, ToolError
 
 FILE_LIMIT = 32 * MIB
 OUTPUT_LIMIT = 50_000  # characters of one tool result
@@ -36,6 +36,17 @@ class TextFile(Struct, frozen=True):
 
 def readable(text: str) -> str:
     return text if text.isascii() else re.sub(_UNDECODED, "\ufffd", text)
+
+
+def change_of(ctx: Context, name: str, before: str | None, after: str) -> FileChange:
+    """For the user to see. Refused if it would put the stand-in for a key where the key is."""
+    hide = ctx.runtime.hide_keys
+    shown = None if before is None else hide(readable(before))
+    if before and shown and after.count(HIDDEN_KEY) > before.count(HIDDEN_KEY) < shown.count(HIDDEN_KEY):
+        raise ToolError(
+            f"{name} holds a key that you see as {HIDDEN_KEY}. Use edit, and leave that part alone."
+        )
+    return FileChange(str(real(ctx.path(name))), shown, hide(readable(after)))
 
 
 def named_path(ctx: Context, arguments: Arguments) -> list[Path]:

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from cuecard.bundled.tools.text_files import TextFile, decode, load, named_path, readable, replace_file
+from cuecard.bundled.tools.text_files import TextFile, change_of, decode, load, named_path, replace_file
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
 from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError
@@ -18,6 +18,7 @@ async def write(ctx: Context, path: str, content: str) -> Output:
     if path.endswith("/"):
         raise ToolError(f"{path} names a directory, not a file.")
     old = _existing(ctx, path)
+    change = change_of(ctx, path, old.text if old else None, content)
     # The model never sees a BOM or a CR, so it cannot be expected to write them back.
     text = content.replace("\n", old.newline) if old and "\r" not in content else content
     data = (old or TextFile()).encode(text)
@@ -25,7 +26,7 @@ async def write(ctx: Context, path: str, content: str) -> Output:
     note = (
         " It was not UTF-8 before, and now is." if old and not old.is_unicode and not text.isascii() else ""
     )
-    return Output.of(f"Wrote {len(data):,} bytes to {path}.{note}", change=_change(ctx, path, old, content))
+    return Output.of(f"Wrote {len(data):,} bytes to {path}.{note}", change=change)
 
 
 def _existing(ctx: Context, path: str) -> TextFile | None:
@@ -37,8 +38,5 @@ def _existing(ctx: Context, path: str) -> TextFile | None:
 
 
 def _preview(ctx: Context, arguments: Arguments) -> FileChange:
-    return _change(ctx, arguments["path"], _existing(ctx, arguments["path"]), arguments["content"])
-
-
-def _change(ctx: Context, path: str, old: TextFile | None, content: str) -> FileChange:
-    return FileChange(os.path.realpath(ctx.path(path)), readable(old.text) if old else None, content)
+    old = _existing(ctx, arguments["path"])
+    return change_of(ctx, arguments["path"], old.text if old else None, arguments["content"])

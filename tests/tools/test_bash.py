@@ -1,0 +1,82 @@
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support.agents import bash, result, results
+from support.server import Call
+
+LINGER = "sleep 600 & echo $! > pid"
+
+
+def ends(box):
+    """Whether the process in the file `pid` is gone, or dead and not yet collected."""
+    for _ in range(200):
+        state = subprocess.run(
+            ["ps", "-o", "stat=", "-p", box.path("pid").read_text().strip()], capture_output=True
+        )
+        if state.stdout.strip()[:1] in (b"", b"Z"):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("echo out; echo err >/dev/stderr; exit 3", "out\nerr\n[Exit status 3.]"),
+        ("cat; test -t 1 || echo no terminal", "no terminal"),
+        ("true", "[No output.]"),
+        (r"printf 'caf\xe9'", "caf\ufffd"),
+        ("kill -9 $$", "[Ended by signal 9.]"),
+    ],
+)
+async def test_output_and_status(server, command, expected):
+    assert await result(server, "bash", command=command) == expected
+
+
+async def test_a_timeout_ends_the_whole_group(box, server):
+    assert "Timed out after 2 s" in await result(server, "bash", command=f"{LINGER}; wait", timeout=2)
+    assert ends(box)
+
+
+async def test_what_a_command_leaves_behind_is_stopped(box, server):
+    assert "background jobs were stopped" in await result(server, "bash", command=LINGER)
+    assert ends(box)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_ends_the_whole_group_and_the_call_never_runs_again(box, server, number):
+    server.script.append([bash(f"echo ran >> log; {LINGER}; touch ready; wait"), bash("echo ran >> log")])
+    process = box.start("-p", "Go", "--auto-approve", stdin=subprocess.DEVNULL)
+    while not box.path("ready").exists() and process.poll() is None:
+        time.sleep(0.02)
+    process.send_signal(number)
+    assert b"Traceback" not in process.communicate(timeout=30)[1]
+    assert process.returncode == 128 + number
+    assert ends(box)
+    box.run("-c", "-p", "Go on", "--auto-approve")
+    assert [text[:11] for text in server.requests[-1].text[-3:-1]] == ["Interrupted"] * 2
+    assert box.path("log").read_text() == "ran\n"
+
+
+async def test_long_output_keeps_both_ends_and_the_rest_can_be_read_without_asking(box, server):
+    def read_the_middle(request):
+        return Call(
+            "read", {"path": re.search(r"grep (\S+)\]", request.text[-1])[1], "offset": 50_000, "limit": 1}
+        )
+
+    cut, middle = await results(
+        server, bash("seq 100000"), read_the_middle, approve=lambda call: call.tool == "bash"
+    )
+    assert cut.startswith("1\n2\n")
+    assert cut.endswith("99999\n100000")
+    assert len(cut) < 31_000
+    assert middle.startswith("50000\t50000\n")
+    assert not list((box.root / "tmp").iterdir())
+
+
+async def test_a_flood_is_stopped(server):
+    assert (await result(server, "bash", command="yes")).endswith("limit of 64 MiB.]")
