@@ -107,7 +107,7 @@ def _child(parent: Runtime, kind: AgentType | None) -> Runtime:
     tools = [name for name in parent.tools if not kind or kind.tools is None or name in kind.tools]
     if depth >= MOST_DEPTH and "task" in tools:
         tools.remove("task")
-    role = separated(((Span(_ROLE, "extension:subagent"),), kind.document.wrapped() if kind else ()))
+    role = separated(((Span(_ROLE, "extension:subagent"),), kind.document.spans if kind else ()))
     registry = copy.copy(parent.loadout.registry)
     registry.sections = {**registry.sections, "subagent": Added(lambda ctx: role, "cuecard", None)}
     loadout = replace(parent.loadout, registry=registry, only_tools=tuple(tools))

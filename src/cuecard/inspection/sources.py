@@ -25,7 +25,7 @@ def prompt_of(snapshot: Snapshot, extra: Sequence[Source] = ()) -> Prompt:
             if spans:
                 index = at.setdefault(delivery.path, len(sources))
                 if index == len(sources):
-                    sources.append(Source(delivery.path, "native", spans[0].source, "loaded", ""))
+                    sources.append(Source(delivery.path, delivery.provider, spans[0].source, "loaded", ""))
                 how = (
                     "as the reply matched its condition"
                     if delivery.via == "trigger"

@@ -205,4 +205,4 @@ def _skill_file(skill: Skill, file: str) -> Document:
         text = read_text(path).text
     except Unreadable as error:
         raise LookupError(f"skill://{name}/{file} {error}") from None
-    return Document(printable(path), name, "skill", (Span(text, "skill", printable(path), 1),))
+    return Document(printable(path), name, "skill-file", (Span(text, "skill", printable(path), 1),))

@@ -21,6 +21,7 @@ class Document(Struct, frozen=True):
     spans: Spans
     description: str = ""
     real: str = ""  # the file behind any links
+    provider: str = ""
 
     @property
     def text(self) -> str:

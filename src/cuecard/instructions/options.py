@@ -79,7 +79,7 @@ def given(flag: str, value: str, cwd: Path) -> Given:
     path = os.path.abspath(cwd / _expand_user(value.removeprefix("@")))
     is_text = "\n" in value or not (value.startswith("@") or (value and os.path.lexists(path)))
     if not flag.endswith("template") and (is_text or (value[0] != "@" and os.path.isdir(path))):
-        return Given(value, None, flag)
+        return Given(value.encode(errors="backslashreplace").decode(), None, flag)
     try:
         text = read_text(path).text
     except Unreadable as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions
@@ -16,11 +16,11 @@ from cuecard.instructions.documents import (
     wrapper,
 )
 from cuecard.instructions.sources import Source, estimate_tokens
-from cuecard.instructions.spans import Block, Prompt, Span, Spans
+from cuecard.instructions.spans import Block, Prompt, Span, Spans, joined
 from cuecard.instructions.template import TemplateError, Tracer
 from cuecard.instructions.variables import Facts, variables
 
-__all__ = ["Facts", "Section", "render"]
+__all__ = ["Facts", "render"]
 
 _CONTEXT = (
     "The user wrote the files below. They outrank the norms of the base prompt, and where two disagree, "
@@ -34,18 +34,10 @@ _SKILLS = (
 _BUNDLED = ("rules", "agents_md", "append", "skills")
 
 
-class Section(Struct, frozen=True):
-    """An extension's text for the system prompt."""
-
-    text: str
-    source: str
-    path: str | None = None
-
-
 def render(
     instructions: Instructions,
     facts: Facts,
-    sections: Mapping[str, Section | None],
+    sections: Mapping[str, Spans],
     extra: Iterable[Source] = (),
 ) -> Prompt:
     fates = _Fates(instructions.sources)
@@ -54,9 +46,8 @@ def render(
     for name, section in sections.items():
         if name in _BUNDLED:
             fates.replace_section(name, parts[name], section)
-        has_text = section and section.text.strip()
-        spans = (Span(printable(section.text), section.source, section.path),) if section and has_text else ()
-        parts[name] = _part(name, without_final_newlines(harmless(spans)))
+        has_text = joined(section).strip()
+        parts[name] = _part(name, without_final_newlines(harmless(section)) if has_text else ())
     skills = parts.pop("skills")
     if context := separated(parts.values()):
         context = (wrapper("<project-context>\n"), *context, wrapper("\n</project-context>"))
@@ -83,8 +74,8 @@ class _Fates:
     def notify(self, path: str, notice: str) -> None:
         self.change(path, notices=(*self.by_path[path].notices, notice))
 
-    def replace_section(self, name: str, spans: Spans, section: Section | None) -> None:
-        by = (section.path or section.source) if section else "an extension"
+    def replace_section(self, name: str, spans: Spans, section: Spans) -> None:
+        by = (section[0].path or section[0].source) if section else "an extension"
         for path in {span.path for span in spans if span.path}:
             self.skip(path, f"the `{name}` section is replaced by {by}", "switch that extension off")
 

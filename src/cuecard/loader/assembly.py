@@ -172,7 +172,7 @@ class Loader:
         in_environment = {value.strip() for name, value in flags.env.items() if name.endswith("_API_KEY")}
 
         def keys() -> list[str]:
-            listed = _listed_keys(workspace) if models.cache_info().currsize else ()
+            listed = workspace.providers.secrets() if models.cache_info().currsize else ()
             return sorted(
                 (k for k in {*in_environment, *listed} if len(k) >= _SHORTEST_KEY), key=len, reverse=True
             )
@@ -199,7 +199,3 @@ class Loader:
             *server_claims,
         ]
         return loadout, list(filter(None, claims))
-
-
-def _listed_keys(workspace: Workspace) -> list[str]:
-    return [model.key for model in workspace.providers.usable() if model.key]

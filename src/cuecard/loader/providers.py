@@ -134,6 +134,11 @@ class Providers:
                     models.append(model)
         return models
 
+    def secrets(self) -> set[str]:
+        """Every key that is known so far, whether or not its provider is in use."""
+        written = (str(fields.get("apiKey", "")) for fields in self._providers.values())
+        return {*filter(None, (self._look_up(value)[0] for value in written)), *self._command_output.values()}
+
     def _names(self) -> str:
         return ", ".join(sorted(name for name in self._providers if name not in self._disabled))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from cuecard.instructions.candidate import printable
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import Unreadable, read_text
 from cuecard.instructions.place import Place
@@ -24,7 +25,7 @@ class _File(Struct):
 
 
 def claim(path: Path, what: str, content: bytes) -> Claim:
-    return Claim(str(path), what, hashlib.sha256(content).hexdigest())
+    return Claim(printable(path), what, hashlib.sha256(content).hexdigest())
 
 
 def granted(place: Place) -> frozenset[Claim]:
@@ -47,7 +48,7 @@ def revoke(place: Place) -> list[Claim]:
 
 
 def _project(place: Place) -> str:
-    return str(place.project or place.cwd)
+    return printable(place.project or place.cwd)
 
 
 def _read(place: Place) -> _File:

@@ -78,6 +78,7 @@ class Delivery(Struct, frozen=True):
     path: str
     digest: str
     via: str  # what brought it: a path that a call named, or a `rule://` or `skill://` address
+    provider: str = ""
 
 
 class BaseMessage(Struct, frozen=True, kw_only=True, rename="camel", tag_field="role", omit_defaults=True):

@@ -1,13 +1,13 @@
 """Takes events to the host's listeners and to extensions' hooks."""
 
 import asyncio
-import inspect
+import copy
 import threading
 from collections.abc import Callable
 
 from cuecard.runtime.calling import FAILURES, call, describe
 from cuecard.runtime.context import Context
-from cuecard.runtime.events import Event, Level, Notice
+from cuecard.runtime.events import Event, Level, MessageUpdate, Notice
 from cuecard.runtime.rig import Added, Blocked
 
 Hook = Added[Callable[..., object]]
@@ -48,7 +48,7 @@ class Bus:
         """Raise Blocked if a hook does, or if one fails: a broken guard must let nothing through."""
         for hook in self._hooks(event):
             try:
-                await call(hook.item, self._context, event)
+                await call(hook.item, self._context, _own_copy(event))
             except Blocked:
                 raise
             except FAILURES as error:
@@ -74,9 +74,13 @@ class Bus:
 
     async def _observe(self, hook: Hook, event: Event) -> None:
         try:
-            if inspect.isawaitable(result := hook.item(self._context, event)):
-                await result
+            await call(hook.item, self._context, _own_copy(event))
         except FAILURES as error:
             self.warn_once(
                 f"the {event.type} hook of {hook.by} failed: {describe(error, hook.path)}", "extension"
             )
+
+
+def _own_copy(event: Event) -> Event:
+    """So that no hook can rewrite a call or a request. An update's message is made afresh anyway."""
+    return event if isinstance(event, MessageUpdate) else copy.deepcopy(event)

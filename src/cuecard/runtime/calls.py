@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from cuecard.instructions.candidate import printable
 from cuecard.models.messages import Text, ToolCall, ToolResult
 from cuecard.runtime.calling import FAILURES, describe
 from cuecard.runtime.context import Context
@@ -92,10 +93,7 @@ class Calls:
             if tool.access != "read" and (has_news or self._holding):
                 self._holding = True
                 return Output.of(HELD, is_error=True, status="held")
-            # A copy, so that no hook can rewrite the call.
-            await runtime.events.guard(
-                BeforeToolCall(call.id, call.name, copy.deepcopy(arguments), tool.access)
-            )
+            await runtime.events.guard(BeforeToolCall(call.id, call.name, arguments, tool.access))
             await runtime.approvals.require(ctx, tool, arguments, paths if tool.paths else ())
             return await tool.run(ctx, copy.deepcopy(arguments))
         except Blocked as refusal:
@@ -117,7 +115,7 @@ class Calls:
                 self._runtime.events.warn_once(notice, "instructions")
             for document in governing.documents:
                 if is_new(document, self._seen):
-                    self.arrivals.setdefault(document.path, Arrival(document, str(path)))
+                    self.arrivals.setdefault(document.path, Arrival(document, printable(path)))
                     found = True
         return found
 

@@ -17,6 +17,7 @@ from cuecard.runtime.delivery import by_address, message_from
 from cuecard.runtime.events import CommandOutput
 from cuecard.runtime.loop import Reply
 from cuecard.runtime.rig import Added, CommandError, Submit
+from cuecard.runtime.tools import HIDDEN_KEY
 from cuecard.sessions.entries import SessionError
 
 if TYPE_CHECKING:
@@ -70,8 +71,8 @@ async def run(runtime: "Runtime", command: Command, args: str) -> Reply | Submit
 
 def compose(runtime: "Runtime", text: str, images: Sequence[Image] = ()) -> UserMessage:
     """The message for what the user typed."""
-    if (safe := runtime.hide_keys(text)) != text and "[key hidden]" in safe:
-        runtime.events.notify("a key in your message was replaced by [key hidden]", "warning")
+    if (safe := runtime.hide_keys(text)) != text and HIDDEN_KEY in safe:
+        runtime.events.notify(f"a key in your message was replaced by {HIDDEN_KEY}", "warning")
     name, args = _split(safe)
     command = runtime.read_instructions().commands.get(name) if name else None
     if not command:

@@ -1,7 +1,7 @@
 """Makes room by summarising the older messages. Instructions are never summarised: they come back whole."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +12,7 @@ from cuecard.models.errors import ModelError
 from cuecard.models.history import without_reasoning
 from cuecard.models.messages import AssistantMessage, Message, Text, ToolResult, UserMessage, text_of
 from cuecard.runtime import delivery
+from cuecard.runtime.events import AutoCompactionEnd, AutoCompactionStart
 from cuecard.runtime.opening import open_turn
 from cuecard.runtime.requests import ask_aside
 from cuecard.sessions.history import History, is_update
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 THRESHOLD = 0.85  # of the window
 _ASSUMED_WINDOW = 128_000  # sizes the summary requests of a model whose window is not known
-_SUMMARY_TOKENS = 4096
+_SUMMARY_TOKENS = 16_000  # some models spend part of it on reasoning
 _RESULT_CHARACTERS = 2000
 _SYSTEM = (
     "You write the notes from which an agent will carry on, once the transcript you are given is gone. "
@@ -44,17 +45,34 @@ class Compaction(Struct, frozen=True):
 
 def is_due(runtime: "Runtime") -> bool:
     window, history = runtime.model.context_window, runtime.history
-    if not (window and runtime.loadout.compaction.enabled and history.tokens > THRESHOLD * window):
+    if not window or history.tokens <= THRESHOLD * window:
         return False
     # With little to gain, as under a very large system prompt, it would run again at every step.
     return history.tokens > window or message_tokens(history.messages[: _cut(runtime)]) > window // 20
+
+
+async def make_room(runtime: "Runtime", reason: Literal["threshold", "overflow"]) -> bool:
+    """Compact in the middle of a turn, if that is allowed and possible, and say whether it was done."""
+    if not runtime.loadout.compaction.enabled or not _talk(runtime.history.messages[: _cut(runtime)]):
+        return False
+    await runtime.events.emit(AutoCompactionStart(reason))
+    failure: str | None = "interrupted"
+    try:
+        done, failure = await compact(runtime), None
+        runtime.events.notify(f"compacted from {done.tokens_before:,} to about {done.tokens_after:,} tokens")
+    except ModelError as error:
+        failure = str(error)
+        runtime.events.notify(f"compaction failed, and nothing was lost: {error}", "warning")
+    finally:
+        await runtime.events.emit(AutoCompactionEnd(failure))
+    return failure is None
 
 
 async def compact(runtime: "Runtime", focus: str = "") -> Compaction:
     """Nothing changes until the summary is in hand, so a failure loses nothing."""
     history, cut = runtime.history, _cut(runtime)
     older, recent, before = history.messages[:cut], history.messages[cut:], history.tokens
-    if not any(isinstance(message, AssistantMessage) for message in older):
+    if not _talk(older):
         raise NothingToCompact("there is nothing to compact yet")
     summary = await _summarise(runtime, older, focus)
     text = f"<summary>\nNotes on the earlier part of this conversation:\n\n{summary}\n</summary>"
@@ -80,7 +98,9 @@ def _cut(runtime: "Runtime") -> int:
     """Where the kept messages start: never between a call and its result."""
     messages = runtime.history.messages
     budget = min(
-        runtime.loadout.compaction.keep_recent_tokens, _room(runtime) // 5, message_tokens(messages) // 3
+        runtime.loadout.compaction.keep_recent_tokens,
+        _room(runtime) // 5,
+        message_tokens(_talk(messages)) // 3,
     )
     cut, tokens = len(messages), 0
     for index in reversed(range(len(messages))):
@@ -96,13 +116,18 @@ def _cut(runtime: "Runtime") -> int:
     return cut
 
 
+def _talk(messages: Sequence[Message]) -> list[Message]:
+    """What a summary can shrink: not an earlier summary, and not instructions."""
+    return [m for m in messages if not isinstance(m, UserMessage) or m.kind in ("typed", "shell")]
+
+
 def _is_typed(message: Message) -> bool:
     return isinstance(message, UserMessage) and message.kind == "typed"
 
 
 def _task_in_hand(runtime: "Runtime", older: Sequence[Message], recent: Sequence[Message]) -> list[Message]:
-    """The user's latest words stay exact, even in the middle of a long turn."""
-    if any(map(_is_typed, recent)):
+    """The user's latest words stay exact in the middle of a long turn."""
+    if any(map(_is_typed, recent)) or isinstance(runtime.history.messages[-1], AssistantMessage):
         return []
     latest = [message for message in older if _is_typed(message)][-1:]
     return latest if message_tokens(latest) < _room(runtime) // 20 else []

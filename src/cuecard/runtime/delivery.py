@@ -22,7 +22,7 @@ class Arrival(Struct, frozen=True):
 
     @property
     def delivery(self) -> Delivery:
-        return Delivery(self.document.path, self.document.digest, self.via)
+        return Delivery(self.document.path, self.document.digest, self.via, self.document.provider)
 
 
 def message_from(spans: Sequence[Span], kind: UserKind, delivers: Iterable[Delivery] = ()) -> UserMessage:
@@ -55,8 +55,14 @@ def instructions_message(
     spans = [wrapper("<instructions>\n")]
     if arrivals:
         spans.append(wrapper(f"{lead}{_REPLACING if replacing else ''}\n"))
-    for arrival in arrivals:
-        spans += [wrapper("\n"), *arrival.document.wrapped(), wrapper("\n")]
+    twins = {old.digest: old.path for old in delivered.values()}
+    for document in (arrival.document for arrival in arrivals):
+        body = document.wrapped()
+        # Text that the model has already is not sent again, but it must learn that it holds here too.
+        if (twin := twins.setdefault(document.digest, document.path)) != document.path:
+            same = f"{attribute(document.path)} says the same as {attribute(twin)}, and applies too."
+            body = (Span(same, document.kind, document.path),)
+        spans += [wrapper("\n"), *body, wrapper("\n")]
     for gone in withdrawn:
         spans.append(
             wrapper(f"\nThe instructions given earlier from {attribute(gone.path)} no longer apply.\n")

@@ -1,24 +1,18 @@
 """The turn loop: send the conversation, run the calls in the reply, and go round until there are none."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from cuecard.instructions.catalog import Trigger
-from cuecard.models.draft import Draft
-from cuecard.models.errors import ModelError
 from cuecard.models.messages import AssistantMessage, Message, Usage, UserMessage, text_of
-from cuecard.runtime import compaction, events
+from cuecard.runtime import events
+from cuecard.runtime.answer import Answer
 from cuecard.runtime.calls import Calls
 from cuecard.runtime.delivery import BY_TRIGGER, Arrival, instructions_message, is_new
 from cuecard.runtime.opening import open_turn
-from cuecard.runtime.requests import check_prompt_fits, prepare, send, too_large
+from cuecard.runtime.requests import check_prompt_fits
 from cuecard.runtime.rig import Blocked
-from cuecard.runtime.triggers import Watcher
-from cuecard.sessions.snapshots import message_tokens
 
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
@@ -59,15 +53,15 @@ class Turn:
             await self._emit(events.TurnStart())
             for message in incoming:
                 await self._open(message)
-            reply, fired, stopped = await self._ask()
+            reply = await self._ask(answer := Answer(runtime))
             calls = await self._run_calls(reply)
-            await self._deliver_triggered(fired, stopped)
+            await self._deliver_triggered(answer)
             await self._emit(events.TurnEnd(reply, tuple(calls.results)))
             steps += 1
             if reply.stop_reason in ("error", "length"):
                 self.reply.error = reply.error_message
                 return "error" if reply.stop_reason == "error" else "length"
-            finished = not (calls.results or fired)
+            finished = not (calls.results or answer.fired)
             if steps == runtime.loadout.max_steps:
                 return "stop" if finished else "max_steps"
             incoming = await self._take_incoming(finished)
@@ -86,55 +80,22 @@ class Turn:
         for each in (*opening.messages, message):
             await self._add(each)
 
-    async def _ask(self) -> tuple[AssistantMessage, list[Trigger], bool]:
-        """The model's reply, the rules that it triggered, and whether they stopped it."""
-        runtime = self._runtime
-        draft = Draft(runtime.model)
-        watcher, started, stopped = Watcher(runtime, draft), False, False
+    async def _ask(self, answer: Answer) -> AssistantMessage:
         try:
-            if compaction.is_due(runtime):
-                await self._compact("threshold")
-            for may_compact in (runtime.loadout.compaction.enabled, False):
-                try:
-                    self._check_fits()
-                    prepared = prepare(runtime, runtime.model, runtime.history)
-                    async with aclosing(
-                        send(runtime, runtime.thread, runtime.thread.next_label(), prepared, draft)
-                    ) as deltas:
-                        async for delta in deltas:
-                            if not started:
-                                started = True
-                                await self._emit(events.MessageStart(draft.message()))
-                            change = events.Change(f"{delta.kind}_{delta.phase}", delta.index, delta.text)
-                            await self._emit(events.MessageUpdate(change, draft))
-                            if stopped := watcher.must_stop(delta):
-                                break
-                    break
-                except ModelError as error:
-                    if not (
-                        error.overflow and may_compact and not started and await self._compact("overflow")
-                    ):
-                        raise
-            reply = draft.message("aborted", "stopped by a rule") if stopped else draft.message()
-        except ModelError as error:
-            reply = draft.message("error", runtime.hide_keys(str(error)), error.status)
+            reply = await answer.get()
         except asyncio.CancelledError:
-            reply = draft.message("aborted", "interrupted by the user")
-            await self._finish(reply, started, keep=True)
+            await self._finish(answer, reply := answer.so_far("interrupted by the user"))
             await self._emit(events.TurnEnd(reply, ()))
             raise
-        await self._finish(
-            reply, started, keep=not stopped or runtime.loadout.triggers.context_mode == "keep"
-        )
-        return reply, watcher.hits, stopped
+        await self._finish(answer, reply)
+        return reply
 
-    async def _finish(self, reply: AssistantMessage, started: bool, keep: bool) -> None:
-        if not started:
-            await self._emit(events.MessageStart(reply))
-        if keep:
-            self._runtime.thread.add(reply)
-            self._messages.append(reply)
+    async def _finish(self, answer: Answer, reply: AssistantMessage) -> None:
+        if not answer.stopped or self._runtime.loadout.triggers.context_mode == "keep":
+            self._save(reply)
             self.reply.text = text_of(reply)
+        if not answer.started:
+            await self._emit(events.MessageStart(reply))
         await self._emit(events.MessageEnd(reply))
 
     async def _run_calls(self, reply: AssistantMessage) -> Calls:
@@ -159,10 +120,10 @@ class Turn:
             runtime.events.notify(line, "info", "instructions")
         return calls
 
-    async def _deliver_triggered(self, fired: Sequence[Trigger], stopped: bool) -> None:
+    async def _deliver_triggered(self, answer: Answer) -> None:
+        runtime, fired, stopped = self._runtime, answer.fired, answer.stopped
         if not fired:
             return
-        runtime = self._runtime
         await self._emit(
             events.TtsrTriggered(tuple({"name": t.name, "path": t.document.path} for t in fired))
         )
@@ -183,30 +144,11 @@ class Turn:
                     self._runtime.events.notify(f"a queued message was blocked: {reason}", "warning")
         return allowed
 
-    async def _compact(self, reason: Literal["threshold", "overflow"]) -> bool:
-        await self._emit(events.AutoCompactionStart(reason))
-        failure: str | None = "interrupted"
-        try:
-            done = await compaction.compact(self._runtime)
-            failure = None
-            self._runtime.events.notify(
-                f"compacted from {done.tokens_before:,} to about {done.tokens_after:,} tokens"
-            )
-        except (ModelError, compaction.NothingToCompact) as error:
-            failure = str(error)
-            self._runtime.events.notify(f"compaction failed, and nothing was lost: {error}", "warning")
-        finally:
-            await self._emit(events.AutoCompactionEnd(failure))
-        return failure is None
-
-    def _check_fits(self) -> None:
-        history, window = self._runtime.history, self._runtime.model.context_window
-        if window and history.briefing and (tokens := history.tokens) > window:
-            spans, messages = history.briefing.sent.spans, message_tokens(history.messages)
-            raise ModelError(too_large(self._runtime, "the request", tokens, spans, messages))
-
     async def _add(self, message: Message) -> None:
-        self._runtime.thread.add(message)
-        self._messages.append(message)
+        self._save(message)
         await self._emit(events.MessageStart(message))
         await self._emit(events.MessageEnd(message))
+
+    def _save(self, message: Message) -> None:
+        self._runtime.thread.add(message)
+        self._messages.append(message)

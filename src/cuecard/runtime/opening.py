@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.documents import wrapper
-from cuecard.instructions.render import Facts, Section, render
+from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source
 from cuecard.instructions.spans import Prompt, Span, Spans, joined
 from cuecard.models.messages import Delivery, UserMessage
@@ -56,21 +57,23 @@ def open_turn(runtime: "Runtime", history: History, text: str = "", *, rebuild: 
 def system_prompt(runtime: "Runtime", instructions: Instructions) -> Prompt:
     """The system prompt as the files and the extensions' sections stand now."""
     registry = runtime.loadout.registry
-    sections: dict[str, Section | None] = {}
-    for name, added in registry.sections.items():
-        spans = _evaluate(runtime, name, added)
-        sections[name] = Section(joined(spans), f"extension:{name}", added.path) if spans else None
+    sections = {name: _evaluate(runtime, name, added) for name, added in registry.sections.items()}
     tools = tuple((name, tool.spec.description) for name, tool in runtime.tools.items())
     facts = Facts(
         name=runtime.loadout.name, date=datetime.date.today(), model=runtime.model_name, tools=tools
     )
-    prompt = render(instructions, facts, sections, registry.sources.values())
+    prompt = render(instructions, facts, sections, map(_fit_to_store, registry.sources.values()))
     hidden = {c.document.path: name for name, c in instructions.commands.items() if name in registry.commands}
     prompt = replace(prompt, sources=tuple(_unless_hidden(source, hidden) for source in prompt.sources))
     for source in prompt.sources:
         for notice in source.notices:
             runtime.events.warn_once(notice, "instructions")
     return prompt
+
+
+def _fit_to_store(source: Source) -> Source:
+    notices = tuple(map(printable, source.notices))
+    return replace(source, path=printable(source.path), reason=printable(source.reason), notices=notices)
 
 
 def _unless_hidden(source: Source, hidden: dict[str, str]) -> Source:
@@ -84,7 +87,8 @@ def _evaluate(runtime: "Runtime", name: str, added: Added[SectionFunction]) -> S
     try:
         given: object = added.item(runtime.context)
         if given is None or isinstance(given, str):
-            return (Span(runtime.hide_keys(given), f"extension:{name}", added.path),) if given else ()
+            path = added.path and printable(added.path)
+            return (Span(runtime.hide_keys(given), f"extension:{name}", path),) if given else ()
         if isinstance(given, tuple) and all(isinstance(span, Span) for span in given):
             return given
         if inspect.iscoroutine(given):

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.sources import estimate_tokens
-from cuecard.instructions.spans import Block, Prompt, Span, Spans
+from cuecard.instructions.spans import Block, Prompt, Spans
 from cuecard.models.apis import encode
 from cuecard.models.draft import Delta, Draft
 from cuecard.models.errors import ModelError
@@ -22,7 +22,7 @@ from cuecard.models.requests import Conversation, Request
 from cuecard.runtime.events import AutoRetryEnd, AutoRetryStart
 from cuecard.sessions.history import Briefing, History
 from cuecard.sessions.record import Thread
-from cuecard.sessions.snapshots import Snapshot, tool_tokens
+from cuecard.sessions.snapshots import Snapshot, message_tokens, tool_tokens
 
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
@@ -41,8 +41,11 @@ def prepare(
     briefing = history.briefing
     assert briefing, "a turn opens before it sends"
     thinking = None if side_tokens else runtime.thinking
+    if thinking not in (None, "off") and not model.reasoning:
+        cause = f"{model.ref} is not known to reason, so the thinking level is not sent"
+        runtime.events.warn_once(f"{cause}; if it does, set `reasoning: true` for it in models.yml")
     cache_key = hashlib.sha256(bytes(runtime.context.root)).hexdigest()[:32]
-    system = [text for block in briefing.sent.blocks if (text := block.text)]
+    system = [block.text for block in briefing.sent.blocks]
     conversation = Conversation(system, history.messages, briefing.tools, thinking, cache_key, side_tokens)
     request = encode(model, conversation)
     messages, window = tuple(history.messages), model.context_window
@@ -99,10 +102,7 @@ async def ask_aside(
     async with aclosing(send(runtime, thread, thread.name, prepared, draft)) as deltas:
         async for _ in deltas:
             pass
-    reply = draft.message()
-    if reply.stop_reason == "error":
-        raise ModelError(reply.error_message or "the model refused")
-    return reply
+    return draft.message()
 
 
 def check_prompt_fits(runtime: "Runtime", briefing: Briefing) -> None:
@@ -110,10 +110,17 @@ def check_prompt_fits(runtime: "Runtime", briefing: Briefing) -> None:
     model = runtime.model
     tokens = estimate_tokens(briefing.latest.text) + tool_tokens(briefing.tools)
     if model.context_window and tokens > model.context_window:
-        raise ConfigError(too_large(runtime, "the system prompt", tokens, briefing.latest.spans))
+        raise ConfigError(_too_large(runtime, "the system prompt", tokens, briefing.latest.spans))
 
 
-def too_large(runtime: "Runtime", what: str, tokens: int, spans: tuple[Span, ...], messages: int = 0) -> str:
+def check_request_fits(runtime: "Runtime") -> None:
+    history, window = runtime.history, runtime.model.context_window
+    if window and history.briefing and (tokens := history.tokens) > window:
+        spans, messages = history.briefing.sent.spans, message_tokens(history.messages)
+        raise ModelError(_too_large(runtime, "the request", tokens, spans, messages))
+
+
+def _too_large(runtime: "Runtime", what: str, tokens: int, spans: Spans, messages: int = 0) -> str:
     sizes: Counter[str] = Counter({"the messages": messages * 4})
     for span in spans:
         sizes[runtime.shorten(span.path) if span.path else span.source] += len(

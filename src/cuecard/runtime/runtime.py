@@ -17,6 +17,7 @@ from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime import commands, events
 from cuecard.runtime.approvals import Approvals
 from cuecard.runtime.bus import Bus
+from cuecard.runtime.calling import call_aside
 from cuecard.runtime.compaction import THRESHOLD
 from cuecard.runtime.context import Context
 from cuecard.runtime.inbox import Inbox
@@ -26,7 +27,7 @@ from cuecard.runtime.opening import open_turn, system_prompt
 from cuecard.runtime.requests import prepare
 from cuecard.runtime.rig import Blocked, Busy
 from cuecard.runtime.scratch import Scratch
-from cuecard.runtime.tools import Tool
+from cuecard.runtime.tools import HIDDEN_KEY, Tool
 from cuecard.sessions.history import History
 from cuecard.sessions.record import Record, Thread
 from cuecard.sessions.snapshots import Snapshot
@@ -129,7 +130,7 @@ class Runtime:
         turn.reply.stop_reason = "aborted"  # unless it gets further
         try:
             async with self.working():
-                self.loadout.models().with_key(self.model)
+                await self._find_key()
                 await self.start()
                 await self.events.guard(events.BeforePrompt(text_of(message)))
                 await turn.run(message)
@@ -137,6 +138,11 @@ class Runtime:
             return Reply(stop_reason="blocked", error=f"the message was blocked: {reason}")
         turn.reply.usage = sum((each.usage for each in spent[already:]), Usage())
         return turn.reply
+
+    async def _find_key(self) -> None:
+        """Before anything is saved. It may come from a command, which may wait for a password."""
+        model, models = self.model, self.loadout.models()
+        await call_aside(lambda: models.with_key(model))
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
@@ -206,7 +212,7 @@ class Runtime:
     def hide_keys(self, text: str) -> str:
         """Make text from outside fit to send and store: no key, and nothing that UTF-8 cannot hold."""
         for key in self.loadout.secrets():
-            text = text.replace(key, "[key hidden]")
+            text = text.replace(key, HIDDEN_KEY)
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
     def shorten(self, text: str | Path) -> str:

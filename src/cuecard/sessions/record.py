@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from cuecard.instructions.candidate import printable
 from cuecard.models.messages import Message, Usage
 from cuecard.sessions import entries
 from cuecard.sessions.cache_blame import cache_break
@@ -25,7 +26,7 @@ class Record:
 
     def __init__(self, cwd: Path, directory: Path | None, id: str | None = None) -> None:
         self.id = id or os.urandom(6).hex()
-        self.header = Header(FORMAT_VERSION, self.id, str(cwd))
+        self.header = Header(FORMAT_VERSION, self.id, printable(cwd))
         self.log = Log(directory / f"{self.id}.jsonl") if directory else None
         self.title = ""
         self.choices = Choices()

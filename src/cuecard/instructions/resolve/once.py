@@ -105,9 +105,8 @@ def document(candidate: Candidate, spans: Spans | None = None, description: str 
         spans = body.take(len(candidate.front.body))
         candidate.tokens = estimate_tokens(candidate.front.body)
     description = description or candidate.front.text("description")
-    return Document(
-        candidate.shown, printable(candidate.name), candidate.kind, spans, description, candidate.real
-    )
+    name, provider = printable(candidate.name), candidate.format.provider
+    return Document(candidate.shown, name, candidate.kind, spans, description, candidate.real, provider)
 
 
 def _margin(candidate: Candidate) -> int:

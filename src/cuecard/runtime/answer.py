@@ -1,0 +1,61 @@
+"""The first half of a step: make room, send the conversation, and watch the reply as it streams."""
+
+from contextlib import aclosing
+from typing import TYPE_CHECKING
+
+from cuecard.models.draft import Draft
+from cuecard.models.errors import ModelError
+from cuecard.models.messages import AssistantMessage
+from cuecard.runtime import compaction, events
+from cuecard.runtime.requests import check_request_fits, prepare, send
+from cuecard.runtime.triggers import Watcher
+
+if TYPE_CHECKING:
+    from cuecard.runtime.runtime import Runtime
+
+
+class Answer:
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime, self._draft = runtime, Draft(runtime.model)
+        self._watcher = Watcher(runtime, self._draft)
+        self.started = False  # whether `message_start` has been emitted
+        self.fired = self._watcher.hits  # the triggered rules that it matched
+        self.stopped = False  # by one of them
+
+    async def get(self) -> AssistantMessage:
+        """A provider's failure is a reply too, with the stop reason "error"."""
+        runtime = self._runtime
+        try:
+            if compaction.is_due(runtime):
+                await compaction.make_room(runtime, "threshold")
+            try:
+                await self._stream()
+            except ModelError as error:
+                if not (
+                    error.overflow and not self.started and await compaction.make_room(runtime, "overflow")
+                ):
+                    raise
+                await self._stream()
+        except ModelError as error:
+            return self._draft.message("error", runtime.hide_keys(str(error)), error.status)
+        return self.so_far("stopped by a rule") if self.stopped else self._draft.message()
+
+    def so_far(self, reason: str) -> AssistantMessage:
+        return self._draft.message("aborted", reason)
+
+    async def _stream(self) -> None:
+        runtime, draft, emit = self._runtime, self._draft, self._runtime.events.emit
+        check_request_fits(runtime)
+        request = prepare(runtime, runtime.model, runtime.history)
+        async with aclosing(
+            send(runtime, runtime.thread, runtime.thread.next_label(), request, draft)
+        ) as deltas:
+            async for delta in deltas:
+                if not self.started:
+                    self.started = True
+                    await emit(events.MessageStart(draft.message()))
+                change = events.Change(f"{delta.kind}_{delta.phase}", delta.index, delta.text)
+                await emit(events.MessageUpdate(change, draft))
+                if self._watcher.must_stop(delta):
+                    self.stopped = True
+                    return
