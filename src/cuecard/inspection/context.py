@@ -22,8 +22,7 @@ _MARKS = dict(zip(GROUPS, "#@%+&=*", strict=True))
 _BAR_WIDTH = 76
 _NAME_WIDTH = 52
 _ROWS_IN_A_GROUP = 8
-_BASE_KINDS = ("template", "system", "personality", "environment", "wrapper", "compaction", "title")
-_UNNAMED = {"wrapper": "tags and preambles", "environment": "date and directory"}
+_BASE_KINDS = ("template", "system", "personality", "environment", "compaction", "title")
 _USER_KINDS = {"summary": "summary of earlier messages", "shell": "your shell commands"}
 
 
@@ -37,17 +36,22 @@ class Origin(Struct, frozen=True):
 
 
 Sizes = Counter[Origin]
+WRAPPERS = Origin("Base prompt", "tags and preambles")
 
 
 def origin_of(span: Span) -> Origin:
     kind, _, name = span.source.partition(":")
+    if kind == "wrapper":
+        return WRAPPERS
     if kind == "user":
         return Origin("Messages", "your messages")
+    if kind == "extension" and name.startswith("mcp:"):
+        return Origin("MCP servers", f"{name.removeprefix('mcp:')}: instructions")
     if kind == "extension":
         return Origin("Instructions", f"section {name}")
     group: Group = "Base prompt" if kind in _BASE_KINDS else "Skills" if kind == "skill" else "Instructions"
     if not span.path:
-        return Origin(group, _UNNAMED.get(kind, f"{kind} text"))
+        return Origin(group, "date and directory" if kind == "environment" else f"{kind} text")
     # By name, since the session may have been recorded by an installation that has gone.
     if span.path.endswith(f"/cuecard/instructions/{SHIPPED.name}"):
         return Origin(group, "shipped template")

@@ -1,0 +1,88 @@
+"""`cuecard report`."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cuecard.cli.diff import with_servers
+from cuecard.cli.shared import flags_from, place_flags, write_view
+from cuecard.cli.subject import add_subject_flags, past_request
+from cuecard.hosts.process import claim_stdout
+from cuecard.hosts.progress import show_notices, tell
+from cuecard.inspection.report import data
+from cuecard.inspection.report.page import page
+from cuecard.inspection.style import one_line
+from cuecard.instructions.errors import ConfigError
+from cuecard.loader.assembly import Loader
+from cuecard.loader.commands import surveyed
+from cuecard.loader.own_files import write_private
+from cuecard.runtime.events import Event, Notice
+from cuecard.sessions.past import Past
+
+DEFAULT_NAME = "cuecard-report.html"
+
+
+def configure(parser: ArgumentParser) -> None:
+    where = f"where to write it; the default is {DEFAULT_NAME} in the working directory"
+    parser.add_argument("-o", "--output", metavar="FILE", help=where)
+    add_subject_flags(parser, agents=False)
+
+
+def run(args: Namespace) -> int:
+    out, target = claim_stdout(), _target(args)
+    found = past_request(args)
+    html = _session(args, *found) if found else _next_request(args)
+    write_private(target, html.encode(errors="replace"))
+    write_view(out, one_line(str(target)))
+    return 0
+
+
+def _target(args: Namespace) -> Path:
+    target = Path(os.path.abspath(os.path.expanduser(args.output or args.cwd / DEFAULT_NAME)))
+    if not target.parent.is_dir():
+        raise ConfigError(f"cannot write {target}: {target.parent} is not a directory")
+    if target.exists() and not target.is_file():  # renaming over a device or a pipe would destroy it
+        raise ConfigError(f"cannot write {target}: it is not a regular file")
+    if not args.output and target.is_symlink():  # a clone could aim it at any file of the user's
+        raise ConfigError(f"cannot write {target}: it is a link; remove it, or name a file with -o")
+    return target
+
+
+def _next_request(args: Namespace) -> str:
+    from cuecard.inspection.compare import compare
+
+    problems: dict[str, None] = {}
+
+    def listen(event: Event) -> None:
+        show_notices(event)
+        if isinstance(event, Notice) and event.level != "info":
+            problems[event.message] = None
+
+    def look(loader: Loader) -> str:
+        runtime, place = loader.runtime, loader.workspace.place
+        request, prompt = surveyed(runtime)
+        for notice in (notice for source in prompt.sources for notice in source.notices):
+            runtime.events.warn_once(notice)
+        try:
+            runtime.loadout.models()  # for their keys, which are hidden
+            request = replace(request, window=runtime.model.context_window if runtime.model_name else None)
+        except ConfigError as error:
+            runtime.events.warn_once(f"the window is unknown: {error}")
+        comparison = compare(place.cwd, place.home, loader.flags.env, runtime.instructions)
+        found = data.of_next(request, prompt, comparison, list(problems), place.cwd, place.home)
+        return page(found, runtime.hide_keys)
+
+    return with_servers(flags_from(args), look, listen)
+
+
+def _session(args: Namespace, past: Past, label: str) -> str:
+    """Today's settings give only the prices that were not recorded, and the keys to hide."""
+    try:
+        today = Loader(replace(place_flags(args), run_code=False), lambda event: None)
+        today.runtime.loadout.models()
+    except ConfigError as error:
+        tell(f"no price is looked up, and no key is searched for, as the settings are broken: {error}")
+        return page(data.of_session(past, label, lambda spent: spent.cost, Path.home()), str)
+    return page(data.of_session(past, label, today.price, Path.home()), today.runtime.hide_keys)

@@ -1,0 +1,1 @@
+"""The HTML report: `data` gathers it, `page` writes it, and the scripts in assets/ draw it."""

@@ -1,0 +1,89 @@
+// Puts the page together, and redraws what depends on the chosen request.
+
+function drawFigures(view) {
+  const figure = (name, value, note, ...more) => text("div", text("dt", name), text("dd.value", value), text("dd.soft", note, more));
+  const { window: size } = view.request;
+  const tokens = tokensIn(view.bytes);
+  const meter = groupsOf(view).map(({ group, bytes }) => {
+    const part = text(`i.g${group}`);
+    part.style.width = `${(100 * bytes) / Math.max(view.bytes, 4 * (size ?? 0))}%`;
+    return part;
+  });
+  const room = size ? `${percent(tokens, size)} of the ${compact(size)} window` : "the window is unknown";
+  const count = (status) => [...view.fates.values()].filter((fate) => fate.status === status).length;
+  const figures = [
+    figure(nameOf(view.request), `≈ ${counted(tokens, "token")}`, room, text("span.meter", meter)),
+    figure("Files", `${number(count("loaded"))} loaded`, `${number(count("deferred"))} deferred · ${number(count("skipped"))} skipped`),
+  ];
+  if (data.session) {
+    const { input, cached, output, cost } = totalsOf(data.requests);
+    const breaks = counted(data.requests.filter((request) => request.cacheBreak).length, "cache break");
+    figures.push(
+      figure("Session input from cache", percent(cached, input), `${counted(data.requests.length, "request")} · ${breaks}`),
+      figure("Session cost", dollars(cost), `${compact(input)} tokens in · ${compact(output)} out`),
+    );
+  } else {
+    const { agents, findings } = data.comparison;
+    figures.push(figure("Other agents", counted(findings.length, "finding"), `among ${counted(agents.length - 1, "agent")}`));
+  }
+  fill(find("#figures"), figures);
+}
+
+function drawProblems({ contents, label }) {
+  const problems = contents ? data.problems : [`The line with the prompt of request ${label} is damaged.`, ...data.problems];
+  fill(find("#problems"), problems.map((problem) => text("li", problem)));
+  find("#problems").hidden = !problems.length;
+}
+
+function setUpTheme() {
+  const button = find("#theme");
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const other = () => ((document.documentElement.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark");
+  const label = () => (button.textContent = other() === "dark" ? "Dark" : "Light");
+  button.addEventListener("click", () => {
+    document.documentElement.dataset.theme = other();
+    label();
+  });
+  system.addEventListener("change", label);
+  label();
+}
+
+function start() {
+  const prompt = new PromptView();
+  const moveCursor = data.session && drawTimeline(choose);
+  let chosen, view;
+
+  function choose(at) {
+    chosen = clamp(at, 0, data.requests.length - 1);
+    view = unpack(data.requests[chosen]);
+    if (moveCursor) moveCursor(chosen);
+    find("#current").textContent = nameOf(view.request);
+    prompt.show(view);
+    drawProblems(view.request);
+    drawFigures(view);
+    drawTreemap(view, prompt.opener);
+    drawGroups(view, prompt.opener);
+    drawFates(view, prompt.opener);
+    drawNotes(view);
+  }
+
+  const { model, time } = data.requests[data.chosen];
+  document.title = `${data.title} · cuecard`;
+  find("h1").textContent = data.title;
+  find("#about").textContent = dotted(data.directory, model || "no model is chosen", moment(time), data.session && `session ${data.session}`);
+  find("footer").textContent = `Made by cuecard ${data.version}. In the prompt's tags, ~ stands for the home directory.`;
+  find("#requests").hidden = find("#stepper").hidden = !data.session;
+  find("#messages").hidden = !data.notes.length;
+  find("#agents").hidden = !data.comparison;
+  const sections = [...document.querySelectorAll("section:not([hidden])")];
+  fill(find("nav"), sections.map((section) => element("a", { href: `#${section.id}` }, section.dataset.name)));
+  find("#previous").addEventListener("click", () => choose(chosen - 1));
+  find("#following").addEventListener("click", () => choose(chosen + 1));
+  setUpTheme();
+  if (data.session) drawLedgers(choose);
+  if (data.comparison) drawComparison(data.comparison);
+  choose(data.chosen);
+  new ResizeObserver(() => drawTreemap(view, prompt.opener)).observe(find("#treemap"));
+}
+
+start();

@@ -1,0 +1,45 @@
+// The data, and one request put together from the shelves that all of them share (see shelves.py).
+
+const data = JSON.parse(find("#data").textContent);
+
+const promptTokens = (usage) => (usage ? usage.input + usage.cacheRead + usage.cacheWrite : 0);
+const nameOf = (request) => (request.label === "next" ? "Next request" : `Request ${request.label}`);
+
+/** The cost is unknown if any price is: a partial sum would pass for the whole. */
+function totalsOf(requests) {
+  const answered = requests.filter((request) => request.usage);
+  const isPriced = answered.every((request) => request.cost !== undefined);
+  return {
+    input: sum(answered, (request) => promptTokens(request.usage)),
+    cached: sum(answered, (request) => request.usage.cacheRead),
+    output: sum(answered, (request) => request.usage.output),
+    cost: isPriced ? sum(answered, (request) => request.cost) : undefined,
+  };
+}
+
+function unpack(request) {
+  const { system: at, tools, lastMessage = null } = request.contents ?? {};
+  const system = data.systems[at] ?? { blocks: [], fates: [], sizes: [] };
+  const notes = [];
+  for (let link = lastMessage; link !== null; link = data.links[link][0]) notes.push(data.notes[data.links[link][1]]);
+  notes.reverse();
+
+  const sizes = new Map();
+  for (const pairs of [system.sizes, data.tools[tools] ?? [], ...notes.map((note) => note.sizes)]) {
+    for (const [origin, bytes] of pairs) sizes.set(origin, (sizes.get(origin) ?? 0) + bytes);
+  }
+  const sources = [...sizes].map(([at, bytes]) => ({ origin: data.origins[at], bytes }));
+  sources.sort((a, b) => b.bytes - a.bytes);
+
+  // A message that delivers or withdraws a file has the last word on its fate.
+  const fates = new Map();
+  for (const fate of [system, ...notes].flatMap((holder) => holder.fates ?? []).map((at) => data.fates[at])) {
+    fates.set(fate.path, { ...fate, kind: fate.kind || fates.get(fate.path)?.kind });
+  }
+
+  const parts = system.blocks.map((spans, at) => ({ title: `System prompt, block ${at}`, spans, whole: system }));
+  notes.forEach((note, at) => {
+    if (note.spans) parts.push({ title: `Message ${at + 1}: ${note.role}`, spans: note.spans, whole: note });
+  });
+  return { request, notes, sources, fates, parts, bytes: sum(sources, (source) => source.bytes) };
+}
