@@ -1,0 +1,47 @@
+"""`cuecard --mode json`: one prompt, and on stdout a header and then one event a line."""
+
+import datetime
+
+from cuecard.hosts.printing import run_once
+from cuecard.hosts.process import claim_stdout
+from cuecard.hosts.progress import tell
+from cuecard.hosts.wire import Json, encode, event_json
+from cuecard.loader.assembly import Loader
+from cuecard.loader.flags import Flags
+from cuecard.runtime.events import Event, Notice
+
+
+def run(flags: Flags, text: str) -> int:
+    out = claim_stdout()
+
+    def write(line: Json) -> None:
+        out.write(encode(line) + b"\n")
+        out.flush()
+
+    def load() -> Loader:
+        early: list[Event] = []  # the header goes first, and is not known until loading is over
+        loader = Loader(flags, early.append)
+        runtime, header = loader.runtime, loader.runtime.record.header
+
+        def listen(event: Event) -> None:
+            if isinstance(event, Notice) and event.level != "info":
+                tell(event.message, event.level)
+            if line := event_json(runtime, event):
+                write(line)
+
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        write(
+            {
+                "type": "session",
+                "version": header.version,
+                "id": header.id,
+                "timestamp": now,
+                "cwd": header.cwd,
+            }
+        )
+        runtime.events.listeners[:] = [listen]
+        for event in early:
+            listen(event)
+        return loader
+
+    return run_once(load, text)

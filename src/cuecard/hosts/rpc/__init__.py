@@ -1,0 +1,1 @@
+"""`cuecard --mode rpc`: omp's protocol, one JSON frame a line on stdin and stdout."""

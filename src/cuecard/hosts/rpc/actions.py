@@ -1,0 +1,215 @@
+"""The commands that change something. A function's parameters are its command's fields."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from cuecard.bundled.tools.bash import run_for_user
+from cuecard.hosts.rpc.connection import Connection
+from cuecard.hosts.rpc.frames import Refusal
+from cuecard.hosts.rpc.host_tools import Definition
+from cuecard.hosts.rpc.images import checked_image
+from cuecard.hosts.rpc.queries import branch_points, model_json
+from cuecard.hosts.rpc.turns import Queue
+from cuecard.hosts.wire import Json, present, split_status
+from cuecard.models.messages import AssistantMessage, ToolCall, text_of
+from cuecard.models.requests import ThinkingLevel
+from cuecard.runtime import commands, compaction
+from cuecard.runtime.inbox import Mode
+from cuecard.runtime.loop import Reply
+
+
+class Attached(Struct, frozen=True):
+    data: str
+
+
+def negotiate_protocol(on: Connection, protocol_version: Literal[1, 2]) -> Json:
+    on.peer.framer.version = protocol_version
+    return {"protocolVersion": protocol_version}
+
+
+async def prompt(
+    on: Connection,
+    frame: Json,
+    message: str,
+    images: Sequence[Attached] = (),
+    streaming_behavior: Queue | None = None,
+) -> Json | None:
+    runtime = on.runtime
+    pictures = [checked_image(image.data, f"images[{index}]") for index, image in enumerate(images)]
+    if not (message.strip() or pictures):
+        raise Refusal("the message is empty")
+    if frame["type"] == "abort_and_prompt":
+        await abort(on)
+    if found := commands.find(runtime, message):
+        try:
+            outcome = await commands.run(runtime, *found)
+        finally:
+            on.apply_choices()
+        on.announce_commands()
+        if isinstance(outcome, Reply):
+            if outcome.error:
+                raise Refusal(outcome.error)
+            return {"agentInvoked": False}
+        message = outcome.text
+    on.turns.accept(commands.compose(runtime, message, pictures), streaming_behavior, frame)
+    return None
+
+
+async def steer(on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()) -> Json | None:
+    return await prompt(on, frame, message, images, "steer")
+
+
+async def follow_up(
+    on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
+) -> Json | None:
+    return await prompt(on, frame, message, images, "followUp")
+
+
+async def abort_and_prompt(
+    on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
+) -> Json | None:
+    return await prompt(on, frame, message, images)
+
+
+async def abort(on: Connection) -> None:
+    await on.cancel_jobs(bash=False)
+    await on.turns.stop()
+
+
+async def new_session(on: Connection) -> Json:
+    await on.stop_all()
+    await on.loader.open_session(None)
+    return {"cancelled": False}
+
+
+async def switch_session(on: Connection, session_path: str) -> Json:
+    path = on.loader.workspace.store.find(session_path)  # before a turn is stopped for nothing
+    await on.stop_all()
+    await on.loader.open_session(str(path))
+    return {"cancelled": False}
+
+
+async def branch(on: Connection, entry_id: str) -> Json:
+    runtime = on.runtime
+    if (index := branch_points(runtime.history.messages).get(entry_id)) is None:
+        raise Refusal(f"no message of the user's has the entryId {entry_id!r}; see get_branch_messages")
+    (*before, chosen), state = runtime.history.messages[: index + 1], runtime.record.state
+    await new_session(on)
+    for name, value in state.items():  # such as plan mode
+        runtime.record.keep(name, value)
+    for message in before:
+        runtime.thread.add(message)
+    return {"text": text_of(chosen), "cancelled": False}
+
+
+def set_model(on: Connection, provider: str, model_id: str) -> Json:
+    _must_be_idle(on)
+    models = on.runtime.loadout.models()
+    model = models.with_key(models.resolve(f"{provider}/{model_id}"))
+    on.runtime.set_model(model.ref)
+    return model_json(model)
+
+
+def set_thinking_level(on: Connection, level: ThinkingLevel) -> None:
+    on.runtime.set_thinking(level)
+
+
+def set_steering_mode(on: Connection, mode: Mode) -> None:
+    on.runtime.inbox.steering_mode = mode
+
+
+def set_follow_up_mode(on: Connection, mode: Mode) -> None:
+    on.runtime.inbox.follow_up_mode = mode
+
+
+def set_interrupt_mode(on: Connection, mode: Literal["immediate", "wait"]) -> None:
+    on.runtime.inbox.interrupt_mode = mode
+
+
+def set_auto_compaction(on: Connection, enabled: bool) -> None:
+    on.auto_compaction = enabled
+    on.apply_choices()
+
+
+def set_auto_retry(on: Connection, enabled: bool) -> None:
+    on.auto_retry = enabled
+    on.apply_choices()
+
+
+def set_session_name(on: Connection, name: str) -> None:
+    if not name.strip():
+        raise Refusal("a session's name cannot be empty")
+    on.runtime.record.name(on.runtime.hide_keys(name.strip()))
+
+
+def set_host_tools(on: Connection, tools: list[Definition]) -> Json:
+    on.host_tools.replace(on.runtime.loadout.registry, tools)
+    on.apply_choices()
+    return {"toolNames": [tool.name for tool in tools]}
+
+
+async def compact(on: Connection, custom_instructions: str = "") -> Json:
+    _must_be_idle(on)
+    runtime, before = on.runtime, _calls(on)
+    async with runtime.working():
+        done = await compaction.compact(runtime, runtime.hide_keys(custom_instructions))
+        kept = {call.id for call in _calls(on)}
+        gone = [call for call in before if call.id not in kept and "path" in call.arguments]
+
+        def paths(*tools: str) -> list[str]:
+            return sorted({str(call.arguments["path"]) for call in gone if call.name in tools})
+
+        return {
+            "summary": done.summary,
+            "shortSummary": done.summary.partition("\n")[0][:200],
+            "firstKeptEntryId": next(iter(branch_points(runtime.history.messages)), ""),
+            "tokensBefore": done.tokens_before,
+            "details": {"readFiles": paths("read"), "modifiedFiles": paths("write", "edit")},
+        }
+    raise Refusal("compaction was stopped, and nothing was changed")
+
+
+async def bash(on: Connection, command: str) -> Json:
+    try:
+        ran = await run_for_user(on.runtime.context, command)
+    except asyncio.CancelledError:
+        ran = None
+    output = "" if not ran else split_status(ran.text)[0] if ran.status else ran.text
+    if ran and ran.size == len(output.encode()) + 1:  # the last newline, which a model is spared
+        output += "\n"
+    lines, truncated = output.count("\n") + (output[-1:] not in ("", "\n")), bool(ran and ran.truncated)
+    return present(
+        output=output,
+        exitCode=ran.status if ran else None,
+        cancelled=not ran,
+        truncated=truncated,
+        workingDir=str(on.runtime.context.cwd),
+        totalLines=None if truncated else lines,
+        totalBytes=ran.size if ran else 0,
+        outputLines=lines,
+        outputBytes=len(output.encode()),
+    )
+
+
+async def abort_bash(on: Connection) -> None:
+    await on.cancel_jobs(bash=True)
+
+
+def _must_be_idle(on: Connection) -> None:
+    if on.turns.running or on.runtime.busy:
+        raise Refusal("a turn or a compaction is running; wait for it, or abort it", "session_busy")
+
+
+def _calls(on: Connection) -> list[ToolCall]:
+    return [call for m in on.runtime.history.messages if isinstance(m, AssistantMessage) for call in m.calls]
+
+
+COMMANDS = (
+    *(negotiate_protocol, prompt, steer, follow_up, abort_and_prompt, abort),
+    *(new_session, switch_session, branch, compact, bash, abort_bash),
+    *(set_model, set_thinking_level, set_steering_mode, set_follow_up_mode, set_interrupt_mode),
+    *(set_auto_compaction, set_auto_retry, set_session_name, set_host_tools),
+)

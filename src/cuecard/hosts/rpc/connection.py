@@ -1,0 +1,80 @@
+"""The parts that serve one client, put together. The commands' handlers work on this."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from cuecard.hosts.rpc.approvals import Dialogs
+from cuecard.hosts.rpc.frames import READY
+from cuecard.hosts.rpc.host_tools import HostTools
+from cuecard.hosts.rpc.peer import Peer
+from cuecard.hosts.rpc.relay import Relay
+from cuecard.hosts.rpc.turns import Turns
+from cuecard.hosts.wire import Json
+from cuecard.loader.assembly import Loader
+from cuecard.loader.flags import Flags
+from cuecard.runtime import commands
+from cuecard.runtime.events import Event
+from cuecard.runtime.rig import Rig
+
+
+class Connection:
+    def __init__(self, flags: Flags, peer: Peer) -> None:
+        self.peer, self.host_tools = peer, HostTools(peer)
+        self._early: list[Event] = []  # nothing may go before `ready`
+        self.loader = Loader(flags, self._early.append, [self.host_tools.setup, self._keep_pace])
+        self.runtime = self.loader.runtime
+        self.relay = Relay(peer, self.runtime)
+        self.turns = Turns(peer, self.runtime, self.relay)
+        self.dialogs = Dialogs(peer, self.runtime.approvals)
+        self.jobs: dict[asyncio.Task[None], str] = {}  # commands that run beside later ones, with their types
+        self.auto_compaction: bool | None = None
+        self.auto_retry: bool | None = None
+        self._announced: list[Json] = []
+
+    def greet(self) -> None:
+        self.runtime.read_instructions()  # what is fatal in them ends the process before any frame
+        self.peer.send(READY)
+        self.runtime.events.listeners[:] = [self.relay]
+        for event in self._early:
+            self.relay(event)
+        self.announce_commands()
+
+    def slash_commands(self) -> list[Json]:
+        listed = commands.listed(self.runtime)
+        return [{"name": c.name, "source": c.source, "description": c.description} for c in listed]
+
+    def announce_commands(self) -> None:
+        if (now := self.slash_commands()) != self._announced:
+            self._announced = now
+            self.peer.send({"type": "available_commands_update", "commands": now})
+
+    def apply_choices(self) -> None:
+        """Put what the client has set over the settings. A reload loses it, so this follows each."""
+        loadout, named = self.runtime.loadout, self.loader.flags.tools
+        if self.auto_compaction is not None:
+            loadout = replace(loadout, compaction=replace(loadout.compaction, enabled=self.auto_compaction))
+        if self.auto_retry is not None:
+            loadout = replace(loadout, retries=self.auto_retry)
+        if named is not None:  # --tools and --no-tools choose among ours, and not among the client's
+            loadout = replace(loadout, only_tools=(*named, *self.host_tools.tools))
+        self.runtime.loadout = loadout
+
+    async def cancel_jobs(self, *, bash: bool) -> None:
+        """Either the `bash` commands, or the others."""
+        await asyncio.sleep(0)  # one that has not begun could not answer
+        jobs = {job for job, kind in self.jobs.items() if (kind == "bash") == bash}
+        if jobs := jobs - {asyncio.current_task()}:
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs)
+
+    async def stop_all(self) -> None:
+        await self.cancel_jobs(bash=False)
+        await self.turns.stop()
+        await self.cancel_jobs(bash=True)
+
+    def _keep_pace(self, rig: Rig) -> None:
+        """A turn goes no faster than the client reads."""
+        for event in ("turn_start", "message_update", "before_tool_call"):
+            rig.on(event, lambda ctx, event: self.peer.outbox.room())

@@ -1,0 +1,90 @@
+"""A line in, and exactly one response out. Commands take effect in the order in which they were sent."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from cuecard.hosts.rpc import actions, queries
+from cuecard.hosts.rpc.connection import Connection
+from cuecard.hosts.rpc.frames import Refusal, failure, parse, success
+from cuecard.hosts.rpc.turns import explain
+from cuecard.hosts.wire import Json
+from cuecard.runtime import commands
+from cuecard.runtime.calling import call
+
+Handler = Callable[..., Any]
+MOST_JOBS = 32
+_SLASH_SECONDS = 1  # a slash command keeps its place in the order this long; then `abort` must get through
+
+
+class Dispatcher:
+    def __init__(self, connection: Connection) -> None:
+        self._on, self._peer = connection, connection.peer
+        self._handlers: dict[str, Handler] = {f.__name__: f for f in (*queries.COMMANDS, *actions.COMMANDS)}
+        self._shapes: dict[Handler, type[msgspec.Struct]] = {}
+
+    async def take(self, line: bytes) -> None:
+        try:
+            frame = parse(line)
+        except Refusal as error:
+            self._peer.send(failure(None, "parse", str(error)))
+            self._peer.spoil(line, str(error))
+            return
+        match frame:
+            case {"type": "host_tool_result" | "host_tool_update"}:
+                self._peer.deliver(frame)
+            case {"type": "extension_ui_response"}:
+                self._on.dialogs.answered(frame)
+            case {"type": "bash" | "compact"}:
+                await self._start_job(frame, 0)
+            case {"type": str(), "message": str(text)} if commands.find(self._on.runtime, text):
+                await self._start_job(frame, _SLASH_SECONDS)
+            case {"type": str()}:
+                await self._answer(frame)
+            case _:
+                self._peer.send(failure(frame.get("id"), "parse", "a command needs a `type`, as a string"))
+
+    async def _start_job(self, frame: Json, seconds: float) -> None:
+        jobs = self._on.jobs
+        if len(jobs) >= MOST_JOBS:
+            self._fail(frame, f"{MOST_JOBS} commands are running, which is the limit", "session_busy")
+            return
+        job = asyncio.create_task(self._answer(frame))
+        jobs[job] = frame["type"]
+        job.add_done_callback(jobs.pop)
+        await asyncio.wait([job], timeout=seconds)
+
+    async def _answer(self, frame: Json) -> None:
+        try:
+            if not (handler := self._handlers.get(frame["type"])):
+                raise Refusal(f"Unknown command: {frame['type']}")
+            data = await call(handler, self._on, *self._arguments(handler, frame))
+            self._peer.send(success(frame.get("id"), frame["type"], data))
+        except asyncio.CancelledError:
+            self._fail(frame, "the command was aborted")
+            raise
+        except Exception as error:
+            self._fail(
+                frame, explain(self._on.runtime, error), error.code if isinstance(error, Refusal) else None
+            )
+
+    def _fail(self, frame: Json, error: str, code: str | None = None) -> None:
+        self._peer.send(failure(frame.get("id"), frame["type"][:200], error, code))
+
+    def _arguments(self, handler: Handler, frame: Json) -> tuple[Any, ...]:
+        """The fields, checked against the handler's parameters. One named `frame` gets the whole command."""
+        if handler not in self._shapes:
+            _, *parameters = inspect.signature(handler).parameters.values()
+            fields = [
+                (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
+                for p in parameters
+            ]
+            self._shapes[handler] = msgspec.defstruct("Command", fields, rename="camel")
+        given = {name: value for name, value in frame.items() if value is not None}
+        try:
+            return msgspec.structs.astuple(msgspec.convert(given | {"frame": frame}, self._shapes[handler]))
+        except msgspec.ValidationError as error:
+            raise Refusal(f"Bad {frame['type']} command: {error}") from None

@@ -1,0 +1,127 @@
+"""Turns, run beside the reading of commands. Every prompt that is accepted gets its closing frames."""
+
+import asyncio
+from typing import Literal
+
+from cuecard.hosts.rpc.frames import MAX_FRAME, Refusal, failure
+from cuecard.hosts.rpc.peer import Peer
+from cuecard.hosts.rpc.relay import Relay
+from cuecard.hosts.wire import Json, present
+from cuecard.inspection.style import one_line
+from cuecard.instructions.errors import ConfigError
+from cuecard.models.errors import ModelError
+from cuecard.models.messages import AssistantMessage, Text, UserMessage, text_of
+from cuecard.runtime import events
+from cuecard.runtime.compaction import NothingToCompact
+from cuecard.runtime.loop import Reply
+from cuecard.runtime.rig import CommandError
+from cuecard.runtime.runtime import Runtime
+from cuecard.runtime.tools import ToolError
+from cuecard.sessions.entries import SessionError
+
+Queue = Literal["steer", "followUp"]
+MOST_QUEUED = 256
+_EXPECTED = (
+    Refusal,
+    ConfigError,
+    SessionError,
+    CommandError,
+    ModelError,
+    ToolError,
+    NothingToCompact,
+    OSError,
+)
+
+
+def explain(runtime: Runtime, error: Exception) -> str:
+    text = str(error) if isinstance(error, _EXPECTED) else f"internal error: {type(error).__name__}: {error}"
+    return runtime.hide_keys(text)
+
+
+class Turns:
+    def __init__(self, peer: Peer, runtime: Runtime, relay: Relay) -> None:
+        self._peer, self._runtime, self._relay = peer, runtime, relay
+        self._task: asyncio.Task[None] | None = None
+        self._prompts: list[Json] = []  # the id and type of each command that is owed a `prompt_result`
+        self._stopping = False
+
+    @property
+    def running(self) -> bool:
+        return self._task is not None
+
+    def accept(self, message: UserMessage, queue: Queue | None, command: Json) -> None:
+        """Start a turn or, during one, put the message in `queue`."""
+        runtime = self._runtime
+        if self._task and queue:
+            self._enqueue(message, queue)
+        elif self._task:
+            raise Refusal("a turn is running; give `streamingBehavior` as steer or followUp", "session_busy")
+        elif runtime.busy:
+            raise Refusal("a compaction or a command is running; wait for it, or abort it", "session_busy")
+        else:
+            runtime.loadout.models().with_key(runtime.model)  # fail now, as the command's own response
+            self._task, self._stopping = asyncio.create_task(self._run(message)), False
+        if command["type"] in ("prompt", "abort_and_prompt"):
+            self._prompts.append({"id": command.get("id"), "type": command["type"]})
+
+    async def stop(self) -> None:
+        """Returns once the closing frames are sent."""
+        if task := self._task:
+            self._stopping = True
+            await asyncio.sleep(0)  # a turn that has not begun cannot be aborted
+            self._runtime.abort()
+            await asyncio.wait([task])
+
+    def _enqueue(self, message: UserMessage, queue: Queue) -> None:
+        inbox = self._runtime.inbox
+        parts = (part for each in (*inbox.steering, *inbox.follow_ups, message) for part in each.content)
+        size = sum(len(part.text if isinstance(part, Text) else part.data) for part in parts)
+        if len(inbox) >= MOST_QUEUED or size > MAX_FRAME:
+            limit = f"{MOST_QUEUED} messages or {MAX_FRAME >> 20} MiB"
+            raise Refusal(f"the queue is at its limit of {limit}", "session_busy")
+        (inbox.steering if queue == "steer" else inbox.follow_ups).append(message)
+
+    async def _run(self, message: UserMessage) -> None:
+        inbox = self._runtime.inbox
+        reply = await self._turn(message)
+        # A message may come after the turn's last look at its inbox, while extensions' hooks still run.
+        while reply.stop_reason == "stop" and inbox and not self._stopping:
+            self._relay.send(self._relay.ending or events.AgentEnd(()))
+            reply = await self._turn((inbox.steering or inbox.follow_ups).pop(0))
+        for unsent in inbox.drain():
+            self._peer.notify(f"the turn ended before this was sent: {one_line(text_of(unsent), 200)}")
+        prompts, self._prompts, self._task = self._prompts, [], None
+        self._close(reply, prompts)
+
+    async def _turn(self, message: UserMessage) -> Reply:
+        self._relay.ending = None
+        try:
+            return await self._runtime.turn(message)
+        except Exception as error:
+            return Reply(stop_reason="blocked", error=explain(self._runtime, error))
+
+    def _close(self, reply: Reply, prompts: list[Json]) -> None:
+        peer, ending = self._peer, self._relay.ending
+        if reply.stop_reason == "blocked":  # unlike a provider's failure, this is in no message
+            peer.notify(reply.error or "", "error")
+            for prompt in prompts:
+                peer.send(failure(prompt["id"], prompt["type"], reply.error or ""))
+        elif reply.stop_reason == "max_steps":
+            peer.notify(f"stopped at --max-steps {self._runtime.loadout.max_steps}, with the task unfinished")
+        if not ending:  # clients of omp 18.2 wait for `agent_end` whatever happens
+            self._relay.send(events.AgentStart())
+        self._relay.send(ending or events.AgentEnd(()))
+        outcome = _outcome(reply, ending) | {"agentInvoked": bool(ending), "sessionSettled": True}
+        for prompt in prompts:
+            peer.send(present(type="prompt_result", id=prompt["id"], **outcome))
+        peer.send({"type": "session_settled"})
+        self._relay.ending = None
+
+
+def _outcome(reply: Reply, ending: events.AgentEnd | None) -> Json:
+    if reply.stop_reason not in ("error", "blocked"):
+        return {"status": "aborted" if reply.stop_reason == "aborted" else "completed"}
+    replies = [m for m in (ending.messages if ending else ()) if isinstance(m, AssistantMessage)]
+    status = replies[-1].error_status if replies else None
+    retryable = bool(status and (status in (408, 409, 429) or status >= 500))
+    return {"status": "error", "error": present(message=reply.error, retryable=retryable, httpStatus=status)}

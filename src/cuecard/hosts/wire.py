@@ -1,0 +1,202 @@
+"""Events and messages in omp's JSON shapes. Each field is named here, so nothing internal leaks out."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.models.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserMessage,
+    text_of,
+)
+from cuecard.models.prices import cost
+from cuecard.runtime import events
+from cuecard.runtime.runtime import Runtime
+from cuecard.runtime.tools import Output
+
+Json = dict[str, Any]
+
+_LINE_BREAKS = "\x85\u2028\u2029"  # JSON allows them bare, but many readers split lines at them
+
+
+def encode(value: object) -> bytes:
+    """One line of JSON, without its newline."""
+    try:
+        data = msgspec.json.encode(value, enc_hook=str)
+    except UnicodeEncodeError:  # a file's name that is not UTF-8
+        import json
+
+        data = json.dumps(value, default=str, ensure_ascii=False).encode(errors="replace")
+    if not data.isascii():
+        for character in _LINE_BREAKS:
+            data = data.replace(character.encode(), b"\\u%04x" % ord(character))
+    return data
+
+
+def event_json(runtime: Runtime, event: events.Event) -> Json | None:
+    """None for an event that only extensions see. An update holds its change, and not the message."""
+    fields: Json
+    match event:
+        case events.MessageUpdate():
+            fields = {"assistantMessageEvent": _change(event)}
+        case events.MessageStart(message=AssistantMessage() as message):
+            fields = {"message": message_json(runtime, message) | {"content": []}}  # the updates bring it
+        case events.MessageStart() | events.MessageEnd():
+            fields = {"message": message_json(runtime, event.message)}
+        case events.TurnEnd():
+            results = messages_json(runtime, event.tool_results)
+            fields = {"message": message_json(runtime, event.message), "toolResults": results}
+        case events.AgentEnd():
+            fields = {"messages": messages_json(runtime, event.messages), "isTerminal": True, "yielded": True}
+        case events.ToolExecutionStart():
+            fields = _call(event) | {"args": event.args}
+        case events.ToolExecutionUpdate():
+            fields = _call(event) | {"args": event.args, "partialResult": _output(event.partial_result)}
+        case events.ToolExecutionEnd():
+            fields = _call(event) | {"result": _output(event.result), "isError": event.is_error}
+        case events.AutoCompactionStart():
+            fields = {"reason": event.reason, "action": "context-full"}
+        case events.AutoCompactionEnd(error_message=error):
+            fields = present(
+                action="context-full", aborted=error == "interrupted", willRetry=False, errorMessage=error
+            )
+        case (
+            events.AgentStart()
+            | events.TurnStart()
+            | events.Notice()
+            | events.CommandOutput()
+            | events.AutoRetryStart()
+            | events.AutoRetryEnd()
+            | events.TtsrTriggered()
+            | events.ModelChanged()
+            | events.ThinkingLevelChanged()
+        ):
+            fields = msgspec.to_builtins(event)
+        case _:
+            return None
+    return {"type": event.type, **fields}
+
+
+def messages_json(runtime: Runtime, messages: Iterable[Message]) -> list[Json]:
+    return [message_json(runtime, message) for message in messages]
+
+
+def message_json(runtime: Runtime, message: Message) -> Json:
+    content = [_part(part) for part in message.content]
+    fields: Json
+    match message:
+        case AssistantMessage():
+            fields = present(
+                role="assistant",
+                content=content,
+                api=message.api,
+                provider=message.provider,
+                model=message.model,
+                stopReason=message.stop_reason,
+                usage=_usage(runtime, message),
+                errorMessage=message.error_message,
+                errorStatus=message.error_status,
+            )
+        case ToolResult():
+            fields = {"role": "toolResult", **_call(message), "content": content, "isError": message.is_error}
+        case UserMessage(kind="typed"):
+            fields = {"role": "user", "content": content, "attribution": "user"}
+        case UserMessage(kind="summary"):
+            fields = {"role": "compactionSummary", "summary": text_of(message)}
+        case UserMessage(kind="shell") if ran := _bash_execution(text_of(message)):
+            fields = ran
+        case _:
+            fields = {"role": "custom", "customType": message.kind, "content": content, "display": False}
+    return fields | {"timestamp": message.timestamp}
+
+
+def present(**fields: object) -> Json:
+    """The fields that have a value: omp leaves the others out, and its clients expect that."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def split_status(text: str) -> tuple[str, int | None]:
+    """A command's output without the note on its exit status, and that status. None after a signal."""
+    if note := re.search(r"\n?^\[Exit status (\d{1,3})\.\]$(?=\n\[.*\]\Z|\Z)", text, re.MULTILINE):
+        return text[: note.start()] + text[note.end() :], int(note[1])
+    return text, None if re.search(r"^\[(Ended by signal|Timed out|Stopped:) ", text, re.MULTILINE) else 0
+
+
+def _bash_execution(text: str) -> Json | None:
+    """The session keeps only what the model was told of the user's command."""
+    told = re.fullmatch(r"I ran this command:\n(.*?)\n\nIts output:\n(.*)", text, re.DOTALL)
+    if not told:
+        return None
+    output, status = split_status("" if told[2] == "[No output.]" else told[2])
+    return present(
+        role="bashExecution",
+        command=told[1],
+        output=output,
+        exitCode=status,
+        cancelled=False,
+        truncated=" bytes are left out here. " in output,
+    )
+
+
+def _part(part: Text | Thinking | Image | ToolCall) -> Json:
+    match part:
+        case Text():
+            return {"type": "text", "text": part.text}
+        case Thinking():
+            return {"type": "thinking", "thinking": part.thinking}
+        case Image():
+            return {"type": "image", "data": part.data, "mimeType": part.mime_type}
+        case ToolCall():
+            return {"type": "toolCall", "id": part.id, "name": part.name, "arguments": part.arguments}
+
+
+def _change(update: events.MessageUpdate) -> Json:
+    change = update.assistant_message_event
+    fields: Json = {"type": change.type, "contentIndex": change.content_index}
+    if change.type.endswith("_delta"):
+        fields["delta"] = change.delta
+    elif change.type == "toolcall_end":
+        fields["toolCall"] = _part(update.draft.part(change.content_index))
+    elif change.type.endswith("_end"):
+        fields["content"] = update.draft.pieces[change.content_index].text
+    return fields
+
+
+def _call(
+    about: events.ToolExecutionStart | events.ToolExecutionUpdate | events.ToolExecutionEnd | ToolResult,
+) -> Json:
+    return {"toolCallId": about.tool_call_id, "toolName": about.tool_name}
+
+
+def _output(output: Output) -> Json:
+    return {"content": [_part(part) for part in output.content], "details": output.details}
+
+
+def _usage(runtime: Runtime, message: AssistantMessage) -> Json:
+    """Priced from the model's own settings alone, since looking a price up would hold up the turn."""
+    usage = message.usage
+    shares = {
+        "input": Usage(input=usage.input),
+        "output": Usage(output=usage.output),
+        "cacheRead": Usage(cache_read=usage.cache_read),
+        "cacheWrite": Usage(cache_write=usage.cache_write),
+    }
+    try:
+        model = (
+            runtime.loadout.models().resolve(f"{message.provider}/{message.model}") if usage.total else None
+        )
+    except ConfigError:  # a resumed session may name a provider that is gone
+        model = None
+    dollars = {name: (model and cost(model, share, look_up=False)) or 0 for name, share in shares.items()}
+    tokens = {name: share.total for name, share in shares.items()}
+    return tokens | {"totalTokens": usage.total, "cost": dollars | {"total": sum(dollars.values())}}
