@@ -30,6 +30,7 @@ class Origin(Struct, frozen=True):
     group: Group
     name: str
     is_file: bool = False  # then `name` is its path
+    added_by: str | None = None  # the file of an extension, or the one that names an MCP server
 
     def shown(self, cwd: Path, home: Path | None) -> str:
         return short(self.name, cwd, home) if self.is_file else one_line(self.name)
@@ -46,9 +47,9 @@ def origin_of(span: Span) -> Origin:
     if kind == "user":
         return Origin("Messages", "your messages")
     if kind == "extension" and name.startswith("mcp:"):
-        return Origin("MCP servers", f"{name.removeprefix('mcp:')}: instructions")
+        return Origin("MCP servers", f"{name.removeprefix('mcp:')}: instructions", added_by=span.path)
     if kind == "extension":
-        return Origin("Instructions", f"section {name}")
+        return Origin("Instructions", f"section {name}", added_by=span.path)
     group: Group = "Base prompt" if kind in _BASE_KINDS else "Skills" if kind == "skill" else "Instructions"
     if not span.path:
         return Origin(group, "date and directory" if kind == "environment" else f"{kind} text")

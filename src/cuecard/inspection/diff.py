@@ -1,7 +1,7 @@
 """Two requests compared by source: what came, went and changed, and what that does to the cache."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from cuecard.inspection.context import Origin, origin_of
 from cuecard.inspection.line_diff import Change, changes
 from cuecard.inspection.sources import prompt_of
 from cuecard.inspection.style import Style, count, one_line, short, table, visible
-from cuecard.instructions.sources import estimate_tokens
+from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Span, joined
 from cuecard.models.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, text_of
 from cuecard.models.requests import ToolSpec
@@ -192,16 +192,24 @@ def _excerpt(line: str, focus: int) -> str:
 
 def _fates(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None) -> Iterator[str]:
     """What the text does not show: that a file is now skipped, and why, or waits, or has gone."""
-    old, new = ({source.path: source for source in prompt_of(side).sources} for side in (before, after))
+    old, new = _by_path(before), _by_path(after)
     sent = {span.path for span in (*after.prompt.spans, *after.later)}
-    for path in new | old:
-        was, now = old.get(path), new.get(path)
-        if not now:
-            if path in sent or old[path].status != "loaded":
-                yield f"  {short(path, cwd, home)}: {old[path].status} → no longer found"
-        elif (was and was.status) != now.status and not (now.status == "loaded" and path in sent):
+    for key in new | old:
+        path, was, now = key[0], old.get(key), new.get(key)
+        if was and not now and (path in sent or was.status != "loaded"):
+            yield f"  {short(path, cwd, home)}: {was.status} → no longer found"
+        elif now and (was and was.status) != now.status and not (now.status == "loaded" and path in sent):
             reason = one_line(shorten(now.reason, cwd, home))
             yield f"  {short(path, cwd, home)}: {was.status if was else 'new'} → {now.status} ({reason})"
+
+
+def _by_path(snapshot: Snapshot) -> dict[tuple[str, int], Source]:
+    """A path may be listed more than once, as for each MCP server that it names."""
+    seen, found = Counter[str](), {}
+    for source in prompt_of(snapshot).sources:
+        seen[source.path] += 1
+        found[source.path, seen[source.path]] = source
+    return found
 
 
 def _tools(before: Sequence[ToolSpec], after: Sequence[ToolSpec], style: Style) -> Iterator[str]:

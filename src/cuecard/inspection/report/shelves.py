@@ -132,6 +132,7 @@ class Shelves:
             "group": context.GROUPS.index(origin.group),
             "name": origin.shown(self.cwd, self.home),
             "isFile": origin.is_file,
+            "addedBy": origin.added_by and self.path(origin.added_by),
             "isWrapper": origin == context.WRAPPERS,
         }
 

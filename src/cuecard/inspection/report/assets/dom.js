@@ -28,7 +28,7 @@ const sum = (items, size) => items.reduce((total, item) => total + size(item), 0
 const tokensIn = (bytes) => Math.ceil(bytes / 4);
 const number = new Intl.NumberFormat("en").format;
 const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
-const moment = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short" }).format;
+const dates = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "short" });
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" }).format;
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
@@ -53,13 +53,22 @@ function moved(event, at, length, steps) {
 
 /** A table that starts with `first` rows and grows on request. A heading that ends in "#" is over numbers. */
 function table(headings, items, cellsOf, first = 50) {
-  const kinds = headings.map((heading) => (typeof heading === "string" && heading.endsWith("#") ? ".figure" : ""));
-  const titles = headings.map((heading, at) => text(`th${kinds[at]}`, kinds[at] ? heading.slice(0, -1) : heading));
+  const kinds = headings.map((heading) =>
+    typeof heading === "string" && heading.endsWith("#") ? ".figure" : "",
+  );
+  const titles = headings.map((heading, at) =>
+    text(`th${kinds[at]}`, kinds[at] ? heading.slice(0, -1) : heading),
+  );
   const body = text("tbody");
   const more = element("button.more", { onclick: () => grow(500) });
   function grow(count) {
     for (const item of items.slice(body.rows.length, body.rows.length + count)) {
-      body.append(text("tr", cellsOf(item).map((cell, at) => text(`td${kinds[at]}`, cell))));
+      body.append(
+        text(
+          "tr",
+          cellsOf(item).map((cell, at) => text(`td${kinds[at]}`, cell)),
+        ),
+      );
     }
     more.textContent = `Show more (${number(items.length - body.rows.length)} left)`;
     more.hidden = body.rows.length === items.length;

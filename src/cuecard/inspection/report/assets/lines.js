@@ -20,7 +20,12 @@ class Lines {
     });
     this.list.addEventListener("keydown", (event) => {
       if (!this.rows.length) return;
-      const to = moved(event, this.marked, this.rows.length, { ArrowUp: -1, ArrowDown: 1, PageUp: -20, PageDown: 20 });
+      const to = moved(event, this.marked, this.rows.length, {
+        ArrowUp: -1,
+        ArrowDown: 1,
+        PageUp: -20,
+        PageDown: 20,
+      });
       if (to !== undefined) this.mark(to);
       if (to !== undefined || event.key === "Enter") onPick(this.rows[this.marked], event);
     });
@@ -57,6 +62,7 @@ class Lines {
     this.list.setAttribute("aria-activedescendant", row.id);
     // Not scrollIntoView, which would move the whole page too.
     const [top, height] = [row.offsetTop - this.node.scrollTop, this.node.clientHeight];
-    if (top < 0 || top + Math.min(row.offsetHeight, height / 2) > height) this.node.scrollTop += top - height / 3;
+    if (top < 0 || top + Math.min(row.offsetHeight, height / 2) > height)
+      this.node.scrollTop += top - height / 3;
   }
 }

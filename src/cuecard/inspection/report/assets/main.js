@@ -1,44 +1,73 @@
 // Puts the page together, and redraws what depends on the chosen request.
 
 function drawFigures(view) {
-  const figure = (name, value, note, ...more) => text("div", text("dt", name), text("dd.value", value), text("dd.soft", note, more));
-  const { window: size } = view.request;
-  const tokens = tokensIn(view.bytes);
+  const figure = (name, value, note, ...more) =>
+    text("div", text("dt", name), text("dd.value", value), text("dd.soft", note, more));
+  const { window: size, usage } = view.request;
+  const isEstimate = !promptTokens(usage);
+  const tokens = isEstimate ? tokensIn(view.bytes) : promptTokens(usage);
   const meter = groupsOf(view).map(({ group, bytes }) => {
     const part = text(`i.g${group}`);
-    part.style.width = `${(100 * bytes) / Math.max(view.bytes, 4 * (size ?? 0))}%`;
+    part.style.width = `${(100 * (bytes / view.bytes) * tokens) / Math.max(tokens, size ?? 0)}%`;
     return part;
   });
   const room = size ? `${percent(tokens, size)} of the ${compact(size)} window` : "the window is unknown";
-  const count = (status) => [...view.fates.values()].filter((fate) => fate.status === status).length;
+  const count = (status) => view.fates.filter((fate) => fate.status === status).length;
   const figures = [
-    figure(nameOf(view.request), `≈ ${counted(tokens, "token")}`, room, text("span.meter", meter)),
-    figure("Files", `${number(count("loaded"))} loaded`, `${number(count("deferred"))} deferred · ${number(count("skipped"))} skipped`),
+    figure(
+      nameOf(view.request),
+      `${isEstimate ? "≈ " : ""}${counted(tokens, "token")}`,
+      room,
+      text("span.meter", meter),
+    ),
+    figure(
+      "Files",
+      `${number(count("loaded"))} loaded`,
+      `${number(count("deferred"))} deferred · ${number(count("skipped"))} skipped`,
+    ),
   ];
   if (data.session) {
     const { input, cached, output, cost } = totalsOf(data.requests);
     const breaks = counted(data.requests.filter((request) => request.cacheBreak).length, "cache break");
     figures.push(
-      figure("Session input from cache", percent(cached, input), `${counted(data.requests.length, "request")} · ${breaks}`),
+      figure(
+        "Session input from cache",
+        percent(cached, input),
+        `${counted(data.requests.length, "request")} · ${breaks}`,
+      ),
       figure("Session cost", dollars(cost), `${compact(input)} tokens in · ${compact(output)} out`),
     );
   } else {
     const { agents, findings } = data.comparison;
-    figures.push(figure("Other agents", counted(findings.length, "finding"), `among ${counted(agents.length - 1, "agent")}`));
+    figures.push(
+      figure(
+        "Other agents",
+        counted(findings.length, "finding"),
+        `among ${counted(agents.length - 1, "agent")}`,
+      ),
+    );
   }
   fill(find("#figures"), figures);
 }
 
 function drawProblems({ contents, label }) {
-  const problems = contents ? data.problems : [`The line with the prompt of request ${label} is damaged.`, ...data.problems];
-  fill(find("#problems"), problems.map((problem) => text("li", problem)));
+  const problems = contents
+    ? data.problems
+    : [`The line with the prompt of request ${label} is damaged.`, ...data.problems];
+  fill(
+    find("#problems"),
+    problems.map((problem) => text("li", problem)),
+  );
   find("#problems").hidden = !problems.length;
 }
 
 function setUpTheme() {
   const button = find("#theme");
   const system = matchMedia("(prefers-color-scheme: dark)");
-  const other = () => ((document.documentElement.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark" ? "light" : "dark");
+  const other = () =>
+    (document.documentElement.dataset.theme ?? (system.matches ? "dark" : "light")) === "dark"
+      ? "light"
+      : "dark";
   const label = () => (button.textContent = other() === "dark" ? "Dark" : "Light");
   button.addEventListener("click", () => {
     document.documentElement.dataset.theme = other();
@@ -61,6 +90,7 @@ function start() {
     prompt.show(view);
     drawProblems(view.request);
     drawFigures(view);
+    find("#estimate").textContent = `About ${counted(tokensIn(view.bytes), "token")}, estimated as bytes / 4`;
     drawTreemap(view, prompt.opener);
     drawGroups(view, prompt.opener);
     drawFates(view, prompt.opener);
@@ -70,13 +100,22 @@ function start() {
   const { model, time } = data.requests[data.chosen];
   document.title = `${data.title} · cuecard`;
   find("h1").textContent = data.title;
-  find("#about").textContent = dotted(data.directory, model || "no model is chosen", moment(time), data.session && `session ${data.session}`);
-  find("footer").textContent = `Made by cuecard ${data.version}. In the prompt's tags, ~ stands for the home directory.`;
+  find("#about").textContent = dotted(
+    data.directory,
+    model || "no model is chosen",
+    dates.format(time),
+    data.session && `session ${data.session}`,
+  );
+  find("footer").textContent =
+    `Made by cuecard ${data.version}. In the prompt's tags, ~ stands for the home directory.`;
   find("#requests").hidden = find("#stepper").hidden = !data.session;
   find("#messages").hidden = !data.notes.length;
   find("#agents").hidden = !data.comparison;
   const sections = [...document.querySelectorAll("section:not([hidden])")];
-  fill(find("nav"), sections.map((section) => element("a", { href: `#${section.id}` }, section.dataset.name)));
+  fill(
+    find("nav"),
+    sections.map((section) => element("a", { href: `#${section.id}` }, section.dataset.name)),
+  );
   find("#previous").addEventListener("click", () => choose(chosen - 1));
   find("#following").addEventListener("click", () => choose(chosen + 1));
   setUpTheme();

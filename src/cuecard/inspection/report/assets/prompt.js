@@ -15,7 +15,8 @@ function piecesByLine(part) {
     });
   }
   // An empty piece stands for an empty line. After imported text it would pass for one.
-  const solid = (pieces) => (pieces.some((piece) => piece.text) ? pieces.filter((piece) => piece.text) : pieces);
+  const solid = (pieces) =>
+    pieces.some((piece) => piece.text) ? pieces.filter((piece) => piece.text) : pieces;
   return lines.filter((pieces) => pieces.length).map(solid);
 }
 
@@ -66,7 +67,12 @@ function fileRows(pieces) {
 }
 
 function drawFileRow(row) {
-  if (row.gap) return text("div.row.wrapper", text("span.line", "⋯"), text("span.words", `${row.gap}: not sent as written`));
+  if (row.gap)
+    return text(
+      "div.row.wrapper",
+      text("span.line", "⋯"),
+      text("span.words", `${row.gap}: not sent as written`),
+    );
   return text("div.row", text("span.line", row.line && String(row.line)), text("span.words", row.text));
 }
 
@@ -84,12 +90,14 @@ class PromptView {
   show(view) {
     const old = this.view?.parts;
     this.view = view;
-    if (old?.length === view.parts.length && old.every((part, at) => part.whole === view.parts[at].whole)) return;
+    if (old?.length === view.parts.length && old.every((part, at) => part.whole === view.parts[at].whole))
+      return;
     const rows = promptRows(view);
     this.places = new Map(); // by origin: where its latest copy starts
     rows.forEach((row, at) => {
       for (const piece of row.pieces) {
-        if (this.places.get(piece.origin)?.piece.whole !== piece.whole) this.places.set(piece.origin, { at, piece });
+        if (this.places.get(piece.origin)?.piece.whole !== piece.whole)
+          this.places.set(piece.origin, { at, piece });
       }
     });
     const largestFile = view.sources.find(({ origin }) => origin.isFile && this.places.has(origin));
@@ -116,15 +124,22 @@ class PromptView {
     const { origin, line, whole } = piece;
     const isOpen = this.opened?.origin === origin && this.opened.whole === whole;
     const isPart = (other) => other.origin === origin && other.whole === whole;
-    const rows = isOpen ? this.file.rows : fileRows(this.sent.rows.flatMap((row) => row.pieces.filter(isPart)));
-    const at = Math.max(0, rows.findIndex((row) => (line ? row.line === line : row === piece)));
+    const rows = isOpen
+      ? this.file.rows
+      : fileRows(this.sent.rows.flatMap((row) => row.pieces.filter(isPart)));
+    const at = Math.max(
+      0,
+      rows.findIndex((row) => (line ? row.line === line : row === piece)),
+    );
     if (isOpen && rows.length) this.file.mark(at);
     else this.file.set(rows, at);
     this.opened = piece;
 
-    const fate = origin.isFile && this.view.fates.get(origin.name);
+    const fate = origin.isFile && this.view.fates.find(({ path }) => path === origin.name);
     const title = text(`h3.g${origin.group}`, origin.name, line && text("span.soft", `:${line}`));
-    const about = fate ? [badge(fate.status), fate.reason] : [data.groups[origin.group]];
+    const about = fate
+      ? [badge(fate.status), fate.reason]
+      : [dotted(data.groups[origin.group], origin.addedBy && `from ${origin.addedBy}`)];
     fill(find("#file-head"), [title, text("p.soft", about)]);
   }
 }

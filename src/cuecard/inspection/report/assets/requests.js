@@ -21,7 +21,8 @@ function unpack(request) {
   const { system: at, tools, lastMessage = null } = request.contents ?? {};
   const system = data.systems[at] ?? { blocks: [], fates: [], sizes: [] };
   const notes = [];
-  for (let link = lastMessage; link !== null; link = data.links[link][0]) notes.push(data.notes[data.links[link][1]]);
+  for (let link = lastMessage; link !== null; link = data.links[link][0])
+    notes.push(data.notes[data.links[link][1]]);
   notes.reverse();
 
   const sizes = new Map();
@@ -31,13 +32,21 @@ function unpack(request) {
   const sources = [...sizes].map(([at, bytes]) => ({ origin: data.origins[at], bytes }));
   sources.sort((a, b) => b.bytes - a.bytes);
 
+  // A path may be listed more than once, as for each MCP server that it names.
   // A message that delivers or withdraws a file has the last word on its fate.
-  const fates = new Map();
-  for (const fate of [system, ...notes].flatMap((holder) => holder.fates ?? []).map((at) => data.fates[at])) {
-    fates.set(fate.path, { ...fate, kind: fate.kind || fates.get(fate.path)?.kind });
+  const fates = system.fates.map((at) => data.fates[at]);
+  const places = new Map(fates.map((fate, at) => [fate.path, at]));
+  for (const fate of notes.flatMap((note) => note.fates ?? []).map((at) => data.fates[at])) {
+    if (!places.has(fate.path)) places.set(fate.path, fates.length);
+    const at = places.get(fate.path);
+    fates[at] = { ...fate, kind: fate.kind || fates[at]?.kind };
   }
 
-  const parts = system.blocks.map((spans, at) => ({ title: `System prompt, block ${at}`, spans, whole: system }));
+  const parts = system.blocks.map((spans, at) => ({
+    title: `System prompt, block ${at}`,
+    spans,
+    whole: system,
+  }));
   notes.forEach((note, at) => {
     if (note.spans) parts.push({ title: `Message ${at + 1}: ${note.role}`, spans: note.spans, whole: note });
   });

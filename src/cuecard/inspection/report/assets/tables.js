@@ -15,43 +15,71 @@ function drawLedgers(choose) {
   const columns = ["Input#", "From cache#", "Output#", "Cost#"];
   const figures = (some) => {
     const { input, cached, output, cost } = totalsOf(some);
-    return input || output ? [number(input), percent(cached, input), number(output), dollars(cost)] : columns.map(() => "–");
+    return input || output
+      ? [number(input), percent(cached, input), number(output), dollars(cost)]
+      : columns.map(() => "–");
   };
 
   const broken = requests.filter((request) => request.cacheBreak);
   const blame = (request) => [jump(request), request.cacheBreak.cause, number(request.cacheBreak.tokens)];
-  fill(find("#breaks"), [broken.length && table(["Request", "Why the cache broke", "Tokens lost#"], broken, blame, 5)]);
+  fill(find("#breaks"), [
+    broken.length && table(["Request", "Why the cache broke", "Tokens lost#"], broken, blame, 5),
+  ]);
 
   const threads = new Map(requests.map((request) => [request.thread, []]));
   for (const request of requests) threads.get(request.thread).push(request);
-  const thread = (own) => [jump(own.at(-1), own[0].thread ?? "the conversation"), number(own.length), ...figures(own)];
+  const thread = (own) => [
+    jump(own.at(-1), own[0].thread ?? "the conversation"),
+    number(own.length),
+    ...figures(own),
+  ];
   const each = (request) => [jump(request), clock(request.time), request.model, ...figures([request])];
   fill(find("#ledgers"), [
     threads.size > 1 &&
-      folded("The conversation, subagents and side requests", () => table(["Thread", "Requests#", ...columns], [...threads.values()], thread)),
-    folded(`${counted(requests.length, "request")} as a table`, () => table(["Request", "Time", "Model", ...columns], requests, each)),
+      folded("The conversation, subagents and side requests", () =>
+        table(["Thread", "Requests#", ...columns], [...threads.values()], thread),
+      ),
+    folded(`${counted(requests.length, "request")} as a table`, () =>
+      table(["Request", "Time", "Model", ...columns], requests, each),
+    ),
   ]);
 }
 
 function drawFates(view, opener) {
-  const fates = [...view.fates.values()].sort((a, b) => STATUSES.indexOf(a.status) - STATUSES.indexOf(b.status));
-  const origins = new Map(view.sources.filter(({ origin }) => origin.isFile).map(({ origin }) => [origin.name, origin]));
+  const fates = view.fates.toSorted((a, b) => STATUSES.indexOf(a.status) - STATUSES.indexOf(b.status));
+  const origins = new Map(
+    view.sources.filter(({ origin }) => origin.isFile).map(({ origin }) => [origin.name, origin]),
+  );
   const filters = find("#filters");
   const having = (status) => fates.filter((fate) => status === "all" || fate.status === status);
 
   function cells({ status, path, kind, tokens, reason }) {
     const open = opener(origins.get(path));
-    return [badge(status), text("code", open ? link(path, open) : path), kind, tokens ? number(tokens) : "–", text("span.soft", reason)];
+    return [
+      badge(status),
+      text("code", open ? link(path, open) : path),
+      kind,
+      tokens ? number(tokens) : "–",
+      text("span.soft", reason),
+    ];
   }
   function filter(status) {
     filters.dataset.status = status;
     for (const button of filters.children) button.setAttribute("aria-pressed", button.value === status);
     const none = text("p.soft", "No instruction files were found for this request.");
-    fill(find("#fates"), [fates.length ? table(["Status", "File", "Kind", "Tokens#", "Why"], having(status), cells) : none]);
+    fill(find("#fates"), [
+      fates.length ? table(["Status", "File", "Kind", "Tokens#", "Why"], having(status), cells) : none,
+    ]);
   }
 
   const offered = ["all", ...STATUSES].filter((status) => having(status).length);
-  const button = (value) => element("button", { value, onclick: () => filter(value) }, `${value} `, text("b", number(having(value).length)));
+  const button = (value) =>
+    element(
+      "button",
+      { value, onclick: () => filter(value) },
+      `${value} `,
+      text("b", number(having(value).length)),
+    );
   fill(filters, offered.map(button));
   filter(offered.includes(filters.dataset.status) ? filters.dataset.status : "all");
 }
@@ -63,19 +91,46 @@ function drawNotes(view) {
     brief,
     number(tokensIn(sum(sizes, ([, bytes]) => bytes))),
   ];
-  fill(find("#notes"), [table(["No.#", "From", "Start of the message", "Tokens#"], [...view.notes.entries()].reverse(), cells, 12)]);
+  fill(find("#notes"), [
+    table(
+      ["No.#", "From", "Start of the message", "Tokens#"],
+      [...view.notes.entries()].reverse(),
+      cells,
+      12,
+    ),
+  ]);
 }
 
 function drawComparison({ agents, files, findings, notes }) {
-  const heading = ({ title, version }) => text("span", title, text("small", version ?? "from its docs, not recorded"));
-  const cell = (path) => ([word, reason], at) => {
-    const why = word === "same" ? "the file is not read, but its text arrives through a link, an import or a copy" : reason;
-    const onclick = () => fill(find("#reason"), [text("strong", `${agents[at].title}, ${path}`), text("span", dotted(word, why))]);
-    return element(`button.badge.${word}`, { title: why, onclick }, word);
-  };
-  const grid = table(["File", ...agents.map(heading)], files, ([path, cells]) => [text("code", path), ...cells.map(cell(path))]);
-  const total = (title, field) => text("tr", text("th", title), agents.map((agent) => text("td", number(agent[field]))));
-  grid.querySelector("table").append(text("tfoot", total("Tokens at the start", "tokens"), total("Tokens later, at most", "later")));
+  const heading = ({ title, version }) =>
+    text("span", title, text("small", version ?? "from its docs, not recorded"));
+  const cell =
+    (path) =>
+    ([word, reason], at) => {
+      const why =
+        word === "same"
+          ? "the file is not read, but its text arrives through a link, an import or a copy"
+          : reason;
+      const onclick = () =>
+        fill(find("#reason"), [
+          text("strong", `${agents[at].title}, ${path}`),
+          text("span", dotted(word, why)),
+        ]);
+      return element(`button.badge.${word}`, { title: why, onclick }, word);
+    };
+  const grid = table(["File", ...agents.map(heading)], files, ([path, cells]) => [
+    text("code", path),
+    ...cells.map(cell(path)),
+  ]);
+  const total = (title, field) =>
+    text(
+      "tr",
+      text("th", title),
+      agents.map((agent) => text("td", number(agent[field]))),
+    );
+  grid
+    .querySelector("table")
+    .append(text("tfoot", total("Tokens at the start", "tokens"), total("Tokens later, at most", "later")));
   fill(find("#grid"), [files.length ? grid : text("p.soft", "No agent finds an instruction file here.")]);
 
   const finding = ([severity, message, remedy]) => [badge(severity), message, text("span.soft", remedy)];

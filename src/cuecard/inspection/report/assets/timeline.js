@@ -17,10 +17,16 @@ function roundAbove(value) {
 
 function bars(slots) {
   const { requests } = data;
-  const top = roundAbove(requests.reduce((most, { usage }) => Math.max(most, promptTokens(usage) + (usage?.output ?? 0)), 0));
+  const top = roundAbove(
+    requests.reduce((most, { usage }) => Math.max(most, promptTokens(usage) + (usage?.output ?? 0)), 0),
+  );
   const gap = slots > 200 ? 0 : 0.08;
   const box = (at, from, size) => `M${at + gap} ${top - from}v${-size}h${1 - 2 * gap}v${size}z`;
-  const svg = shape("svg", { viewBox: `0 0 ${slots} ${top}`, preserveAspectRatio: "none", "aria-hidden": true });
+  const svg = shape("svg", {
+    viewBox: `0 0 ${slots} ${top}`,
+    preserveAspectRatio: "none",
+    "aria-hidden": true,
+  });
   const heights = requests.map(() => 0);
   for (const [name, field] of Object.entries(SERIES)) {
     const boxes = requests.map(({ usage }, at) => {
@@ -30,10 +36,18 @@ function bars(slots) {
     });
     svg.append(shape("path", { class: name, d: boxes.join("") }));
   }
-  const breaks = requests.map((request, at) => (request.cacheBreak ? `M${at + 0.5} 0V${top - heights[at]}` : ""));
+  const breaks = requests.map((request, at) =>
+    request.cacheBreak ? `M${at + 0.5} 0V${top - heights[at]}` : "",
+  );
   const pins = requests.map((request, at) => (request.cacheBreak ? `M${at + 0.5} 0h0` : ""));
-  svg.append(shape("path", { class: "break", d: breaks.join("") }), shape("path", { class: "pin", d: pins.join("") }));
-  fill(find("#scale"), [top, top / 2, 0].map((value) => text("span", compact(value))));
+  svg.append(
+    shape("path", { class: "break", d: breaks.join("") }),
+    shape("path", { class: "pin", d: pins.join("") }),
+  );
+  fill(
+    find("#scale"),
+    [top, top / 2, 0].map((value) => text("span", compact(value))),
+  );
   return svg;
 }
 
@@ -44,7 +58,7 @@ function lanes(slots) {
   const marks = requests.map((request, at) => (request.thread ? `M${at} 0h1v1h-1z` : "")).join("");
   svg.append(shape("path", { class: "aside", d: marks }));
   const key = marks && text("ul.legend", text("li.aside", "Subagents, titles and compactions"));
-  const span = `In order, from ${moment(requests[0].time)} to ${moment(requests.at(-1).time)}`;
+  const span = `In the order sent: ${dates.formatRange(requests[0].time, requests.at(-1).time)}`;
   return [marks && svg, text("div", text("span", span), key)];
 }
 
@@ -54,8 +68,17 @@ function describe(request) {
   const counts = usage
     ? [`${number(input)} in, ${percent(usage.cacheRead, input)} from cache`, `${number(usage.output)} out`]
     : ["no usage was reported"];
-  const facts = dotted(clock(request.time), request.model, ...counts, request.cost !== undefined && dollars(request.cost));
-  return [text("strong", nameOf(request)), text("span", facts), cacheBreak && text("span.warn", cacheBreak.cause)];
+  const facts = dotted(
+    clock(request.time),
+    request.model,
+    ...counts,
+    request.cost !== undefined && dollars(request.cost),
+  );
+  return [
+    text("strong", nameOf(request)),
+    text("span", facts),
+    cacheBreak && text("span.warn", cacheBreak.cause),
+  ];
 }
 
 /** Draws the chart, and gives the function that moves its cursor. */

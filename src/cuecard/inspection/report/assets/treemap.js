@@ -13,13 +13,15 @@ function squarify(items, { x, y, width, height }) {
       const square = depthTo(stop) ** 2 / scale;
       return Math.max(items[start].bytes / square, square / items[stop - 1].bytes);
     };
-    for (end = start + 1; end < items.length && worstTo(end + 1) <= worstTo(end); ) end++;
+    for (end = start + 1; end < items.length && worstTo(end + 1) <= worstTo(end);) end++;
     const depth = depthTo(end);
     const isColumn = width >= height;
     let along = 0;
     for (const item of items.slice(start, end)) {
       const length = (item.bytes * scale) / depth;
-      const box = isColumn ? { x, y: y + along, width: depth, height: length } : { x: x + along, y, width: length, height: depth };
+      const box = isColumn
+        ? { x, y: y + along, width: depth, height: length }
+        : { x: x + along, y, width: length, height: depth };
       placed.push([item, box]);
       along += length;
     }
@@ -43,7 +45,10 @@ function groupsOf(view) {
 function tilesOf({ members, group }) {
   if (members.length <= MOST_TILES + 1) return largestFirst(members);
   const rest = members.slice(MOST_TILES);
-  const others = { origin: { name: counted(rest.length, "other"), group }, bytes: sum(rest, (each) => each.bytes) };
+  const others = {
+    origin: { name: counted(rest.length, "other"), group },
+    bytes: sum(rest, (each) => each.bytes),
+  };
   return largestFirst([...members.slice(0, MOST_TILES), others]);
 }
 
@@ -55,11 +60,19 @@ function tile({ origin, bytes }, box, view, opener) {
     ? element(`button.tile.g${origin.group}`, { title, "aria-label": title, onclick })
     : element(`div.tile.g${origin.group}`, { title, "aria-label": title, role: "img" });
   if (box.width > 44 && box.height > 24) {
-    const name = origin.isFile && box.width < 7.5 * origin.name.length + 16 ? origin.name.split("/").at(-1) : origin.name;
+    const name =
+      origin.isFile && box.width < 7.5 * origin.name.length + 16
+        ? origin.name.split("/").at(-1)
+        : origin.name;
     const group = box.height > 62 && box.width > 92 && text("small", data.groups[origin.group]);
     fill(node, [text("b", name), box.height > 42 && text("span", number(tokensIn(bytes))), group]);
   }
-  Object.assign(node.style, { left: `${box.x}px`, top: `${box.y}px`, width: `${box.width}px`, height: `${box.height}px` });
+  Object.assign(node.style, {
+    left: `${box.x}px`,
+    top: `${box.y}px`,
+    width: `${box.width}px`,
+    height: `${box.height}px`,
+  });
   return node;
 }
 
@@ -68,12 +81,18 @@ function drawTreemap(view, opener) {
   const map = find("#treemap");
   const whole = { x: 0, y: 0, width: map.clientWidth, height: map.clientHeight };
   const tiles = squarify(groupsOf(view), whole).flatMap(([group, box]) => squarify(tilesOf(group), box));
-  fill(map, tiles.map(([source, box]) => tile(source, box, view, opener)));
+  fill(
+    map,
+    tiles.map(([source, box]) => tile(source, box, view, opener)),
+  );
 }
 
 function drawGroups(view, opener) {
   const wasOpen = [...find("#groups").querySelectorAll("[open]")].map((node) => node.className);
-  const figures = (bytes) => [text("span.figure", number(tokensIn(bytes))), text("span.figure.soft", percent(bytes, view.bytes))];
+  const figures = (bytes) => [
+    text("span.figure", number(tokensIn(bytes))),
+    text("span.figure.soft", percent(bytes, view.bytes)),
+  ];
   const member = ({ origin, bytes }) => {
     const open = opener(origin);
     return text("li", open ? link(origin.name, open) : text("span", origin.name), figures(bytes));
@@ -81,7 +100,12 @@ function drawGroups(view, opener) {
   const groups = groupsOf(view).map(({ name, group, members, bytes }) => {
     const list = text("ul");
     const ontoggle = () => fill(list, members.map(member));
-    const node = element(`details.g${group}`, { ontoggle }, text("summary", text("b", name), figures(bytes)), list);
+    const node = element(
+      `details.g${group}`,
+      { ontoggle },
+      text("summary", text("b", name), figures(bytes)),
+      list,
+    );
     node.open = wasOpen.includes(node.className);
     return node;
   });

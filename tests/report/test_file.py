@@ -1,0 +1,64 @@
+"""The file that `cuecard report` writes."""
+
+import os
+import stat
+
+from cuecard import Agent
+from support.server import KEY, Call
+
+
+def written(box, *args, **options):
+    return box.path(box.run("report", *args, **options).stdout.strip()).read_text()
+
+
+def test_it_is_private_and_its_path_is_printed(box):
+    box.write({"cuecard-report.html": "old"})
+    path = box.path("cuecard-report.html")
+    assert box.run("report").stdout == f"{path}\n"
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert path.read_text().startswith("<!doctype html>")
+    assert box.run("report", "-o", "../other.html").stdout == f"{box.repo.parent}/other.html\n"
+
+
+def test_a_bad_place_is_refused_and_nothing_is_harmed(box):
+    box.write({"~/.profile": "mine"})
+    box.path("cuecard-report.html").symlink_to(box.path("~/.profile"))
+    os.mkfifo(box.path("pipe"))
+    assert "it is a link" in box.run("report", status=2).stderr
+    assert "not a regular file" in box.run("report", "-o", "pipe", status=2).stderr
+    assert "is not a directory" in box.run("report", "-o", "no/such.html", status=2).stderr
+    assert box.path("~/.profile").read_text() == "mine"
+    assert sorted(os.listdir(box.repo)) == [".git", "cuecard-report.html", "pipe"]
+
+
+def test_text_from_outside_the_project_needs_trust(box):
+    box.write({"~/private.md": "OUTSIDE-IMPORT", "~/linked.md": "# OUTSIDE-LINK\n" + "x\n" * 20000})
+    box.write({"CLAUDE.md": "@~/private.md\n"})
+    box.path("AGENTS.md").symlink_to(box.path("~/linked.md"))
+    assert "OUTSIDE" not in written(box)
+    box.run("trust")
+    page = written(box)
+    assert "OUTSIDE-IMPORT" in page
+    assert "OUTSIDE-LINK" in page
+
+
+def test_no_key_tool_output_or_home_directory_is_in_it(box, server):
+    box.write({"AGENTS.md": f"The key is {KEY}.\n", "a.txt": "TOOL-OUTPUT"})
+    server.script += [Call("read", {"path": "a.txt"})]
+    box.run("-p", "Read it")
+    for page in written(box), written(box, "--session", "last"):
+        assert "The key is [key hidden]." in page
+        assert not [text for text in (KEY, "TOOL-OUTPUT", str(box.home)) if text in page]
+
+
+async def test_it_grows_with_the_conversation_and_holds_each_file_once(box, server):
+    box.write({"AGENTS.md": "UNCHANGED " * 500, "a.txt": "one\n"})
+    sizes = []
+    async with Agent(save=True) as agent:
+        for turn in range(3):
+            box.write({"CLAUDE.md": f"Version {turn}"})  # which rebuilds the system prompt
+            server.script += [*(Call("read", {"path": "a.txt", "limit": n + 1}) for n in range(30)), "Done."]
+            await agent.ask("Go on")
+            sizes.append(len(page := written(box, "--session", "last")))
+    assert page.count("UNCHANGED") == 500
+    assert sizes[2] - sizes[1] < 1.1 * (sizes[1] - sizes[0])

@@ -1,0 +1,257 @@
+"""The report, in a browser."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from support.server import Call, Reply, Status
+
+RULE = "---\nglobs: '*.py'\n---\nType everything.\nName things well.\n"
+HOSTILE = "</script><script>alert(1)</script><img src=x onerror=alert(2)><!--<script>$data ${x} &amp;"
+HOSTILE_NAME = "<img src=x onerror=alert(3)>\"'&lt;\u202e"
+MCP_SERVER = '''
+from mcp.server.mcpserver import MCPServer
+
+server = MCPServer("notes", instructions="Search before you add.")
+
+
+@server.tool()
+def search(words: str) -> str:
+    """Find notes."""
+    return words
+
+
+server.run()
+'''
+
+
+def rows(page, selector):
+    return [" ".join(row.split()) for row in page.locator(f"{selector} tbody tr").all_inner_texts()]
+
+
+def opened(page):
+    """The file and line on show, and that line's text."""
+    line = page.locator("#file [aria-selected=true] .words")
+    return page.inner_text("#file h3"), line.inner_text()
+
+
+@pytest.fixture
+def session(box, server):
+    """Three requests, a subagent's among them, and one more after an edit. Then all files are lost."""
+    prices = {"input": 1000, "output": 0, "cacheRead": 100}
+    box.write({"~/.cuecard/models.yml": server.models_yml(contextWindow=100000, cost=prices)})
+    box.write({"AGENTS.md": "# Notes\nUse tabs.\n", "CLAUDE.md": "# Notes\nUse tabs.\n"})
+    box.write({".cursor/rules/py.mdc": RULE, "a.py": ""})
+    server.script += [
+        Reply([Call("read", {"path": "a.py"}), Call("task", {"prompt": "Look around"})], input=1000),
+        Reply("Nothing there.", input=500),
+        Reply(input=500, cached=1000),
+        Reply(input=2000),
+    ]
+    box.run("-p", "Tidy up")
+    box.write({"AGENTS.md": "# Notes\nUse spaces.\n", "CLAUDE.md": "# Notes\nUse spaces.\n"})
+    box.run("-c", "-p", "Again")
+    for name in "AGENTS.md", "CLAUDE.md":
+        box.path(name).unlink()
+    shutil.rmtree(box.path(".cursor"))
+    box.write({"~/.cuecard/config.yml": "[broken"})
+
+
+def test_a_click_on_the_prompt_leads_to_the_file_and_line(box, report):
+    box.write({"AGENTS.md": "# Notes\nSee @docs/a.md now.\nLast.\n", "docs/a.md": "Imported words"})
+    box.write({".claude/rules/all.md": "---\ndescription: All\n---\nAlways this.\n"})
+    page = report()
+    for words, expected in {
+        "Last.": ("AGENTS.md:3", "Last."),
+        "Imported words": ("docs/a.md:1", "Imported words"),
+        "Always this.": (".claude/rules/all.md:4", "Always this."),
+    }.items():
+        page.locator("#sent").get_by_text(words).click()
+        assert opened(page) == expected
+    assert "lines 1 to 3" in page.inner_text("#file-lines")
+
+    shown = page.locator("#sent .words").all_text_contents()
+    sent = "\n".join(block["text"] for block in box.json("prompt", "--json")["blocks"])
+    assert shown == sent.replace(f"{box.home}/", "~/").split("\n")
+
+
+def test_a_tile_is_as_large_as_its_source_and_opens_it(box, report):
+    box.write({"AGENTS.md": "a" * 12000, "CLAUDE.md": "c" * 4000})
+    page = report()
+    large, small = (page.locator(f".tile[title^='{name}']") for name in ("AGENTS.md", "CLAUDE.md"))
+    areas = [found["width"] * found["height"] for found in (large.bounding_box(), small.bounding_box())]
+    assert areas[0] / areas[1] == pytest.approx(3, rel=0.01)
+    assert "3,000 tokens" in large.get_attribute("aria-label")
+    small.click()
+    assert opened(page)[0] == "CLAUDE.md:1"
+
+
+def test_the_next_request_has_what_was_skipped_and_what_other_agents_miss(box, report):
+    box.write({"AGENTS.md": "Use tabs.\n", "CLAUDE.md": "Be brief.\n", "GEMINI.md": "Use tabs.\n"})
+    box.write({"web/AGENTS.md": "Use React.\n"})
+    page = report()
+    assert [row.split()[:2] for row in rows(page, "#fates")] == [
+        *(
+            ["skipped", "GEMINI.md"],
+            ["deferred", "web/AGENTS.md"],
+            ["loaded", "AGENTS.md"],
+            ["loaded", "CLAUDE.md"],
+        )
+    ]
+    page.get_by_role("button", name="skipped 1").click()
+    [skipped] = rows(page, "#fates")
+    assert "AGENTS.md" in skipped
+
+    assert any(
+        "Claude Code will not read AGENTS.md" in row and "@AGENTS.md" in row
+        for row in rows(page, "#findings")
+    )
+    page.locator("#grid tbody tr").first.get_by_role("button", name="missed").click()
+    assert re.match(r"Claude Code, AGENTS.md\s+missed · .*CLAUDE.md", page.inner_text("#reason"))
+
+
+def test_a_session_shows_its_requests_whatever_became_of_its_files(session, report):
+    page = report("--session", "last")
+    figures = " ".join(page.inner_text("#figures").split())
+    assert page.inner_text("h1") == "Tidy up"
+    assert "Request 3 2,000 tokens 2.0% of the 100K window" in figures
+    assert "20% 4 requests · 1 cache break" in figures
+    assert "$4.10" in figures
+    assert re.fullmatch(r"3 AGENTS.md:2 changed \d+", *rows(page, "#breaks"))
+    assert opened(page) == (".cursor/rules/py.mdc:4", "Type everything.")
+    assert any(row.startswith("loaded .cursor/rules/py.mdc") for row in rows(page, "#fates"))
+    assert "Use spaces." in page.inner_text("#sent")
+
+    page.get_by_text("The conversation, subagents").click()
+    page.get_by_role("button", name="task-1", exact=True).click()
+    assert rows(page, "#ledgers")[1].startswith("task-1 1 500 0%")
+    assert rows(page, "#notes") == ["1 user Look around 3"]
+
+    page.locator("#plot").click(position={"x": 5, "y": 50})
+    assert page.inner_text("#current") == "Request 1"
+    assert "Use tabs." in page.inner_text("#sent")
+    assert any(row.startswith("deferred .cursor/rules/py.mdc") for row in rows(page, "#fates"))
+
+
+def test_it_works_by_keyboard(session, report):
+    page = report("--session", "last", "--request", "2")
+
+    def tab_to(selector):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if page.evaluate("selector => document.activeElement.matches(selector)", selector):
+                return
+        pytest.fail(f"Tab does not reach {selector}")
+
+    tab_to("#plot")
+    seen = [page.inner_text("#current")]
+    for key in "ArrowLeft", "End", "ArrowRight", "Home":
+        page.keyboard.press(key)
+        seen.append(page.get_attribute("#plot", "aria-valuetext"))
+    assert seen == [f"Request {label}" for label in ("2", "task-1.1", "3", "3", "1")]
+
+    tab_to("#sent [role=listbox]")
+    for key in "ArrowDown", "Enter":
+        page.keyboard.press(key)
+    assert opened(page) == ("AGENTS.md:2", "Use tabs.")
+    assert page.locator("#file :focus").count() == 1
+    page.keyboard.press("Escape")
+    assert page.locator("#sent :focus").count() == 1
+
+
+def test_a_compaction_a_failed_request_and_a_damaged_log_are_shown(box, server, report):
+    server.script += ["long " * 500, "words " * 500, "Done.", Status(400)]
+    for message in "One", "Two", "Three", "/compact":
+        box.run("-p", message, *(["-c"] if server.requests else []))
+    box.run("-c", "-p", "Four", status=1)
+    page = report("--session", "last")
+    assert "no usage was reported" in page.inner_text("#readout")
+    assert "Session cost\nunknown" in page.inner_text("#figures")
+    assert "compacted" in rows(page, "#breaks")[0]
+    assert " summary " in rows(page, "#notes")[-1]
+    page.get_by_label("Previous request").click()
+    assert page.inner_text("#current") == "Request compaction-1"
+    assert "the conversation, as text" in page.inner_text("#treemap")
+
+    [log] = box.home.rglob("*.jsonl")
+    log.write_bytes(log.read_bytes().replace(b'{"type":"prompt"', b"{damage", 1))
+    page = report("--session", "last", "--request", "1")
+    assert "the prompt of request 1 is damaged" in page.inner_text("#problems")
+    assert " in, " in page.inner_text("#readout")
+
+
+def test_each_mcp_server_has_its_cost(box, server, report):
+    box.write({"~/notes.py": MCP_SERVER})
+    entry = f"{{command: {sys.executable}, args: [{box.path('~/notes.py')}]}}"
+    box.write({"~/servers.yml": f"mcpServers:\n  notes: {entry}\n  broken: {{command: /bin/false}}\n"})
+    page = report("--config", box.path("~/servers.yml"))
+    for name in "notes: tools", "notes: instructions":
+        assert page.locator(f".tile[title^='{name} (MCP servers)']").count() == 1
+    fates = "\n".join(rows(page, "#fates"))
+    assert re.search(r"(?m)^loaded .* notes gives 1 tool and instructions", fates)
+    assert re.search(r"(?m)^skipped .* broken is left out", fates)
+    page.locator("#sent").get_by_text("Search before you add.").click()
+    assert "servers.yml" in page.inner_text("#file-head")
+
+
+def test_hostile_text_stays_text(box, server, report):
+    box.write({f".claude/rules/{HOSTILE_NAME}.md": f"{HOSTILE}\n\x1b[2J\n", "CLAUDE.md": "@missing<b>.md"})
+    server.script += [[HOSTILE, Call(HOSTILE_NAME, {"path": HOSTILE})]]
+    box.run("-p", HOSTILE)
+    name = HOSTILE_NAME.replace("\u202e", "\\u202e")
+    for page in report(), report("--session", "last"):
+        assert opened(page) == (f".claude/rules/{name}.md:1", HOSTILE)
+        assert "\\x1b[2J" in page.inner_text("#sent")
+        assert name in page.inner_text("#fates")
+        assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
+    assert page.inner_text("h1") == HOSTILE
+    assert page.inner_text("#notes").count(HOSTILE) == 2
+
+    [log] = box.home.rglob("*.jsonl")
+    with log.open("a") as file:
+        file.write('{"type":"title","title":"</title><img src=x>"}\n')
+    assert report("--session", "last").title() == "</title><img src=x> · cuecard"
+
+
+def test_its_policy_stops_the_network_and_any_other_script(box, server, browser):
+    box.run("report")
+    with browser.new_page() as page:
+        page.goto(box.path("cuecard-report.html").as_uri())
+        attempt = "url => fetch(url, {method: 'POST', mode: 'no-cors'}).then(() => 'sent', () => 'refused')"
+        assert page.evaluate(attempt, server.url) == "refused"
+        page.evaluate(
+            "document.body.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))"
+        )
+        assert page.evaluate("window.ran") is None
+    assert not server.requests
+
+
+def test_it_follows_the_colour_scheme_and_fits_a_phone(box, report):
+    box.write({"AGENTS.md": "x" * 500, f".claude/rules/{'n' * 200}.md": "Long name."})
+    page = report()
+
+    def is_dark():
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0]) < 128
+
+    assert not is_dark()
+    page.emulate_media(color_scheme="dark")
+    assert is_dark()
+    page.get_by_role("button", name="Light").click()
+    assert not is_dark()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("() => document.documentElement.scrollWidth === 390")
+
+
+def test_every_line_of_a_long_file_can_be_reached(box, report):
+    box.write({"AGENTS.md": "".join(f"Line {n}\n" for n in range(1, 20001))})
+    page = report()
+    assert page.locator("#sent .row").count() < 1000
+    page.locator("#sent").get_by_role("button", name="later lines").click()
+    page.locator("#sent").get_by_text("Line 700", exact=True).click()
+    assert opened(page) == ("AGENTS.md:700", "Line 700")
+    page.keyboard.press("End")
+    page.locator("#sent").get_by_text("Line 20000").click()
+    assert opened(page) == ("AGENTS.md:20000", "Line 20000")
