@@ -1,0 +1,143 @@
+"""The protocol itself, through the `mcp` package."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import anyio
+import httpx2
+from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+
+import cuecard
+from cuecard.bundled.mcp.child import MESSAGE_LIMIT, Child, Failure
+from cuecard.bundled.mcp.entries import Server
+from cuecard.instructions.files import MIB
+
+MOST_TOOLS = 1000
+GONE = (ConnectionClosedError, SessionNotFoundError)
+Streams = tuple[Any, Any]
+
+
+@asynccontextmanager
+async def connected(
+    server: Server, child: Child | None, tools_changed: Callable[[], None]
+) -> AsyncIterator[ClientSession]:
+    async def hear(message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            tools_changed()
+
+    # Without a handler, Python prints the package's tracebacks. We report its failures ourselves.
+    for logger in map(logging.getLogger, ("mcp", "client")):
+        if not logger.handlers:
+            logger.addHandler(logging.NullHandler())
+    async with (
+        _over_stdio(child) if child else _over_http(server) as (read, write),
+        ClientSession(
+            read,
+            write,
+            message_handler=hear,
+            client_info=types.Implementation(name="cuecard", version=cuecard.__version__),
+            validate_tool_results=False,  # a model can read a result that strays from its schema
+        ) as session,
+    ):
+        await _greet(session)
+        yield session
+
+
+async def list_tools(session: ClientSession) -> list[types.Tool]:
+    """Every page, in the order of the names: a server's own order may change, and would break the cache."""
+    if not (session.server_capabilities and session.server_capabilities.tools):
+        return []
+    tools: dict[str, types.Tool] = {}
+    cursors: list[str] = []
+    while True:
+        params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+        page = await session.list_tools(params=params)
+        tools |= {tool.name: tool for tool in page.tools}
+        if len(tools) > MOST_TOOLS:
+            raise Failure(f"lists more than the limit of {MOST_TOOLS:,} tools")
+        if not page.next_cursor:
+            return [tools[name] for name in sorted(tools)]
+        if page.next_cursor in cursors:
+            raise Failure("lists its tools in an endless loop")
+        cursors.append(page.next_cursor)
+
+
+async def _greet(session: ClientSession) -> None:
+    """The handshake first, which most servers speak. One that refuses it may speak only what replaced it."""
+    try:
+        await session.initialize()
+    except GONE:
+        raise
+    except MCPError as refusal:
+        try:
+            await session.discover()
+        except (MCPError, ValueError, RuntimeError):
+            raise refusal from None
+
+
+@asynccontextmanager
+async def _over_stdio(child: Child) -> AsyncIterator[Streams]:
+    to_session, read = anyio.create_memory_object_stream[SessionMessage]()
+    write, from_session = anyio.create_memory_object_stream[SessionMessage]()
+
+    async def receive() -> None:
+        while line := await _next_line(child):
+            try:
+                message = types.jsonrpc_message_adapter.validate_json(line.decode(errors="replace"))
+            except ValueError:
+                child.overhear(line)  # servers do print banners and logs here
+            else:
+                await to_session.send(SessionMessage(message))
+        raise Failure("closed its output")
+
+    async def send() -> None:
+        async for each in from_session:
+            text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+            if not child.input.is_closing():
+                child.input.write(text.encode() + b"\n")
+
+    with to_session, read, write, from_session:
+        async with anyio.create_task_group() as pumps:
+            pumps.start_soon(receive)
+            pumps.start_soon(send)
+            yield read, write
+            pumps.cancel_scope.cancel()
+
+
+async def _next_line(child: Child) -> bytes:
+    try:
+        return await child.output.readline()
+    except (ValueError, asyncio.LimitOverrunError):
+        raise Failure(f"sent a message over the limit of {MESSAGE_LIMIT // MIB} MiB") from None
+
+
+@asynccontextmanager
+async def _over_http(server: Server) -> AsyncIterator[Streams]:
+    refusal = ""
+
+    async def note(response: httpx2.Response) -> None:
+        nonlocal refusal
+        if response.request.method == "POST":
+            refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
+
+    try:
+        async with (
+            # The server's own two time limits cover every wait.
+            httpx2.AsyncClient(
+                headers=server.headers, timeout=None, event_hooks={"response": [note]}
+            ) as http,
+            streamable_http_client(server.url, http_client=http, max_sse_event_size=MESSAGE_LIMIT) as streams,
+        ):
+            yield streams
+    except* MCPError:
+        if refusal:  # the package words every status alike
+            raise Failure(f"answered {refusal}") from None
+        raise
+    except* httpx2.TransportError as errors:
+        cause = errors.exceptions[0]
+        raise Failure(f"cannot be reached ({str(cause) or type(cause).__name__})") from None

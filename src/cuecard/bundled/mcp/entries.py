@@ -1,0 +1,172 @@
+"""One entry of `mcpServers`, as it is written and as it is run."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from cuecard.instructions.sources import Source
+
+_VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
+_KEY_NAME = r"(?i)key|token|secret|pass|auth|credential|cookie|(?<![a-z])pat(?![a-z])"
+_USER_INFO = r"(?<=://)[^/@\s]+@"
+_HTTP = ("http", "streamable-http", "streamable_http", "streamableHttp")
+_SHORTEST_KEY = 8  # anything shorter may be an ordinary word
+
+Seconds = Annotated[float, Meta(gt=0, le=86_400)]
+Word = str | int | bool  # YAML reads a bare 8080 or true as something other than text
+
+
+class BadEntry(Exception):
+    """The message is the cause. It quotes no value, since that may be a key."""
+
+
+class Entry(Struct, frozen=True, rename="camel"):
+    type: str = ""
+    command: str = ""
+    args: tuple[Word, ...] = ()
+    env: dict[str, Word] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, Word] = {}
+    disabled: bool = False
+    enabled: bool = True
+    startup_timeout: Seconds = 30
+    tool_timeout: Seconds = 300
+
+    @property
+    def variables(self) -> list[str]:
+        return sorted({name for name, _ in re.findall(_VARIABLE, msgspec.json.encode(self).decode())})
+
+    @property
+    def action(self) -> str:
+        """What the user is asked to trust. Of headers and variables, it gives only the names."""
+        if self.url:
+            parts = [f"connects to {re.sub(_USER_INFO, '', self.url).partition('?')[0]}"]
+        else:
+            parts = [f"runs {shlex.join([self.command, *map(_text, self.args)])}"]
+        parts += [f"in {self.cwd}"] if self.cwd else []
+        parts += [f"setting {', '.join(self.env)}"] if self.env else []
+        parts += [f"given your ${', $'.join(self.variables)}"] if self.variables else []
+        return ", ".join(parts)
+
+
+class Server(Struct, frozen=True, dict=True):
+    name: str
+    source: Source
+    argv: tuple[str, ...]  # empty for one that is reached over HTTP
+    cwd: Path
+    url: str
+    env: dict[str, str]
+    headers: dict[str, str]
+    variables: dict[str, str]  # those that the entry names
+    startup_timeout: float
+    tool_timeout: float
+
+    @property
+    def prefix(self) -> str:
+        return tool_prefix(self.name)
+
+    def hide(self, text: str, *, everything: bool = False) -> str:
+        """Hide the values that look like keys.
+
+        A failure's report hides `everything`. A result cannot, as most values are paths and names it needs.
+        """
+        for value in _longest_first(self._values(True)) if everything else self._keys:
+            text = text.replace(value, "[key hidden]")
+        return text
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return _longest_first(self._values(False))
+
+    def _values(self, everything: bool) -> Iterator[str]:
+        query = re.findall(r"[?&]([^=&]+)=([^&]+)", self.url)
+        for name, value in (*self.env.items(), *self.headers.items(), *self.variables.items(), *query):
+            if everything or re.search(_KEY_NAME, name):
+                yield from (value, value.rpartition(" ")[2])  # "Bearer KEY"
+        for value in (self.url, *self.argv, *self.env.values()):
+            yield from (found.partition(":")[2][:-1] for found in re.findall(_USER_INFO, value))
+
+
+def parse(raw: Any) -> Entry:
+    if isinstance(raw, dict):
+        raw = {key: value for key, value in raw.items() if value is not None}
+    try:
+        entry = msgspec.convert(raw, Entry)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadEntry(str(error).replace("$.", "")) from None
+    if entry.disabled or not entry.enabled:
+        return replace(entry, disabled=True)
+    if entry.type not in ("", "stdio", *_HTTP):
+        raise BadEntry(f"its type is {entry.type}, and only stdio and http (streamable HTTP) are supported")
+    if bool(entry.command) == bool(entry.url):
+        raise BadEntry("it needs either a command or a url")
+    return entry
+
+
+def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[str, str] | None) -> Server:
+    """Fill in `${VAR}` and `${VAR:-default}` from `env`. With None, the entry is taken as it stands."""
+    variables = {name: env[name] for name in entry.variables if name in env} if env else {}
+
+    def value_of(found: re.Match[str]) -> str:
+        if found[2] is None and found[1] not in variables:
+            raise BadEntry(f"it needs the environment variable {found[1]}, which is not set")
+        return variables.get(found[1]) or found[2] or ""
+
+    def fill(word: Word) -> str:
+        return _text(word) if env is None else re.sub(_VARIABLE, value_of, _text(word))
+
+    url, headers = fill(entry.url), {key: fill(value).strip() for key, value in entry.headers.items()}
+    if entry.url and not re.match("(?i)https?://", url):
+        raise BadEntry("its url must start with http:// or https://")
+    for key, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise BadEntry(f"its header {key} holds a character that HTTP does not allow")
+    return Server(
+        name=name,
+        source=source,
+        argv=tuple(map(fill, (entry.command, *entry.args))) if entry.command else (),
+        cwd=base / fill(entry.cwd),
+        url=url,
+        env={key: fill(value) for key, value in entry.env.items()},
+        headers=headers,
+        variables=variables,
+        startup_timeout=entry.startup_timeout,
+        tool_timeout=entry.tool_timeout,
+    )
+
+
+def tool_prefix(server: str) -> str:
+    """Gemini takes no name that starts with a digit or a hyphen."""
+    name = re.sub(r"^(?=[\d-])", "_", _plain(server))
+    return f"{name if len(name) <= 32 else _with_digest(name, server, 32)}__"
+
+
+def tool_name(server: str, tool: str) -> str:
+    """`server__tool`. A tool's name that must be changed to fit gets a digest, so that no two meet."""
+    name = tool_prefix(server) + _plain(tool)
+    return name if len(name) <= 64 and _plain(tool) == tool else _with_digest(name, tool, 64)
+
+
+def _with_digest(name: str, original: str, limit: int) -> str:
+    return f"{name[: limit - 7]}_{hashlib.sha256(original.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def _longest_first(values: Iterator[str]) -> list[str]:
+    return sorted({value for value in values if len(value) >= _SHORTEST_KEY}, key=len, reverse=True)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _text(word: Word) -> str:
+    return str(word).lower() if isinstance(word, bool) else str(word)

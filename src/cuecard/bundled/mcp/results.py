@@ -1,0 +1,65 @@
+"""What a server's tool gave, as what a model can take."""
+
+import base64
+import json
+from collections.abc import Callable
+
+from mcp import types
+
+from cuecard.models.messages import Image, Text
+from cuecard.runtime.images import image_from
+from cuecard.runtime.scratch import Scratch
+from cuecard.runtime.tools import Output
+
+TEXT_LIMIT = 50_000  # bytes
+
+
+def output_of(result: types.CallToolResult, hide: Callable[[str], str], scratch: Scratch) -> Output:
+    parts = [_part(block) for block in result.content]
+    texts = [part for part in parts if isinstance(part, str)]
+    images = [part for part in parts if isinstance(part, Image)]
+    # Beside text, structured content is by the protocol's advice a copy of it.
+    has_text = any(isinstance(block, types.TextContent) and block.text.strip() for block in result.content)
+    if result.structured_content is not None and not has_text:
+        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    text = _cut(hide("\n".join(texts)), scratch)
+    if not (text.strip() or images):
+        text = "The call failed, and the server gave no reason." if result.is_error else "Done."
+    return Output((Text(text), *images) if text.strip() else tuple(images), is_error=result.is_error)
+
+
+def _part(block: types.ContentBlock) -> str | Image:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent():
+            return _image(block.data, block.mime_type)
+        case types.ResourceLink():
+            return f"[{block.name}: {block.uri}] {block.description or ''}".rstrip()
+        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
+            return f"[{resource.uri}]\n{resource.text}"
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            return _image(resource.blob, str(resource.uri))
+    return f"[Left out: {block.type} content, which cannot be sent to a model.]"
+
+
+def _image(data: str, what: str) -> str | Image:
+    """By its bytes: a provider refuses the whole conversation over one mislabelled image."""
+    try:
+        raw = base64.b64decode(data)
+    except ValueError:
+        raw = b""
+    try:
+        return image_from(raw) or f"[Left out: {what}, which is not a PNG, JPEG, GIF or WebP image.]"
+    except ValueError as reason:
+        return f"[Left out: {what}, which {reason}.]"
+
+
+def _cut(text: str, scratch: Scratch) -> str:
+    data = text.encode()
+    if len(data) <= TEXT_LIMIT:
+        return text
+    path = scratch.new_file("result")
+    path.write_bytes(data)
+    start = data[:TEXT_LIMIT].decode(errors="ignore")
+    return f"{start}\n[Cut at {TEXT_LIMIT:,} of {len(data):,} bytes. The whole result is in {path}]"
