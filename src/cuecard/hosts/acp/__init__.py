@@ -1,0 +1,1 @@
+"""`--mode acp`: the Agent Client Protocol, for editors."""

@@ -1,0 +1,165 @@
+"""The requests that an editor can make. The package finds each method by its name."""
+
+import asyncio
+import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import acp
+from acp import RequestError, schema
+from acp.connection import StreamDirection, StreamEvent
+from msgspec.structs import replace
+
+import cuecard
+from cuecard.hosts.acp.prompts import BadInput, Block, message_of
+from cuecard.hosts.acp.session import Session, TurnFailed
+from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.place import locate
+from cuecard.loader.flags import Flags
+from cuecard.runtime.calling import call_aside
+from cuecard.runtime.rig import Busy
+from cuecard.sessions.entries import SessionError
+from cuecard.sessions.store import Store
+
+INVALID_REQUEST, INVALID_PARAMS, FAILED, NOT_FOUND = -32600, -32602, -32603, -32002
+McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
+
+
+class Agent:
+    def __init__(self, flags: Flags) -> None:
+        self._flags = flags
+        self._sessions: dict[str, Session] = {}
+        self._shows_notices = False
+
+    def on_connect(self, editor: acp.Client) -> None:
+        self._editor = editor
+
+    def observe(self, event: StreamEvent) -> None:
+        """An editor drops updates for a session that it does not know, so they wait until it has the id."""
+        result = event.message.get("result") if event.direction == StreamDirection.OUTGOING else None
+        if result and (session := self._sessions.get(result.get("sessionId"))):
+            session.begin()
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(session.aclose() for session in self._sessions.values()))
+
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        can = client_capabilities.session if client_capabilities else None
+        self._shows_notices = bool(can and can.notices)
+        return schema.InitializeResponse(
+            protocol_version=acp.PROTOCOL_VERSION,
+            agent_info=schema.Implementation(name="cuecard", version=cuecard.__version__),
+            agent_capabilities=schema.AgentCapabilities(
+                load_session=True,
+                prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
+                mcp_capabilities=schema.McpCapabilities(http=True),
+                session_capabilities=schema.SessionCapabilities(
+                    list=schema.SessionListCapabilities(), close=schema.SessionCloseCapabilities()
+                ),
+            ),
+            auth_methods=[],
+        )
+
+    async def new_session(
+        self, cwd: str, mcp_servers: Sequence[McpServer] = (), **_: Any
+    ) -> schema.NewSessionResponse:
+        with _refusals():
+            session = self._open(cwd, mcp_servers, None)
+        return schema.NewSessionResponse(session_id=session.id, modes=session.modes)
+
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] = (), **_: Any
+    ) -> schema.LoadSessionResponse:
+        with _refusals():
+            saved = self._store(_directory(cwd)).paths(everywhere=True)
+            if not (path := next((path for path in saved if path.stem == session_id), None)):
+                raise RequestError(NOT_FOUND, f"no saved session has the id {session_id}")
+            if session_id in self._sessions:  # it holds the log's lock
+                await self.close_session(session_id)
+            session = self._open(cwd, mcp_servers, str(path))
+            await session.replay()
+        return schema.LoadSessionResponse(modes=session.modes)
+
+    async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
+        with _refusals():
+            store = self._store(_directory(cwd) if cwd else self._flags.cwd)
+        rows = await call_aside(lambda: list(store.listed(everywhere=not cwd)))
+        here = str(Path(cwd).resolve()) if cwd else None
+        return schema.ListSessionsResponse(
+            sessions=[
+                schema.SessionInfo(
+                    session_id=row.id,
+                    cwd=cwd or row.cwd,
+                    title=row.title or None,
+                    updated_at=datetime.datetime.fromtimestamp(row.updated, datetime.UTC).isoformat(),
+                )
+                for row in rows
+                if here in (None, row.cwd)
+            ]
+        )
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        session = self._session(session_id)
+        del self._sessions[session_id]
+        await session.aclose()
+
+    async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
+        with _refusals():
+            ending = await self._session(session_id).prompt(*message_of(prompt))
+        return schema.PromptResponse(stop_reason=ending)
+
+    async def cancel(self, session_id: str, **_: Any) -> None:
+        if session := self._sessions.get(session_id):
+            session.cancel()
+
+    async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
+        with _refusals():
+            self._session(session_id).set_mode(mode_id)
+
+    def _open(self, cwd: str, servers: Sequence[McpServer], resume: str | None) -> Session:
+        entries = {server.name: _entry(server) for server in servers}
+        flags = replace(self._flags, cwd=_directory(cwd), mcp_servers=entries, resume=resume)
+        session = Session(flags, self._editor, shows_notices=self._shows_notices)
+        self._sessions[session.id] = session
+        return session
+
+    def _session(self, session_id: str) -> Session:
+        if session_id not in self._sessions:
+            raise RequestError(NOT_FOUND, f"no open session has the id {session_id}")
+        return self._sessions[session_id]
+
+    def _store(self, cwd: Path) -> Store:
+        flags = self._flags
+        return Store.at(locate(cwd, flags.home, flags.env, profile=flags.profile), flags.session_dir)
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """The cause goes in the message, since that is what editors show."""
+    try:
+        yield
+    except Busy as error:
+        raise RequestError(INVALID_REQUEST, str(error)) from None
+    except BadInput as error:
+        raise RequestError(INVALID_PARAMS, str(error)) from None
+    except (ConfigError, SessionError, TurnFailed) as error:
+        raise RequestError(FAILED, str(error)) from None
+
+
+def _directory(cwd: str) -> Path:
+    if not Path(cwd).is_absolute() or "\0" in cwd:
+        raise BadInput(f"cwd must be an absolute path, unlike {cwd!r}")
+    return Path(cwd)
+
+
+def _entry(server: McpServer) -> dict[str, Any]:
+    """In the shape of the setting `mcpServers`. The loader reports a type that we do not speak."""
+    if isinstance(server, schema.McpServerStdio):
+        return {"command": server.command, "args": server.args, "env": {v.name: v.value for v in server.env}}
+    if isinstance(server, schema.HttpMcpServer):
+        return {"url": server.url, "headers": {header.name: header.value for header in server.headers}}
+    return {"type": server.type}

@@ -1,0 +1,76 @@
+"""An editor's prompt, as text and images."""
+
+import base64
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
+
+from acp import schema
+
+from cuecard.instructions.documents import attribute
+from cuecard.models.messages import Image
+from cuecard.runtime.images import image_from
+
+Block = (
+    schema.TextContentBlock
+    | schema.ImageContentBlock
+    | schema.AudioContentBlock
+    | schema.ResourceContentBlock
+    | schema.EmbeddedResourceContentBlock
+)
+
+
+class BadInput(Exception):
+    """The editor sent what cannot be used. The message is for the user."""
+
+
+def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
+    """A file is named where the user mentioned it, and its text follows all that they typed."""
+    typed, attached, images = "", list[str](), list[Image]()
+    for block in blocks:
+        match block:
+            case schema.TextContentBlock():
+                typed = _joined(typed, block.text)
+            case schema.ResourceContentBlock():
+                typed = _joined(typed, _name(block.uri))
+            case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
+                typed = _joined(typed, _name(file.uri))
+                text = re.sub(r"(?i)<(?=\s*/\s*attachment)", r"<\\", file.text.removesuffix("\n"))
+                attached.append(f'<attachment path="{attribute(_name(file.uri))}">\n{text}\n</attachment>')
+            case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
+                images.append(_image(file.blob, _name(file.uri)))
+            case schema.ImageContentBlock():
+                images.append(_image(block.data, "an attachment"))
+            case _:
+                raise BadInput(f"{block.type} cannot be sent to a model")
+    if not (typed.strip() or images):
+        raise BadInput("the message is empty")
+    return "\n\n".join([typed, *attached]), images
+
+
+def _joined(before: str, after: str) -> str:
+    """Editors cut a sentence into blocks around each mention."""
+    touching = before[-1:].strip() and after[:1].strip()
+    return f"{before} {after}" if touching else before + after
+
+
+def _name(uri: str) -> str:
+    """A file by the path that tools take, with any selected lines, as in `/src/a.py#L3:9`."""
+    if not uri.startswith("file:///"):
+        return uri
+    parts = urlsplit(uri)
+    return unquote(parts.path) + (f"#{parts.fragment}" if parts.fragment else "")
+
+
+def _image(data: str, what: str) -> Image:
+    try:
+        raw = base64.b64decode(data)
+    except ValueError:
+        raise BadInput(f"{what} is not in base64") from None
+    try:
+        image = image_from(raw)
+    except ValueError as reason:
+        raise BadInput(f"{what} {reason}") from None
+    if not image:
+        raise BadInput(f"{what} is neither text nor a PNG, JPEG, GIF or WebP image")
+    return image

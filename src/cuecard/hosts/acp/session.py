@@ -1,0 +1,225 @@
+"""One conversation in an editor: a runtime of its own, whose events become the session's updates."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from itertools import count
+
+import acp
+from acp import schema
+
+from cuecard.bundled import plan
+from cuecard.hosts.acp import updates
+from cuecard.hosts.acp.outbox import Outbox
+from cuecard.hosts.acp.prompts import BadInput
+from cuecard.hosts.progress import retry_line, tell
+from cuecard.loader.assembly import Loader
+from cuecard.loader.flags import Flags
+from cuecard.models.messages import Image
+from cuecard.runtime import commands, events
+from cuecard.runtime.approvals import Approval, Verdict
+from cuecard.runtime.context import Context
+from cuecard.runtime.loop import Reply
+from cuecard.runtime.rig import Busy, CommandError, Rig
+
+_MODES = {
+    "default": ("Default", "Make changes, asking first where the approval settings say so"),
+    "plan": ("Plan", "Read, search and propose a plan; change nothing"),
+}
+_ENDINGS: dict[str, schema.StopReason] = {
+    "stop": "end_turn",
+    "length": "max_tokens",
+    "max_steps": "max_turn_requests",
+    "aborted": "cancelled",
+    "blocked": "refusal",
+}
+_CHOICES: dict[schema.PermissionOptionKind, str] = {
+    "allow_once": "Allow",
+    "allow_always": "Allow such calls for this session",
+    "reject_once": "Refuse",
+}
+_EDITORS_OWN = ("new", "resume")  # they would put another conversation behind this session's id
+_MOST_UNSEEN = 200
+
+
+class TurnFailed(Exception):
+    """The message is for the user."""
+
+
+class Session:
+    def __init__(self, flags: Flags, editor: acp.Client, *, shows_notices: bool) -> None:
+        self._editor, self._outbox, self._shows_notices = editor, Outbox(editor), shows_notices
+        self._unseen: deque[str] = deque(maxlen=_MOST_UNSEEN)  # notices that wait for a turn to be shown in
+        self._calls: dict[tuple[str, str], str] = {}  # the editor's id for each running call
+        self._numbers = count(1)
+        self._turn: asyncio.Task[Reply] | None = None
+        self._starting: asyncio.Task[None] | None = None
+        self._commands: list[commands.Listed] = []
+        self.runtime = runtime = Loader(flags, self._show, [self._setup]).runtime
+        try:
+            runtime.system_prompt()  # so that what the user should mend is told now
+        except BaseException:
+            runtime.record.close()
+            raise
+        runtime.approvals.ask = self._ask
+        self.id, self._mode_shown = runtime.record.id, self._mode
+
+    @property
+    def modes(self) -> schema.SessionModeState:
+        known = [
+            schema.SessionMode(id=id, name=name, description=text) for id, (name, text) in _MODES.items()
+        ]
+        return schema.SessionModeState(current_mode_id=self._mode, available_modes=known)
+
+    def begin(self) -> None:
+        """Start sending updates, and let servers connect while the user types."""
+        self._outbox.open(self.id)
+        self._starting = asyncio.create_task(self.runtime.start())
+        self._show_state()
+
+    async def replay(self) -> None:
+        self.begin()
+        runtime = self.runtime
+        for update in updates.replayed(tuple(runtime.history.messages), runtime.context.cwd, self._new_id):
+            self._outbox.put(update)
+            await self._outbox.flush()
+
+    async def aclose(self) -> None:
+        self._outbox.close()
+        self.cancel()
+        if self._starting:
+            self._starting.cancel()
+        await asyncio.gather(*filter(None, [self._turn, self._starting]), return_exceptions=True)
+        await self.runtime.aclose()
+
+    async def prompt(self, text: str, images: Sequence[Image]) -> schema.StopReason:
+        if self._turn:
+            raise Busy
+        self._turn = turn = asyncio.create_task(self._submit(text, images))
+        try:
+            while self._unseen:
+                self._outbox.put(updates.shown(self._unseen.popleft()))
+            await asyncio.gather(turn, return_exceptions=True)
+            reply = Reply(stop_reason="aborted") if turn.cancelled() else turn.result()
+            if reply.stop_reason == "blocked":
+                self._notify(reply.error or "the message was blocked", "error")
+        finally:
+            self._turn = None
+            self._show_state()
+            await self._outbox.flush()
+        if reply.stop_reason == "error":
+            raise TurnFailed(reply.error or "the turn failed")
+        return _ENDINGS[reply.stop_reason]
+
+    def cancel(self) -> None:
+        """Unlike `Runtime.abort`, this also ends a slash command, or the wait for servers."""
+        if self._turn and not self._turn.cancelling():
+            self._turn.cancel()
+
+    def set_mode(self, mode: str) -> None:
+        if mode not in _MODES:
+            raise BadInput(f"there is no mode {mode!r}; the modes are {', '.join(_MODES)}")
+        plan.set_planning(self.runtime, mode == "plan")
+        self._show_state()
+
+    @property
+    def _mode(self) -> str:
+        return "plan" if plan.is_planning(self.runtime) else "default"
+
+    def _setup(self, rig: Rig) -> None:
+        def refuse(ctx: Context, args: str) -> None:
+            """Not here: use the editor's own list of sessions"""
+            raise CommandError("in an editor, sessions are started and opened with its own controls")
+
+        for name in _EDITORS_OWN:
+            rig.command(name, refuse)
+        # So no more than one step's updates ever wait for a slow editor.
+        rig.on("turn_start", lambda ctx, event: self._outbox.flush())
+
+    async def _submit(self, text: str, images: Sequence[Image]) -> Reply:
+        if self._starting:
+            await asyncio.shield(self._starting)
+        return await self.runtime.submit(text, images)
+
+    async def _ask(self, approval: Approval) -> Verdict:
+        """A subagent's calls are not shown one by one, so its question gets an entry of its own."""
+        running = self._calls.get((approval.call_id, approval.tool))
+        call = updates.call_to_approve(running or self._new_id(), approval, self.runtime.hide_keys)
+        if not running:
+            call.title = f"Allow a subagent to {call.title}"
+            self._outbox.put(schema.ToolCallStart(**call.model_dump(exclude_none=True)))
+        options = [schema.PermissionOption(option_id=k, kind=k, name=name) for k, name in _CHOICES.items()]
+        choice = ""
+        try:
+            await self._outbox.flush()
+            answer = await self._editor.request_permission(self.id, call, options)
+            if isinstance(answer.outcome, schema.AllowedOutcome):
+                choice = answer.outcome.option_id
+            else:
+                self.cancel()
+                await asyncio.sleep(0)  # so that it takes effect before the reply's next call
+        except (acp.RequestError, ConnectionError, ValueError) as error:
+            return Verdict(False, f"the editor could not ask ({error})")
+        finally:
+            allowed = choice in ("allow_once", "allow_always")
+            status: schema.ToolCallStatus = "in_progress" if running else "completed"
+            if allowed or not running:
+                status = status if allowed else "failed"
+                self._outbox.put(schema.ToolCallProgress(tool_call_id=call.tool_call_id, status=status))
+        return Verdict(allowed, always=choice == "allow_always")
+
+    def _show(self, event: events.Event) -> None:
+        put = self._outbox.put
+        match event:
+            case events.MessageUpdate(assistant_message_event=change):
+                if change.delta and change.type in ("text_delta", "thinking_delta"):
+                    put((updates.said if change.type == "text_delta" else updates.thought)(change.delta))
+            case events.ToolExecutionStart():
+                id = self._calls[event.tool_call_id, event.tool_name] = self._new_id()
+                put(updates.call_started(id, event.tool_name, event.args, self.runtime.context.cwd))
+            case events.ToolExecutionUpdate():
+                if running := self._calls.get((event.tool_call_id, event.tool_name)):
+                    put(updates.call_going(running, event.partial_result))
+            case events.ToolExecutionEnd():
+                if running := self._calls.pop((event.tool_call_id, event.tool_name), None):
+                    put(updates.call_ended(running, event.result, self.runtime.hide_keys))
+            case events.CommandOutput():
+                put(updates.shown(event.text))
+            case events.Notice():
+                self._notify(event.message, event.level)
+            case events.AutoRetryStart():
+                self._notify(retry_line(event), "warning")
+            case events.AutoCompactionStart():
+                self._notify("compacting the conversation", "info")
+            case events.AgentStart():
+                self._show_state()
+            case events.TurnEnd():
+                if window := self.runtime.model.context_window:
+                    put(schema.UsageUpdate(used=self.runtime.history.tokens, size=window))
+
+    def _notify(self, text: str, level: events.Level) -> None:
+        tell(text, level)  # editors keep stderr as a log
+        if self._shows_notices:
+            self._outbox.put(schema.SessionUpdateNotice(severity=level, title=text or "(empty)"))
+        elif self._turn:
+            self._outbox.put(updates.shown(f"cuecard: {text}"))
+        else:
+            self._unseen.append(f"cuecard: {text}")
+
+    def _show_state(self) -> None:
+        """The mode and the commands, if they have changed."""
+        if self._mode != self._mode_shown:
+            self._mode_shown = self._mode
+            self._outbox.put(schema.CurrentModeUpdate(current_mode_id=self._mode))
+        listed = [command for command in commands.listed(self.runtime) if command.name not in _EDITORS_OWN]
+        if listed != self._commands:
+            self._commands = listed
+            hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint="arguments"))
+            known = [
+                schema.AvailableCommand(name=c.name, description=c.description, input=hint) for c in listed
+            ]
+            self._outbox.put(schema.AvailableCommandsUpdate(available_commands=known))
+
+    def _new_id(self) -> str:
+        """Not the model's own ids, which some models use again in every reply."""
+        return f"call-{next(self._numbers)}"
