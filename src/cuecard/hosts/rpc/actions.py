@@ -52,6 +52,8 @@ async def prompt(
         if isinstance(outcome, Reply):
             if outcome.error:
                 raise Refusal(outcome.error)
+            if pictures:
+                on.peer.notify("the images were not used, since the command sends nothing to a model")
             return {"agentInvoked": False}
         message = outcome.text
     on.turns.accept(commands.compose(runtime, message, pictures), streaming_behavior, frame)
@@ -87,6 +89,9 @@ async def new_session(on: Connection) -> Json:
 
 async def switch_session(on: Connection, session_path: str) -> Json:
     path = on.loader.workspace.store.find(session_path)  # before a turn is stopped for nothing
+    with path.open("rb") as file:
+        if not file.read(100).startswith(b'{"type":"session"'):  # opening another program's would change it
+            raise Refusal(f"{path} is not a session of cuecard's")
     await on.stop_all()
     await on.loader.open_session(str(path))
     return {"cancelled": False}
