@@ -1,0 +1,289 @@
+"""Takes what the user types to the runtime, one line after another."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.filters import Condition
+
+from cuecard.bundled.plan import is_planning
+from cuecard.bundled.tools.bash import run_for_user
+from cuecard.hosts.process import DONE, run_host
+from cuecard.hosts.terminal import consent
+from cuecard.hosts.terminal.attachments import Attached, attach
+from cuecard.hosts.terminal.commands import pick_model, spelled_out, terminal_form
+from cuecard.hosts.terminal.completion import Completions
+from cuecard.hosts.terminal.greeting import greet, say_goodbye
+from cuecard.hosts.terminal.history import InputHistory
+from cuecard.hosts.terminal.keys import bind_keys
+from cuecard.hosts.terminal.outbox import Outbox
+from cuecard.hosts.terminal.question import Picker
+from cuecard.hosts.terminal.screen import Screen
+from cuecard.hosts.terminal.status import Status
+from cuecard.hosts.terminal.text import clip
+from cuecard.hosts.terminal.view import View
+from cuecard.instructions.errors import ConfigError
+from cuecard.loader.assembly import Loader
+from cuecard.loader.flags import Flags
+from cuecard.models.messages import Image, ToolCall, UserMessage
+from cuecard.runtime import commands, events
+from cuecard.runtime.context import Context
+from cuecard.runtime.loop import Reply
+from cuecard.runtime.rig import CommandError, Rig
+from cuecard.runtime.titles import Titles
+from cuecard.runtime.tools import ToolError
+from cuecard.sessions.entries import SessionError
+
+T = TypeVar("T")
+_FRAME_SECONDS = 0.1
+
+
+def run(flags: Flags, first_message: str) -> int:
+    if flags.env.get("TERM") == "dumb":
+        raise ConfigError("this terminal cannot move its cursor (TERM=dumb); use `cuecard -p MESSAGE`")
+    return run_host(lambda: Terminal(flags).run(first_message.strip()))
+
+
+class Terminal:
+    def __init__(self, flags: Flags) -> None:
+        early: list[events.Event] = []
+        self._titles = Titles()
+        self.loader = Loader(flags, early.append, setups=[self._setup])
+        self.runtime = runtime = self.loader.runtime
+        own_dir = runtime.loadout.place.own_dir
+        buffer = Buffer(
+            completer=Completions(runtime),
+            history=InputHistory(own_dir / "history.jsonl" if own_dir and flags.save else None, runtime),
+            complete_while_typing=Condition(lambda: not self.screen.question),
+            tempfile_suffix=".md",
+        )
+        self.screen: Screen = Screen(
+            buffer, self._activity, lambda: self.status.rows(self.screen.width, self.screen.style)
+        )
+        self.view = View(self.screen, runtime.shorten)
+        self.status: Status = Status(self.loader, self.screen.app.invalidate)
+        bind_keys(self)
+        runtime.events.listeners[:] = [self._listen]
+        runtime.approvals.ask = lambda approval: consent.approve(self, approval)
+        self._early = early
+        self._outbox = Outbox(runtime.inbox)
+        self._line_in_hand: asyncio.Task[bool] | None = None
+        self._busy_since = 0.0
+        self._in_turn = self._turn_ran = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def run(self, first_message: str) -> int:
+        asyncio.get_running_loop().set_exception_handler(self._report_stray)
+        self.runtime.events.bind()
+        if first_message:
+            self._outbox.add(first_message)
+        self._spawn(self._work())
+        try:
+            await self.screen.run()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self.runtime.aclose()
+            say_goodbye(self)
+            self.screen.flush()
+        return DONE
+
+    def accept(self, text: str, *, steer: bool) -> None:
+        """A line that the user has entered."""
+        if text == "/quit":  # whatever it would otherwise wait behind
+            self.screen.close()
+        elif self._in_turn and not text.startswith("!"):
+            self._spawn(self._during_turn(text, steer))
+        else:
+            self._outbox.add(text)
+            if (question := self.screen.question) and question.gives_way:
+                question.close()
+
+    def interrupt(self) -> bool:
+        """Stop the work or close the question, and say if there was either."""
+        if self.runtime.busy:
+            self.runtime.abort()
+        elif question := self.screen.question:
+            question.close()
+            if isinstance(question, Picker):
+                self.screen.set_input("")
+        elif self._line_in_hand:
+            self._line_in_hand.cancel()
+        else:
+            return False
+        return True
+
+    async def submit(self, text: str, images: Sequence[Image] = ()) -> Reply:
+        """Run a command or a turn, and say how it ended if that is not plain to see."""
+        reply = await self.runtime.submit(text, images)
+        match reply.stop_reason:
+            case "aborted":
+                self.view.say("stopped", "warning")
+            case "length":
+                self.view.say("the reply was cut off at the model's output limit", "warning")
+            case "max_steps":
+                self.view.say(f"stopped at --max-steps {self.runtime.loadout.max_steps}", "warning")
+            case "error" | "blocked":
+                self.view.say(reply.error or "the turn failed", "error")
+        return reply
+
+    def _setup(self, rig: Rig) -> None:
+        def leave(ctx: Context, args: str) -> None:
+            """Leave cuecard"""
+            self.screen.close()
+
+        rig.command("quit", leave)
+        rig.on("session_end", lambda ctx, event: self._titles.stop())
+
+    async def _work(self) -> None:
+        await self._reporting(greet(self, self._early))
+        while True:
+            self.status.refresh()
+            line, record = await self._outbox.next(), self.runtime.record
+            went_well = await self._attend_to(line)
+            if unsent := self._outbox.take_back(lines_too=not went_well):
+                self._restore(unsent)
+            if self.runtime.record is not record:
+                self.view.replay(self.runtime.history.messages)
+            if self._turn_ran:
+                self._spawn(self._after_turn(line if went_well else None))
+            has_plan = went_well and self._turn_ran and is_planning(self.runtime)
+            if has_plan and not self._outbox.lines and await consent.offer_plan(self):
+                self._outbox.add("/plan accept")
+
+    async def _attend_to(self, line: str) -> bool:
+        """In a task of its own, so that Esc can stop even a command that is no turn."""
+        self._busy_since, self._turn_ran = time.monotonic(), False
+        self._line_in_hand = task = self._spawn(self._reporting(self._carry_out(line)))
+        while not task.done():  # streamed text and the spinner are drawn at this pace
+            self.screen.app.invalidate()
+            await asyncio.wait([task], timeout=_FRAME_SECONDS)
+        self._line_in_hand = None
+        if task.cancelled():
+            self.view.say("stopped", "warning")
+        return not task.cancelled() and task.result()
+
+    async def _after_turn(self, task: str | None) -> None:
+        """What no turn may wait for."""
+        smol = self.loader.workspace.settings.model_roles.smol
+        titling = self._titles.offer(self.runtime, task, smol) if task and self.loader.flags.title else None
+        await self.status.look_up_prices()
+        if titling:
+            await asyncio.wait([titling])
+            await self.status.look_up_prices()
+
+    async def _carry_out(self, text: str) -> bool:
+        """Whether it went well, so that the lines after it should follow."""
+        if text.startswith("!"):
+            self.view.echo(text)
+            return await self._shell(text[1:].strip())
+        attached = self._prepare(text)
+        self.view.echo(attached.typed, attached.notes)
+        if form := terminal_form(self.runtime, attached.typed):
+            await form(self)
+            return True
+        is_message = not commands.find(self.runtime, attached.typed)
+        if is_message and not self.runtime.model_name:
+            await pick_model(self)
+            if not self.runtime.model_name:
+                self.view.say("nothing was sent; ↑ brings the message back", "warning")
+                return False
+        return (await self.submit(attached.text, attached.images)).stop_reason == "stop"
+
+    async def _during_turn(self, text: str, steer: bool) -> None:
+        """A command runs at once, and a message joins the turn."""
+        attached = self._prepare(text)
+        if not self._in_turn:  # it has ended in the meantime
+            self.accept(text, steer=steer)
+        elif commands.find(self.runtime, attached.typed):
+            self.view.echo(attached.typed)
+            form = terminal_form(self.runtime, attached.typed)
+            await (form(self) if form else self.submit(attached.typed))
+        else:
+            message = commands.compose(self.runtime, attached.text, attached.images)
+            self._outbox.post(message, attached, steer=steer)
+
+    def _prepare(self, text: str) -> Attached:
+        text = spelled_out(self.runtime, text)
+        if commands.find(self.runtime, text) and not text.startswith("/plan "):
+            return Attached(text, text)
+        try:
+            return attach(self.runtime.context, text)
+        except CommandError:
+            self._restore([text])
+            raise
+
+    async def _shell(self, command: str) -> bool:
+        if not command:
+            raise CommandError("usage: !COMMAND")
+        call, ran = ToolCall("shell", "bash", {"command": command}), None
+        self.view.show(events.ToolExecutionStart(call.id, call.name, call.arguments))
+        try:
+            async with self.runtime.working():
+                ran = await run_for_user(Context(self.runtime, call), command)
+        finally:
+            self.view.end_shell(call.id, ran.text if ran else None)
+        if not ran:
+            self.view.say("stopped, and the model is not told of it", "warning")
+        return ran is not None
+
+    def _restore(self, texts: list[str]) -> None:
+        """What was never sent returns to the input line."""
+        self.screen.set_input("\n".join(filter(None, [*texts, self.screen.buffer.text])))
+
+    def _listen(self, event: events.Event) -> None:
+        match event:
+            case events.AgentStart():
+                self._in_turn = self._turn_ran = True
+            case events.AgentEnd():
+                self._in_turn = False
+            case events.TurnEnd():
+                self.status.refresh()
+            case events.AutoRetryStart() if not self.runtime.busy:
+                return  # a title's, which nobody waits for
+            case events.MessageEnd(message=UserMessage() as message):
+                if attached := self._outbox.taken(message):
+                    self.view.echo(attached.typed, attached.notes)
+        self.view.show(event)
+
+    def _activity(self, height: int) -> list[str]:
+        working = self._line_in_hand and not self.screen.question
+        rows = self.view.live(self._busy_since, height) if working else []
+        waiting = (clip(f"  ↳ {line}", self.screen.width) for line in self._outbox.described())
+        return rows + [self.screen.style.dim(row) for row in waiting]
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        def done(task: asyncio.Task[T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                self._report(error)
+
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    async def _reporting(self, work: Awaitable[bool | None]) -> bool:
+        """No failure of one line ends the session."""
+        try:
+            return bool(await work)
+        except Exception as error:
+            self._report(error)
+            return False
+
+    def _report(self, error: BaseException) -> None:
+        expected = isinstance(error, ConfigError | SessionError | CommandError | ToolError | OSError)
+        text = str(error) if expected else f"internal error: {type(error).__name__}: {error}"
+        if not expected and self.loader.flags.env.get("CUECARD_DEBUG"):
+            import traceback
+
+            text = "".join(traceback.format_exception(error))
+        self.view.say(self.runtime.hide_keys(text), "error")
+
+    def _report_stray(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """A failure outside our own tasks. Once, since telling of it draws a frame, which may fail too."""
+        error = context.get("exception")
+        self.runtime.events.warn_once(f"internal error: {error!r}" if error else context["message"])

@@ -1,0 +1,68 @@
+"""`@path` in a message attaches that file or image."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from cuecard.bundled.tools.text_files import decode, load, readable
+from cuecard.inspection.style import count
+from cuecard.instructions.documents import attribute
+from cuecard.models.messages import Image
+from cuecard.runtime.context import Context
+from cuecard.runtime.images import image_from
+from cuecard.runtime.rig import CommandError
+from cuecard.runtime.tools import ToolError
+
+TEXT_LIMIT = 256 * 1024  # bytes in one file
+_MENTION = r"""(?<![^\s(])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))"""
+
+
+class Attached(Struct):
+    typed: str
+    text: str  # what was typed, then each text file
+    images: list[Image] = []
+    notes: list[str] = []  # a line for the user about each
+
+
+def attach(ctx: Context, typed: str) -> Attached:
+    """Raises CommandError if a file cannot go whole."""
+    attached = Attached(typed, typed)
+    for name in dict.fromkeys(_files_named(ctx, typed)):
+        try:
+            _add(attached, name, load(ctx.path(name), name))
+        except ToolError as error:
+            raise CommandError(f"nothing was sent: {error}") from None
+        except ValueError as error:
+            raise CommandError(f"nothing was sent: {name} {error}") from None
+    return attached
+
+
+def _files_named(ctx: Context, typed: str) -> Iterator[str]:
+    """An `@NAME` that is no file stays as it is, since it may name a rule, or a person."""
+    for mention in re.finditer(_MENTION, typed):
+        name = mention[1] or mention[2] or mention[3].replace("\\ ", " ")
+        spellings = (name, name.rstrip(".,;:!?)"))
+        if found := next((each for each in spellings if os.path.isfile(ctx.path(each))), None):
+            yield found
+
+
+def _add(attached: Attached, name: str, data: bytes) -> None:
+    if image := image_from(data):
+        attached.images.append(image)
+        attached.notes.append(f"attached {name} ({image.mime_type})")
+        return
+    file = decode(data, name)
+    if len(data) > TEXT_LIMIT:
+        raise ValueError(
+            f"has {len(data):,} bytes, over the limit of {TEXT_LIMIT:,}. "
+            "Without the @, the model reads it in parts."
+        )
+    text = readable(file.text).replace("\r\n", "\n").removesuffix("\n")
+    text = text.replace("</attached_file", "<\\/attached_file")
+    attached.text += f'\n\n<attached_file path="{attribute(name)}">\n{text}\n</attached_file>'
+    lines = count(len(text.splitlines()), "line")
+    attached.notes.append(
+        f"attached {name} ({lines}{'' if file.is_unicode else '; not UTF-8, so some bytes are lost'})"
+    )

@@ -1,0 +1,48 @@
+"""Commands and `@paths` are offered as they are typed, and any other path on Tab."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from cuecard.inspection.style import one_line
+from cuecard.instructions.errors import ConfigError
+from cuecard.runtime import commands
+from cuecard.runtime.runtime import Runtime
+
+_MOST_OFFERED = 500
+
+
+class Completions(Completer):
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+        text = document.text_before_cursor[-1000:]
+        word = re.split(r"(?<!\\)\s", text)[-1]
+        try:
+            if re.fullmatch(r"/[\w:.-]*", text):
+                yield from self._commands(text)
+            elif word.startswith("@") or (word and complete_event.completion_requested):
+                yield from self._paths(word.removeprefix("@"))
+        except (OSError, ValueError, ConfigError):
+            return  # what is half typed often names nothing
+
+    def _commands(self, typed: str) -> Iterator[Completion]:
+        for command in sorted(commands.listed(self._runtime), key=lambda command: command.name):
+            if (name := f"/{command.name}").startswith(typed):
+                yield Completion(name, -len(typed), one_line(name), one_line(command.description))
+
+    def _paths(self, typed: str) -> Iterator[Completion]:
+        folder, slash, start = typed.rpartition("/")
+        wanted = start.replace("\\ ", " ").casefold()
+        with os.scandir(self._runtime.context.path((folder + slash).replace("\\ ", " "))) as entries:
+            names = sorted(
+                entry.name + "/" * entry.is_dir()
+                for entry in entries
+                if entry.name.casefold().startswith(wanted) and (wanted or entry.name[0] != ".")
+            )
+        for name in names[:_MOST_OFFERED]:
+            yield Completion(name.replace(" ", "\\ "), -len(start), one_line(name))

@@ -1,0 +1,28 @@
+"""A change to a file, as numbered and coloured rows."""
+
+import re
+from collections.abc import Iterator
+
+from cuecard.hosts.terminal.text import exact, fold
+from cuecard.inspection.style import Style
+
+
+def diff_size(diff: str) -> str:
+    signs = [line[:1] for line in diff.split("\n")]
+    return f"+{signs.count('+')} -{signs.count('-')}"
+
+
+def diff_rows(diff: str, width: int, style: Style) -> Iterator[str]:
+    old = new = 1
+    for index, line in enumerate(diff.split("\n") if diff else ()):
+        if hunk := re.match(r"@@ -(\d+)\S* \+(\d+)", line):
+            old, new = int(hunk[1]), int(hunk[2])
+            if index:
+                yield style.dim("     ⋮")
+            continue
+        sign, number = line[0], str(old if line[0] == "-" else new)
+        paint = {"+": style.green, "-": style.red}.get(sign, style.dim)
+        for row in fold(exact(line[1:]), width - 10):
+            yield f"{style.dim(f'{number:>6}')} {paint(f'{sign} {row}')}"
+            number = ""
+        old, new = old + (sign != "+"), new + (sign != "-")

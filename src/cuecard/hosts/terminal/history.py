@@ -1,0 +1,54 @@
+"""What the user typed before: one JSON string a line, in a private file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from prompt_toolkit.history import History
+
+from cuecard.instructions.errors import ConfigError
+from cuecard.loader.own_files import write_private
+from cuecard.runtime.runtime import Runtime
+from cuecard.sessions.log import make_private_directory
+
+KEPT_BYTES = 500_000
+
+
+class InputHistory(History):
+    """With no `path`, it lasts as long as the process."""
+
+    def __init__(self, path: Path | None, runtime: Runtime) -> None:
+        super().__init__()
+        self._path, self._runtime = path, runtime
+
+    def load_history_strings(self) -> Iterator[str]:
+        for line in reversed(self._newest()):
+            with suppress(ValueError):
+                yield msgspec.json.decode(line, type=str)
+
+    def store_string(self, string: str) -> None:
+        if not (path := self._path):
+            return
+        try:
+            make_private_directory(path.parent)
+            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(self._runtime.hide_keys(string)) + b"\n")
+            if path.stat().st_size > 2 * KEPT_BYTES:
+                write_private(path, b"".join(self._newest()))
+        except (OSError, ConfigError) as error:
+            self._runtime.events.warn_once(f"input history is not being saved: {error}")
+
+    def _newest(self) -> list[bytes]:
+        if not (self._path and os.path.isfile(self._path)):
+            return []
+        try:
+            with self._path.open("rb") as file:
+                if self._path.stat().st_size > KEPT_BYTES:
+                    file.seek(-KEPT_BYTES, os.SEEK_END)
+                    file.readline()
+                return file.readlines()
+        except OSError as error:
+            self._runtime.events.warn_once(f"input history cannot be read: {error}")
+            return []

@@ -1,0 +1,103 @@
+"""What each key does, over prompt_toolkit's Emacs bindings."""
+
+import time
+from typing import TYPE_CHECKING
+
+from prompt_toolkit.filters import Condition, is_searching
+from prompt_toolkit.key_binding import KeyPressEvent
+
+if TYPE_CHECKING:
+    from cuecard.hosts.terminal.app import Terminal
+
+HELP = [
+    ["Enter", "Send. During a turn, steer it: the message goes in after the current step"],
+    ["Ctrl-Q", "During a turn, queue the message until the agent has finished"],
+    ["Alt-Enter", "New line; so does Ctrl-J, or Enter after a backslash"],
+    ["Esc", "Stop the turn, or close a list; so does Ctrl-C"],
+    ["Tab", "Complete a command or a path"],
+    ["↑ ↓ Ctrl-R", "Earlier input, and a search of it"],
+    ["Ctrl-G", "Edit the input in $VISUAL or $EDITOR"],
+    ["Ctrl-O", "Show the last tool call's whole result"],
+    ["Ctrl-D", "Quit"],
+    ["@PATH", "Attach a file or an image"],
+    ["!COMMAND", "Run a command yourself; the model is told its output"],
+]
+_TWICE_SECONDS = 2
+
+
+def bind_keys(terminal: "Terminal") -> None:
+    screen, buffer, add = terminal.screen, terminal.screen.buffer, terminal.screen.keys.add
+    typing, asking = ~is_searching, Condition(lambda: screen.question is not None)
+    interrupted_at = 0.0
+
+    @add("enter", filter=typing)
+    def enter(event: KeyPressEvent) -> None:
+        question, state = screen.question, buffer.complete_state
+        if question and (kept := question.enter()) is not None:
+            buffer.reset()
+            screen.set_input(kept)
+        elif state and state.current_completion and not state.current_completion.text.startswith("/"):
+            buffer.complete_state = None
+        elif buffer.document.text_before_cursor.endswith("\\"):
+            buffer.delete_before_cursor()
+            buffer.insert_text("\n")
+        else:
+            send(event)
+
+    @add("c-q", filter=typing)
+    def send(event: KeyPressEvent) -> None:
+        if text := buffer.text.strip():
+            buffer.reset(append_to_history=True)
+            if screen.question:
+                screen.question.typed("")
+            terminal.accept(text, steer=event.key_sequence[0].key != "c-q")
+
+    @add("escape", "enter", filter=typing)
+    @add("c-j", filter=typing)
+    def new_line(event: KeyPressEvent) -> None:
+        buffer.insert_text("\n")
+
+    @add("escape", filter=typing)
+    def escape(event: KeyPressEvent) -> None:
+        if buffer.complete_state:
+            buffer.cancel_completion()
+        else:
+            terminal.interrupt()
+
+    @add("c-c", filter=typing)
+    def control_c(event: KeyPressEvent) -> None:
+        nonlocal interrupted_at
+        if terminal.interrupt():
+            return
+        if buffer.text:
+            buffer.reset()
+        elif time.monotonic() - interrupted_at < _TWICE_SECONDS:
+            screen.close()
+        else:
+            interrupted_at = time.monotonic()
+            terminal.status.flash("Ctrl-C again to quit", _TWICE_SECONDS)
+
+    @add("tab", filter=typing & ~asking)
+    def complete(event: KeyPressEvent) -> None:
+        if (state := buffer.complete_state) and len(state.completions) == 1:
+            buffer.apply_completion(state.completions[0])
+            buffer.start_completion()  # into a directory
+        elif state:
+            buffer.complete_next()
+        else:
+            buffer.start_completion(insert_common_part=True)
+
+    @add("down", filter=asking)
+    @add("up", filter=asking)
+    def move(event: KeyPressEvent) -> None:
+        if screen.question:
+            screen.question.move(1 if event.key_sequence[0].key == "down" else -1)
+
+    @add("c-g", filter=typing)
+    @add("c-x", "c-e", filter=typing)
+    def edit(event: KeyPressEvent) -> None:
+        buffer.open_in_editor()
+
+    add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda _: screen.close())
+    add("c-o")(lambda _: terminal.view.show_last_result())
+    add("c-z")(lambda _: screen.app.suspend_to_background())

@@ -1,0 +1,45 @@
+"""What the user has entered that has not yet gone to the model."""
+
+import asyncio
+from collections import deque
+
+from cuecard.hosts.terminal.attachments import Attached
+from cuecard.models.messages import UserMessage
+from cuecard.runtime.inbox import Inbox
+
+
+class Outbox:
+    def __init__(self, inbox: Inbox) -> None:
+        self.lines: deque[str] = deque()  # waiting for the work before them to end
+        self._inbox, self._arrived = inbox, asyncio.Event()
+        self._posted: list[tuple[UserMessage, Attached, str]] = []  # to the running turn
+
+    def add(self, line: str) -> None:
+        self.lines.append(line)
+        self._arrived.set()
+
+    async def next(self) -> str:
+        while not self.lines:
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self.lines.popleft()
+
+    def post(self, message: UserMessage, attached: Attached, *, steer: bool) -> None:
+        (self._inbox.steering if steer else self._inbox.follow_ups).append(message)
+        self._posted.append((message, attached, "steering" if steer else "queued"))
+
+    def taken(self, message: UserMessage) -> Attached | None:
+        """The turn has added this message. If it was posted here, give it as it was typed."""
+        index = next((i for i, (posted, _, _) in enumerate(self._posted) if posted is message), None)
+        return None if index is None else self._posted.pop(index)[1]
+
+    def take_back(self, *, lines_too: bool) -> list[str]:
+        self._inbox.drain()
+        unsent, self._posted = [attached.typed for _, attached, _ in self._posted], []
+        while lines_too and self.lines:
+            unsent.append(self.lines.popleft())
+        return unsent
+
+    def described(self) -> list[str]:
+        posted = [f"{how}: {attached.typed}" for _, attached, how in self._posted]
+        return posted + [f"queued: {line}" for line in self.lines]

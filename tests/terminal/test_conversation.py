@@ -1,0 +1,167 @@
+"""Turns, in the real terminal."""
+
+import base64
+import json
+import os
+import stat
+import threading
+
+from support.screen import ENTER, ESCAPE, TAB, UP, Terminal, control
+from support.server import KEY, Call, Reply, Stall, Status, extends
+
+PNG = b"\x89PNG\r\n\x1a\n" + b"\0" * 20
+
+
+def held(reply):
+    """A reply that waits until the test lets it go."""
+    go = threading.Event()
+    return go, lambda request: go.wait(20) and reply
+
+
+def test_a_turn_shows_its_calls_its_diff_and_its_reply(box, server):
+    models = server.models_yml(contextWindow=100_000, cost={"input": 10, "output": 0})
+    box.write({"AGENTS.md": "Be brief.", "a.py": "x = 1\n", "~/.cuecard/models.yml": models})
+    edit = Call("edit", {"path": "a.py", "old_text": "1", "new_text": "2"})
+    server.script += [
+        Reply([Call("read", {"path": "a.py"}), edit], input=1000),
+        Reply("It is **two** now:\n```python\nimport os\n```", input=25_000),
+    ]
+    with Terminal(box, "Change it", "--no-title") as terminal:
+        terminal.wait_idle("$0.2600")
+        assert terminal.text.split("\n")[1:] == [
+            "· loaded AGENTS.md (3 tokens) · /extensions",
+            "",
+            "› Change it",
+            "",
+            "● read a.py · 1 line",
+            "● edit a.py · +1 -1",
+            "     1 - x = 1",
+            "     1 + x = 2",
+            "",
+            "It is two now:",
+            "",
+            "  import os",
+            "",
+            "›",
+            "  mock/m · 25k tokens (25% of 100k) · $0.2600",
+        ]
+        assert terminal.style_of("two").bold
+        assert [terminal.style_of(text).fg for text in ("- x", "+ x", "import")] == [
+            "red",
+            "green",
+            "magenta",
+        ]
+
+
+def test_escape_stops_the_turn_keeps_the_text_and_hands_back_what_waited(box, server):
+    server.script += [Stall("Half a thou"), "Next."]
+    with Terminal(box, "Go", "--no-title") as terminal:
+        terminal.wait_for("Half a thou")
+        terminal.enter("never sent")
+        terminal.wait_for("steering: never sent")
+        terminal.type(ESCAPE)
+        terminal.wait_idle("! stopped")
+        assert server.abandoned.wait(5)
+        assert "Half a thou" in terminal.text
+        assert terminal.input == "› never sent"
+        terminal.type(ENTER)
+        terminal.wait_idle("cost unknown")
+        terminal.wait_idle("Next.")
+    assert server.requests[1].text[-2:] == ["Half a thou", "never sent"]
+
+
+def test_steering_goes_in_after_the_step_and_a_queued_message_after_the_turn(box, server):
+    go, first = held(Call("glob", {"pattern": "*"}))
+    server.script += [first, "Steered.", "Followed up."]
+    with Terminal(box, "Go", "--no-title") as terminal:
+        terminal.wait_until(lambda: server.requests)
+        terminal.type(f"later{control('q')}sooner{ENTER}/thinking{ENTER}")
+        terminal.wait_for("Thinking is")  # a command does not wait for the turn
+        terminal.wait_for("queued: later")
+        go.set()
+        terminal.wait_idle("Followed up.")
+        order = [terminal.text.index(text) for text in ("› sooner", "Steered.", "› later", "Followed up.")]
+        assert order == sorted(order)
+    assert [request.text[-1] for request in server.requests] == ["Go", "sooner", "later"]
+
+
+def test_an_edit_between_turns_applies_and_is_told(box, server):
+    box.write({"AGENTS.md": "Say tea."})
+    with Terminal(box, "--no-title") as terminal:
+        for number, text in enumerate(("Say tea.", "Say tea.", "Say coffee."), 1):
+            box.write({"AGENTS.md": text})
+            terminal.enter("Drink?")
+            terminal.wait_for("Done.", number)
+            terminal.wait_idle()
+        assert terminal.text.count("AGENTS.md changed: the system prompt was rebuilt") == 1
+    assert extends(*server.requests[:2])
+    assert "Say coffee." in server.requests[2].system[0]
+
+
+def test_a_failure_is_one_message_and_the_session_goes_on(box, server):
+    server.script += [Status(400), "Better."]
+    with Terminal(box, "One", "--no-title") as terminal:
+        terminal.wait_idle("Scripted failure 400")
+        terminal.enter("/hlep")
+        terminal.wait_idle("did you mean /help?")
+        terminal.enter("Two")
+        terminal.wait_idle("Better.")
+    assert len(server.requests) == 2
+
+
+def test_input_of_several_lines_pasted_typed_or_edited(box, server):
+    box.write({"~/editor": '#!/bin/sh\nprintf "\\nfive" >> "$1"\n'})
+    box.path("~/editor").chmod(0o700)
+    with Terminal(box, "--no-title", env={"EDITOR": str(box.path("~/editor"))}) as terminal:
+        terminal.type(f"\x1b[200~one\r\n二\x1b[201~{ESCAPE}{ENTER}three\\{ENTER}four{control('g')}")
+        terminal.wait_for("five")
+        assert not server.requests
+        terminal.type(ENTER)
+        terminal.wait_idle("Done.")
+    assert server.requests[0].text[-1] == "one\n二\nthree\nfour\nfive"
+
+
+def test_files_and_images_are_attached_with_completion(box, server):
+    box.write({"docs/my notes.txt": "\ufeffCafé\r\n", "shot.png": PNG, "big.txt": "x" * 300_000})
+    with Terminal(box, "--no-title") as terminal:
+        terminal.enter("See @big.txt")
+        terminal.wait_idle("over the limit of 262,144")
+        assert terminal.input == "› See @big.txt"
+        terminal.type(f"{control('c')}Ask @nobody about @shot.png, and @docs/m")
+        terminal.wait_for("my notes.txt")
+        terminal.type(TAB)
+        terminal.wait_for("@docs/my\\ notes.txt")
+        terminal.type(ENTER)
+        terminal.wait_idle("Done.")
+        assert "attached shot.png (image/png)" in terminal.text
+    (request,) = server.requests
+    assert request.text[-1].startswith("Ask @nobody about")
+    assert request.text[-1].endswith('<attached_file path="docs/my notes.txt">\nCafé\n</attached_file>')
+    assert base64.b64encode(PNG) in request.body
+
+
+def test_the_users_own_command_runs_unasked_and_the_model_is_told(box, server):
+    with Terminal(box, "--no-title") as terminal:
+        terminal.enter("!echo $((6 * 7))")
+        terminal.wait_idle("42")
+        terminal.enter("Well?")
+        terminal.wait_idle("Done.")
+    assert "Its output:\n42" in "".join(server.requests[0].text)
+
+
+def test_history_is_private_keyless_and_not_kept_without_a_session(box, server):
+    with Terminal(box, "--no-title") as terminal:
+        terminal.enter(f"My key is {KEY}")
+        terminal.wait_idle("Done.")
+    path = box.path("~/.cuecard/history.jsonl")
+    assert stat.S_IMODE(os.stat(path).st_mode) == 0o600
+    with Terminal(box) as terminal:
+        terminal.wait_for("no instruction files")
+        terminal.type(UP)
+        terminal.wait_for("› My key is [key hidden]")
+    with Terminal(box, "--no-session") as terminal:
+        terminal.enter("Never again")
+        terminal.wait_idle("Done.")
+        terminal.type(f"{control('r')}again")
+        terminal.wait_for("search history: again")
+    assert [json.loads(line) for line in path.read_text().splitlines()] == ["My key is [key hidden]"]

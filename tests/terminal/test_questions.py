@@ -1,0 +1,85 @@
+"""Approvals, trust and plans, in the real terminal."""
+
+import threading
+
+from support.screen import DOWN, ENTER, ESCAPE, Terminal
+from support.server import Call
+
+TOUCH = Call("bash", {"command": "touch made"})
+
+
+def test_yes_runs_one_call_no_gives_a_reason_and_always_stops_asking(box, server):
+    server.script += [Call("bash", {"command": f"touch {name}"}) for name in ("a", "b", "c", "d")]
+    with Terminal(box, "Go", "--no-title") as terminal:
+        terminal.answer("│ touch a", "y")
+        terminal.answer("│ touch b", "no")
+        terminal.answer("Tell the model why", "b is taken")
+        terminal.answer("│ touch c", DOWN + DOWN)
+        terminal.wait_idle("Done.")
+        assert "│ touch d" not in terminal.text
+    assert [name for name in "abcd" if box.path(name).exists()] == ["a", "c", "d"]
+    assert server.requests[2].text[-1] == "Refused: the user said no: b is taken"
+
+
+def test_keys_typed_ahead_never_answer(box, server):
+    go = threading.Event()
+    server.script.append(lambda request: go.wait(20) and TOUCH)
+    with Terminal(box, "Go", "--no-title") as terminal:
+        terminal.wait_until(lambda: server.requests)
+        terminal.type("y")
+        terminal.wait_for("› y")
+        go.set()
+        terminal.answer("Allow it?", "")  # the end of what was begun before the question
+        terminal.type(f"{ENTER}and you may also{ENTER}y")
+        terminal.wait_for("steering: and you may also")
+        terminal.read(0.3)
+        assert "Allow it?" in terminal.text
+        terminal.type(ESCAPE)
+        terminal.wait_idle("! stopped")
+        assert "Allow it?" not in terminal.text
+    assert not box.path("made").exists()
+
+
+def test_an_approval_shows_the_whole_call_with_escapes_as_text(box, server):
+    command = "rm -rf x #\x1b[2K\rls\u202e\u200b" + "\n" * 40 + "echo " + "é" * 150 + "end"
+    change = Call("write", {"path": "../\x1b]0;owned\x07.txt", "content": "\x1b[8mhidden\n"})
+    server.script += [Call("bash", {"command": command, "timeout": 5}), change]
+    with Terminal(box, "Go", "--no-title", rows=20, columns=60) as terminal:
+        terminal.answer("Allow it?", "n")
+        assert r"│ rm -rf x #\x1b[2K\rls\u202e\u200b" in terminal.text
+        assert terminal.text.count("é") == 150
+        assert "│ (timeout) 5" in terminal.text
+        terminal.answer("Tell the model why", "")
+        terminal.wait_for("outside the project")
+        assert r"? write ~/work/\x1b]0;owned\x07.txt (a new file)" in terminal.text
+        assert r"1 + \x1b[8mhidden" in terminal.text
+        assert b"\x1b]0;" not in terminal.raw
+
+
+def test_a_project_is_asked_about_until_it_is_trusted(box, server):
+    box.write(
+        {".cuecard/extensions/hi.py": "def setup(rig):\n    rig.command('hi', lambda *_: print('Hello'))"}
+    )
+    with Terminal(box) as terminal:
+        terminal.answer("Trust it?", "n")
+        assert "│ .cuecard/extensions/hi.py runs Python code" in terminal.text
+        terminal.enter("/hi")
+        terminal.wait_idle("/hi is not a command")
+        terminal.enter("/reload")
+        terminal.answer("Trust it?", "y")
+        terminal.enter("/hi")
+        terminal.wait_idle("\nHello\n")
+    assert box.run("trust", "--show").stdout.startswith("trusted")
+
+
+def test_a_plan_can_be_amended_and_then_accepted(box, server):
+    write = Call("write", {"path": "a.txt", "content": "a"})
+    server.script += [write, "First plan.", "Second plan.", write]
+    with Terminal(box, "--plan", "Go", "--no-title") as terminal:
+        terminal.answer("Accept this plan?", "Make it shorter")
+        terminal.wait_for("Second plan.")
+        assert not box.path("a.txt").exists()
+        terminal.answer("Accept this plan?", "y")
+        terminal.wait_idle("Done.")
+        assert "plan mode ·" not in terminal.text
+    assert box.path("a.txt").read_text() == "a"
