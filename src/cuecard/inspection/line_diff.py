@@ -14,7 +14,9 @@ def changes(old: Sequence[str], new: Sequence[str]) -> list[Change]:
     """A patience diff: match the lines that occur once on each side, then work on the gaps between them."""
     gaps = [(range(len(old)), range(len(new)))]
     for _ in range(_PASSES):
-        gaps = [smaller for gap in gaps for smaller in _split(old, new, _trimmed(old, new, gap))]
+        larger, gaps = gaps, [part for gap in gaps for part in _split(old, new, _trimmed(old, new, gap))]
+        if gaps == larger:
+            break
     return [gap for gap in (_trimmed(old, new, gap) for gap in gaps) if any(gap)]
 
 
