@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cuecard.models.apis import api_of, encode
+from cuecard.models.apis import Encoder, api_of, encode
 from cuecard.models.draft import Draft
 from cuecard.models.errors import ModelError, http_error
 from cuecard.models.messages import (
@@ -85,6 +85,18 @@ def test_any_history_is_accepted_and_only_grows(api, earlier, later):
     check_request(api, after.body)
     assert b"foreign" not in after.body
     assert extends(before, after)
+
+
+@pytest.mark.parametrize("api", APIS)
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.lists(messages, min_size=3, max_size=9)), min_size=2, max_size=6)
+)
+def test_an_encoder_that_remembers_gives_the_same_bytes(api, changes):
+    encoder, history = Encoder(), []
+    for dropped, added in changes:
+        history = [*history[: max(len(history) - dropped, 0)], *added]
+        conversation = Conversation(SYSTEM, history, TOOLS)
+        assert encoder.encode(model_on(api), conversation) == encode(model_on(api), conversation)
 
 
 def places(node):

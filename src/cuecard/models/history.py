@@ -6,6 +6,7 @@ the same beginning, and the provider's cache holds.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -45,10 +46,19 @@ def without_reasoning(message: Message) -> Message:
     return replace(message, content=tuple(kept))
 
 
-def repair(model: Model, messages: Sequence[Message], accepts: Accepts) -> list[Message]:
-    """The history as `model` may be sent it."""
+def steps(model: Model, messages: Sequence[Message], accepts: Accepts) -> list[Sequence[Message]]:
+    """The history cut before each reply, so each part is what one request added. The first has no reply."""
+    cuts = [
+        n
+        for n, m in enumerate(messages)
+        if isinstance(m, AssistantMessage) and _resendable(model, m, accepts)
+    ]
+    return [messages[start:end] for start, end in pairwise([0, *cuts, len(messages)])]
+
+
+def repair(model: Model, messages: Sequence[Message], accepts: Accepts, used_ids: set[str]) -> list[Message]:
+    """One step as `model` may be sent it. `used_ids` has the earlier steps' call ids, and gains these."""
     repaired: list[Message] = []
-    used_ids: set[str] = set()
     for message, results in _exchanges(messages):
         if isinstance(message, UserMessage):
             content = _readable(model, message.content, accepts, "(empty message)")
@@ -61,11 +71,9 @@ def repair(model: Model, messages: Sequence[Message], accepts: Accepts) -> list[
                 if content is not result.content:
                     results[index] = replace(result, content=content)
             repaired += results if accepts.images_in_results else _images_after(results)
-    # Some APIs refuse a conversation that begins or ends with the model's own words.
-    if repaired and isinstance(repaired[0], AssistantMessage):
-        repaired.insert(0, _note("(The conversation so far follows.)"))
+    # Some APIs refuse a conversation that ends with the model's own words.
     if repaired and isinstance(repaired[-1], AssistantMessage):
-        repaired.append(_note("Continue."))
+        repaired.append(note("Continue."))
     return list(_alternating(model, repaired)) if model.compat.requires_alternating_roles else repaired
 
 
@@ -80,7 +88,7 @@ def _exchanges(messages: Sequence[Message]) -> list[tuple[UserMessage | Assistan
     return exchanges
 
 
-def _note(text: str) -> UserMessage:
+def note(text: str) -> UserMessage:
     return UserMessage((Text(text),), timestamp=0)
 
 
@@ -196,7 +204,7 @@ def _images_after(results: list[ToolResult]) -> list[Message]:
 
 
 def _alternating(model: Model, messages: Iterable[Message]) -> Iterator[Message]:
-    """For chat templates that insist on turns: a word from whichever side is missing."""
+    """For chat templates that insist on turns: a word from the model between two of the user's."""
     noted = AssistantMessage(
         (Text("Noted."),), model.api, model.provider, model.id, "stop", Usage(), timestamp=0
     )
@@ -204,6 +212,4 @@ def _alternating(model: Model, messages: Iterable[Message]) -> Iterator[Message]
     for message in messages:
         if isinstance(message, UserMessage) and isinstance(previous, UserMessage | ToolResult):
             yield noted
-        elif isinstance(message, AssistantMessage) and isinstance(previous, AssistantMessage):
-            yield _note("Continue.")
         yield (previous := message)

@@ -47,7 +47,7 @@ def prepare(
     cache_key = hashlib.sha256(bytes(runtime.context.root)).hexdigest()[:32]
     system = [block.text for block in briefing.sent.blocks]
     conversation = Conversation(system, history.messages, briefing.tools, thinking, cache_key, side_tokens)
-    request = encode(model, conversation)
+    request = (encode if side_tokens else runtime.encoder.encode)(model, conversation)
     messages, window = tuple(history.messages), model.context_window
     snapshot = Snapshot(
         "next", model.ref, briefing.prompt, briefing.tools, messages, thinking, window, request.body

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.spans import Prompt
+from cuecard.models.apis import Encoder
 from cuecard.models.client import Client
 from cuecard.models.messages import Image, Usage, UserMessage, text_of
 from cuecard.models.model import Model
@@ -52,6 +53,7 @@ class Runtime:
         self.context = Context(self)
         self.events: Bus = Bus(self.context, parent.events if parent else None)
         self.inbox = Inbox()
+        self.encoder = Encoder()
         self._instructions: Instructions | None = None
         self._asides: list[UserMessage] = []
         self._started = False

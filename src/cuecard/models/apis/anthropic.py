@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import Struct
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Json
+from cuecard.models.apis.wire import Item, Json
 from cuecard.models.draft import Draft
 from cuecard.models.errors import declined, stream_error
-from cuecard.models.history import Accepts, repair
+from cuecard.models.history import Accepts
 from cuecard.models.messages import (
     AssistantMessage,
     Image,
+    Message,
     Text,
     Thinking,
     ToolCall,
@@ -24,17 +25,14 @@ from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request, ThinkingLevel
 
 KEY_HEADER = "x-api-key"
+ACCEPTS = Accepts()
 DEFAULT_MAX_TOKENS = 8192  # the API requires a figure
 MIN_BUDGET = 1024
 
 
-def encode(model: Model, conversation: Conversation) -> Request:
+def encode(model: Model, conversation: Conversation, items: list[Item]) -> Request:
     system: list[Json] = [{"type": "text", "text": block} for block in conversation.system if block.strip()]
-    messages = [
-        _message(item) for item in wire.with_results_grouped(repair(model, conversation.messages, Accepts()))
-    ]
-    if model.compat.supports_cache_control:
-        _mark_for_cache(system, messages)
+    _mark_for_cache(model, system[:1] + system[-1:])
     max_tokens = wire.output_limit(model, conversation) or DEFAULT_MAX_TOKENS
     tools = [
         {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -49,7 +47,13 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "system": system or None,
     }
     path = "/messages" if wire.base_ends_with(model, "/v1") else "/v1/messages"
-    return wire.request(model, path, head, {"messages": messages}, {"anthropic-version": "2023-06-01"})
+    return wire.request(model, path, head, {"messages": items}, {"anthropic-version": "2023-06-01"})
+
+
+def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+    messages = [_message(item) for item in wire.with_results_grouped(step)]
+    _mark_for_cache(model, [message["content"][-1] for message in messages[-1:] if recent])
+    return messages
 
 
 def _thinking(model: Model, level: ThinkingLevel | None, max_tokens: int) -> Json:
@@ -64,17 +68,12 @@ def _thinking(model: Model, level: ThinkingLevel | None, max_tokens: int) -> Jso
     return {"thinking": {"type": "adaptive", "display": "summarized"}, "output_config": {"effort": effort}}
 
 
-def _mark_for_cache(system: list[Json], messages: Sequence[Json]) -> None:
+def _mark_for_cache(model: Model, blocks: list[Json]) -> None:
     """The four markers allowed: the base prompt, the whole prompt, the last request's end, and this one's.
 
     A marker looks back only 20 blocks, so without the third a wide step would miss the cache.
     """
-    blocks = system[:1] + system[-1:] + [message["content"][-1] for message in messages[-1:]]
-    for index in range(len(messages) - 1, 0, -1):
-        if messages[index]["role"] == "assistant" and messages[index - 1]["role"] == "user":
-            blocks.append(messages[index - 1]["content"][-1])
-            break
-    for block in blocks:
+    for block in blocks if model.compat.supports_cache_control else ():
         block["cache_control"] = {"type": "ephemeral"}
 
 

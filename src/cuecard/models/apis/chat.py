@@ -1,15 +1,16 @@
 """OpenAI Chat Completions, and the many servers that copy it."""
 
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Json
+from cuecard.models.apis.wire import Item, Json
 from cuecard.models.draft import Draft
 from cuecard.models.errors import ModelError, declined, stream_error
-from cuecard.models.history import Accepts, repair
+from cuecard.models.history import Accepts
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
 from cuecard.models.model import Compat, Model
 from cuecard.models.requests import Conversation, Request
@@ -19,7 +20,7 @@ ACCEPTS = Accepts(images_in_results=False, reasoning_last=True)
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
-def encode(model: Model, conversation: Conversation) -> Request:
+def encode(model: Model, conversation: Conversation, items: list[Item]) -> Request:
     compat = model.compat
     level = wire.thinking_level(model, conversation) if compat.supports_reasoning_effort else None
     tools = [
@@ -38,9 +39,12 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "prompt_cache_key": wire.cache_key(model, conversation),
         "tools": tools or None,
     }
-    messages = wire.system_messages(model, conversation)
-    messages += [_message(compat, item) for item in repair(model, conversation.messages, ACCEPTS)]
+    messages = [*wire.system_messages(model, conversation), *items]
     return wire.request(model, "/chat/completions", head, {"messages": messages})
+
+
+def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+    return [_message(model.compat, message) for message in step]
 
 
 def _message(compat: Compat, message: Message) -> Json:

@@ -1,16 +1,26 @@
 """Google's Gemini API."""
 
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Json
+from cuecard.models.apis.wire import Item, Json
 from cuecard.models.draft import Draft, Kind
 from cuecard.models.errors import ModelError, declined, stream_error
-from cuecard.models.history import IMAGE_TYPES, Accepts, repair
-from cuecard.models.messages import AssistantMessage, Image, Text, Thinking, ToolCall, ToolResult, UserMessage
+from cuecard.models.history import IMAGE_TYPES, Accepts
+from cuecard.models.messages import (
+    AssistantMessage,
+    Image,
+    Message,
+    Text,
+    Thinking,
+    ToolCall,
+    ToolResult,
+    UserMessage,
+)
 from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request, ThinkingLevel
 
@@ -20,8 +30,7 @@ MAX_BUDGET = 24576
 ACCEPTS = Accepts(IMAGE_TYPES - {"image/gif"}, images_in_results=False, signed_blank_text=True)
 
 
-def encode(model: Model, conversation: Conversation) -> Request:
-    history = repair(model, conversation.messages, ACCEPTS)
+def encode(model: Model, conversation: Conversation, items: list[Item]) -> Request:
     system = [{"text": block} for block in conversation.system if block.strip()]
     functions = [
         {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
@@ -40,9 +49,11 @@ def encode(model: Model, conversation: Conversation) -> Request:
     version = "" if wire.base_ends_with(model, "/v1", "/v1beta", "/v1alpha") else "/v1"
     name = quote(model.id.removeprefix("models/"), errors="replace")
     path = f"{version}/models/{name}:streamGenerateContent?alt=sse"
-    return wire.request(
-        model, path, head, {"contents": [_content(item) for item in wire.with_results_grouped(history)]}
-    )
+    return wire.request(model, path, head, {"contents": items})
+
+
+def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+    return [_content(item) for item in wire.with_results_grouped(step)]
 
 
 def _thinking(model: Model, level: ThinkingLevel) -> Json:

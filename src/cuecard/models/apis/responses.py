@@ -1,20 +1,21 @@
 """OpenAI Responses, used without state on the server: each request holds the whole conversation."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Json
+from cuecard.models.apis.wire import Item, Json
 from cuecard.models.draft import Draft, Kind
 from cuecard.models.errors import declined, stream_error
-from cuecard.models.history import Accepts, repair
-from cuecard.models.messages import AssistantMessage, Image, Text, ToolCall, ToolResult
+from cuecard.models.history import Accepts
+from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
 from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request
 
 KEY_HEADER = "authorization"
+ACCEPTS = Accepts()
 MIN_OUTPUT_TOKENS = 16
 
 _DELTAS: dict[str, Kind] = {
@@ -26,7 +27,7 @@ _DELTAS: dict[str, Kind] = {
 }
 
 
-def encode(model: Model, conversation: Conversation) -> Request:
+def encode(model: Model, conversation: Conversation, items: list[Item]) -> Request:
     level = wire.thinking_level(model, conversation) if model.compat.supports_reasoning_effort else None
     limit = wire.output_limit(model, conversation)
     tools = [
@@ -49,16 +50,22 @@ def encode(model: Model, conversation: Conversation) -> Request:
         "prompt_cache_key": wire.cache_key(model, conversation),
         "tools": tools or None,
     }
-    items = wire.system_messages(model, conversation)
-    for message in repair(model, conversation.messages, Accepts()):
+    return wire.request(
+        model, "/responses", head, {"input": [*wire.system_messages(model, conversation), *items]}
+    )
+
+
+def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+    found: list[Json] = []
+    for message in step:
         if isinstance(message, AssistantMessage):
-            items += _reply(message)
+            found += _reply(message)
         elif isinstance(message, ToolResult):
             output = _content(message.content)
-            items.append({"type": "function_call_output", "call_id": message.tool_call_id, "output": output})
+            found.append({"type": "function_call_output", "call_id": message.tool_call_id, "output": output})
         else:
-            items.append({"role": "user", "content": _content(message.content)})
-    return wire.request(model, "/responses", head, {"input": items})
+            found.append({"role": "user", "content": _content(message.content)})
+    return found
 
 
 def _content(content: tuple[Text | Image, ...]) -> str | list[Json]:

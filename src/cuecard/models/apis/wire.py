@@ -12,6 +12,7 @@ from cuecard.models.model import Model
 from cuecard.models.requests import Conversation, Request, ThinkingLevel
 
 Json = dict[str, Any]
+Item = Json | msgspec.Raw  # one of a request's messages, perhaps already encoded
 T = TypeVar("T")
 
 BUDGETS: Mapping[str, int] = {
