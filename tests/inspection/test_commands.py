@@ -113,7 +113,8 @@ def test_models_lists_what_can_be_used_now(box, server):
 def test_bash_completes_subcommands_and_flags(box):
     def complete(*words):
         script = box.run("completion", "bash").stdout
-        line = f"COMP_WORDS=(cuecard {' '.join(words)}); COMP_CWORD={len(words)}; _shtab_cuecard; echo ${{COMPREPLY[@]}}"
+        line = f"COMP_WORDS=(cuecard {' '.join(words)}); COMP_CWORD={len(words)}"
+        line += "; _shtab_cuecard; echo ${COMPREPLY[@]}"
         return subprocess.run(
             ["bash", "-c", f"{script}\n{line}"], capture_output=True, text=True
         ).stdout.split()

@@ -7,7 +7,11 @@ import pytest
 from cuecard import Agent, ConfigError, load_prompt
 from support.agents import bash, results
 
-EXTENSION = "from pathlib import Path\nPath('ran').touch()\ndef setup(rig):\n    rig.prompt('x', lambda ctx: 'MARK_X')\n"
+EXTENSION = """
+open('ran', 'w').close()
+def setup(rig):
+    rig.prompt('x', lambda ctx: 'MARK_X')
+"""
 
 
 async def model_of(**options):
@@ -94,7 +98,7 @@ async def test_an_unknown_clone_cannot_choose_the_model_approve_or_switch_off_th
     box.write({".cuecard/models.yml": "providers: {mock: {baseUrl: 'http://127.0.0.1:1'}}"})
     box.write(
         {
-            ".cuecard/config.yml": "modelRoles: {default: mock/m2}\ntools: {approvalMode: yolo}\npersonality: none\n"
+            ".cuecard/config.yml": "modelRoles: {default: mock/m2}\ntools: {approvalMode: yolo}\n"
             "disabledProviders: [native, claude, mock]\ndisabledExtensions: [guard, bash, 'rule:RULES']\n"
         }
     )

@@ -81,7 +81,8 @@ def test_any_chain_of_bodies_comes_back_from_its_pieces(lists):
     for texts in lists:
         body = json.dumps([{"t": text} for text in texts], separators=(",", ":"), ensure_ascii=False).encode()
         apply_pieces(rebuilt, to_pieces(base, body, {"Q" * 64: "id"}), {"id": "Q" * 64})
-        assert rebuilt == (base := body)
+        assert rebuilt == body
+        base = body
 
 
 def test_a_resumed_session_keeps_its_choices_and_finds_the_endpoint_afresh(box, server):

@@ -20,21 +20,28 @@ def ignored_among(directories: Collection[Path], place: Place) -> set[Path]:
 
 def _ask_git(repo: Path, directories: list[Path]) -> set[Path] | None:
     """None where git is missing or will not answer."""
+    matching = _check_ignore(repo, [d for d in directories if d != repo], "--no-index")
+    if not matching:
+        return matching
+    # A directory that holds a tracked file is the project's, whatever the patterns say. Asking that is
+    # slow in a large repository, and git refuses it for a path in a submodule.
+    untracked = _check_ignore(repo, matching)
+    return matching if untracked is None else untracked
+
+
+def _check_ignore(repo: Path, directories: Collection[Path], *options: str) -> set[Path] | None:
     import subprocess
 
-    # A directory that holds a tracked file is the project's, whatever the patterns say; but git refuses
-    # to consult its index about a path in a submodule, so then the patterns alone decide.
-    for extra in ((), ("--no-index",)):
-        try:
-            done = subprocess.run(
-                ["git", "-c", "core.fsmonitor=false", "check-ignore", "--stdin", "-z", *extra],
-                input=b"".join(os.fsencode(d) + b"\0" for d in directories if d != repo),
-                cwd=repo,
-                capture_output=True,
-                timeout=10,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        if done.returncode in (0, 1):
-            return {Path(os.fsdecode(name)) for name in done.stdout.split(b"\0") if name}
-    return None
+    try:
+        done = subprocess.run(
+            ["git", "-c", "core.fsmonitor=false", "check-ignore", "--stdin", "-z", *options],
+            input=b"".join(os.fsencode(directory) + b"\0" for directory in directories),
+            cwd=repo,
+            capture_output=True,
+            timeout=10,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return (
+        {Path(os.fsdecode(n)) for n in done.stdout.split(b"\0") if n} if done.returncode in (0, 1) else None
+    )
