@@ -35,15 +35,17 @@ def text(words, **rest):
 async def call_tool(ctx, params):
     match params.name:
         case "totals":
-            return types.CallToolResult(content=[], structured_content={"sum": 3})
+            return text("Added up.", structured_content={"sum": 3})
         case "picture":
             mislabelled = types.ImageContent(data=PIXEL, mime_type="image/jpeg")
             drawing = types.ImageContent(data="PHN2Zy8+", mime_type="image/svg+xml")
-            return types.CallToolResult(content=[mislabelled, drawing])
+            return types.CallToolResult(
+                content=[mislabelled, drawing], structured_content={"content": [PIXEL]}
+            )
         case "long":
             return text("".join(f"row {number}\n" for number in range(200_000)))
         case "fail":
-            return text("Out of stock.", is_error=True)
+            return text('{"stock": 0}', structured_content={"stock": 0}, is_error=True)
         case "hang":
             await ctx.session.report_progress(1, 2, "half way")
             await asyncio.sleep(600)

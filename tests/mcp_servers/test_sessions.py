@@ -102,10 +102,11 @@ async def test_tools_instructions_and_every_kind_of_result(box, server, shop, ca
         assert re.search(r"loaded +\d+ +~/.cuecard/config.yml.*shop gives 10 tools and instructions", listing)
         assert asked == [call.name for call in (*calls, Call("shop__long", {}))]
         echo, totals, fail, hang, picture, long, rest = results(server.requests[-1])
-        assert (echo, totals) == ("echo: é", '{"sum": 3}')
-        assert "Out of stock." in fail
+        assert (echo, totals) == ("echo: é", 'Added up.\n{"sum": 3}')
+        assert fail.count("stock") == 1
         assert "no result in 2 s" in hang
         assert "image/svg+xml, which is not a PNG" in picture
+        assert "iVBOR" not in picture
         assert b"data:image/png;base64,iVBOR" in server.requests[-1].body
         assert len(long) < 50_300
         assert "row 199999" in rest

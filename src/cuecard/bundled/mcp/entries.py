@@ -100,7 +100,7 @@ def parse(raw: Any) -> Entry:
     if isinstance(raw, dict):
         raw = {key: value for key, value in raw.items() if value is not None}
     try:
-        entry = msgspec.convert(raw, Entry)
+        entry = msgspec.convert(raw, Entry, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise BadEntry(str(error).replace("$.", "")) from None
     if entry.disabled or not entry.enabled:

@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 from mcp import types
 
@@ -18,14 +19,23 @@ def output_of(result: types.CallToolResult, hide: Callable[[str], str], scratch:
     parts = [_part(block) for block in result.content]
     texts = [part for part in parts if isinstance(part, str)]
     images = [part for part in parts if isinstance(part, Image)]
-    # Beside text, structured content is by the protocol's advice a copy of it.
-    has_text = any(isinstance(block, types.TextContent) and block.text.strip() for block in result.content)
-    if result.structured_content is not None and not has_text:
+    if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
         texts.append(json.dumps(result.structured_content, ensure_ascii=False))
     text = _cut(hide("\n".join(texts)), scratch)
     if not (text.strip() or images):
         text = "The call failed, and the server gave no reason." if result.is_error else "Done."
     return Output((Text(text), *images) if text.strip() else tuple(images), is_error=result.is_error)
+
+
+def _is_repeated(structured: object, parts: list[str | Image]) -> bool:
+    """Servers mostly send the same twice: as JSON in a text, or as the content itself under one key."""
+    if parts and isinstance(structured, dict) and list(structured) in (["result"], ["content"]):
+        return True
+    for part in parts:
+        with suppress(ValueError, RecursionError):
+            if isinstance(part, str) and json.loads(part) == structured:
+                return True
+    return False
 
 
 def _part(block: types.ContentBlock) -> str | Image:
