@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -120,7 +121,7 @@ async def test_a_task_is_streamed_approved_saved_and_replayed(box, server):
         [Call("bash", {"command": "touch unasked"}), Call("write", {"path": "../out.txt", "content": "new"})],
         "It now says two.",
     ]
-    async with editor_on(box) as editor:
+    async with editor_on(box, "--no-title") as editor:
         assert editor.hello.agent_capabilities.load_session
         editor.answers += ["reject_once", "allow_always", "allow_once"]
         session = await editor.new(box.repo)
@@ -171,7 +172,7 @@ async def test_a_task_is_streamed_approved_saved_and_replayed(box, server):
         assert "not that word" in editor.text(session)
         assert KEY not in json.dumps(editor.wire)
 
-    async with editor_on(box) as editor:
+    async with editor_on(box, "--no-title") as editor:
         (saved,) = (await editor.agent.list_sessions(cwd=str(box.repo))).sessions
         assert (saved.session_id, saved.cwd, saved.title[:6]) == (session, str(box.repo), "Change")
         assert (await editor.agent.list_sessions(cwd=str(box.home))).sessions == []
@@ -201,7 +202,7 @@ async def test_sessions_in_two_directories_share_nothing(box, server):
     shop = schema.McpServerStdio(name="My shop", command=sys.executable, args=[SHOP, "stdio"], env=[pids])
     old = schema.SseMcpServer(name="old", url="http://example.invalid", headers=[])
     can = schema.ClientSessionCapabilities(notices=schema.NoticeCapabilities())
-    async with editor_on(box, capabilities=schema.ClientCapabilities(session=can)) as editor:
+    async with editor_on(box, "--no-title", capabilities=schema.ClientCapabilities(session=can)) as editor:
         first, second = await editor.new(box.repo), await editor.new(other, [shop, old])
         await editor.agent.set_session_mode(session_id=first, mode_id="plan")
         server.script += [Stall("Half a pl")]
@@ -261,6 +262,7 @@ async def test_every_ending_leaves_the_session_usable(box, server):
                 await editor.new(cwd)
         session = await editor.new(box.repo)
         server.script += [Status(401)]
+        server.side_script += ["Going somewhere"]
         for block, cause in [
             ("Go", "HTTP 401"),
             ("/new", "its own controls"),
@@ -277,6 +279,8 @@ async def test_every_ending_leaves_the_session_usable(box, server):
 
         server.script += [Status(500), Length(), *[Call("glob", {"pattern": "*"})] * 3]
         assert [await editor.say(session, "Go") for _ in range(2)] == ["max_tokens", "max_turn_requests"]
+        await until(lambda: editor.updates(session, "session_info_update"))
+        assert editor.updates(session, "session_info_update")[0].title == "Going somewhere"
         assert "retry 1 of 2" in editor.text(session)
         assert editor.updates(session, "usage_update")[-1].size == 100_000
         await editor.say(session, "/extensions")
@@ -310,3 +314,25 @@ def test_a_request_just_before_the_end_of_input_is_answered(box):
     request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
     answer = box.json("--mode", "acp", stdin=json.dumps(request) + "\n")
     assert answer["result"]["agentInfo"]["name"] == "cuecard"
+
+
+def test_a_turn_waits_for_an_editor_that_stops_reading_and_ends_when_it_leaves(box, server):
+    def request(method, **params):
+        process.stdin.write(
+            json.dumps({"jsonrpc": "2.0", "id": method, "method": method, "params": params}) + "\n"
+        )
+        process.stdin.flush()
+
+    server.script += [["word " * 100_000, Call("glob", {"pattern": "*"})]] * 20
+    with box.start("--mode", "acp", "--no-title", text=True) as process:
+        request("session/new", cwd=str(box.repo), mcpServers=[])
+        session = json.loads(process.stdout.readline())["result"]["sessionId"]
+        request("session/prompt", sessionId=session, prompt=[{"type": "text", "text": "Go"}])
+        while "agent_message_chunk" not in process.stdout.readline():
+            assert process.poll() is None
+        time.sleep(1)
+        assert len(server.requests) == 1
+        process.stdout.close()
+        assert process.wait(30) == 0
+        assert process.stderr.read() == ""
+    assert len(server.requests) <= 2

@@ -42,6 +42,10 @@ class Agent:
         if result and (session := self._sessions.get(result.get("sessionId"))):
             session.begin()
 
+    def stop_turns(self) -> None:
+        for session in self._sessions.values():
+            session.cancel()
+
     async def aclose(self) -> None:
         await asyncio.gather(*(session.aclose() for session in self._sessions.values()))
 

@@ -54,6 +54,7 @@ async def _serve(flags: Flags, out: BinaryIO) -> int:
     ends = [asyncio.create_task(connection.listen()), asyncio.create_task(hung_up.read())]
     try:
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        agent.stop_turns()
         await asyncio.sleep(_LAST_ANSWERS_SECONDS)  # for requests that came just before the end of input
     finally:
         for end in ends:

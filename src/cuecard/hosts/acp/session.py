@@ -15,12 +15,13 @@ from cuecard.hosts.acp.prompts import BadInput
 from cuecard.hosts.progress import retry_line, tell
 from cuecard.loader.assembly import Loader
 from cuecard.loader.flags import Flags
-from cuecard.models.messages import Image
+from cuecard.models.messages import Image, UserMessage, text_of
 from cuecard.runtime import commands, events
 from cuecard.runtime.approvals import Approval, Verdict
 from cuecard.runtime.context import Context
 from cuecard.runtime.loop import Reply
 from cuecard.runtime.rig import Busy, CommandError, Rig
+from cuecard.runtime.titles import Titles
 
 _MODES = {
     "default": ("Default", "Make changes, asking first where the approval settings say so"),
@@ -55,7 +56,9 @@ class Session:
         self._turn: asyncio.Task[Reply] | None = None
         self._starting: asyncio.Task[None] | None = None
         self._commands: list[commands.Listed] = []
-        self.runtime = runtime = Loader(flags, self._show, [self._setup]).runtime
+        self._titles = Titles()
+        self._loader = Loader(flags, self._show, [self._setup])
+        self.runtime = runtime = self._loader.runtime
         try:
             runtime.system_prompt()  # so that what the user should mend is told now
         except BaseException:
@@ -133,6 +136,7 @@ class Session:
 
         for name in _EDITORS_OWN:
             rig.command(name, refuse)
+        rig.on("session_end", lambda ctx, event: self._titles.stop())
         # So no more than one step's updates ever wait for a slow editor.
         rig.on("turn_start", lambda ctx, event: self._outbox.flush())
 
@@ -174,6 +178,8 @@ class Session:
             case events.MessageUpdate(assistant_message_event=change):
                 if change.delta and change.type in ("text_delta", "thinking_delta"):
                     put((updates.said if change.type == "text_delta" else updates.thought)(change.delta))
+            case events.MessageEnd(message=UserMessage(kind="typed") as message) if self._loader.flags.title:
+                self._name_after(text_of(message))
             case events.ToolExecutionStart():
                 id = self._calls[event.tool_call_id, event.tool_name] = self._new_id()
                 put(updates.call_started(id, event.tool_name, event.args, self.runtime.context.cwd))
@@ -196,6 +202,14 @@ class Session:
             case events.TurnEnd():
                 if window := self.runtime.model.context_window:
                     put(schema.UsageUpdate(used=self.runtime.history.tokens, size=window))
+
+    def _name_after(self, text: str) -> None:
+        def show(_: object) -> None:
+            if title := self.runtime.record.title:
+                self._outbox.put(schema.SessionInfoUpdate(title=title))
+
+        if naming := self._titles.offer(self.runtime, text, self._loader.workspace.settings.model_roles.smol):
+            naming.add_done_callback(show)
 
     def _notify(self, text: str, level: events.Level) -> None:
         tell(text, level)  # editors keep stderr as a log
