@@ -144,7 +144,7 @@ def test_the_users_own_command_runs_unasked_and_the_model_is_told(box, server):
     with Terminal(box, "--no-title") as terminal:
         terminal.enter("!echo $((6 * 7))")
         terminal.wait_idle("42")
-        terminal.enter("Well?")
+        terminal.enter("![a picture](a.png) is no command")
         terminal.wait_idle("Done.")
     assert "Its output:\n42" in "".join(server.requests[0].text)
 

@@ -2,8 +2,8 @@
 
 import threading
 
-from support.screen import DOWN, ENTER, ESCAPE, Terminal
-from support.server import Call
+from support.screen import DOWN, ENTER, ESCAPE, Terminal, control
+from support.server import KEY, Call
 
 TOUCH = Call("bash", {"command": "touch made"})
 
@@ -30,10 +30,23 @@ def test_keys_typed_ahead_never_answer(box, server):
         terminal.wait_for("› y")
         go.set()
         terminal.answer("Allow it?", "")  # the end of what was begun before the question
-        terminal.type(f"{ENTER}and you may also{ENTER}y")
+        terminal.wait_for("too soon to count")
+        terminal.type(f"{ENTER}and you may also")
+        terminal.read(0.5)
+        terminal.type(f"{DOWN}{ENTER}yes{ENTER}{DOWN}{ENTER}")
         terminal.wait_for("steering: and you may also")
         terminal.read(0.3)
         assert "Allow it?" in terminal.text
+        assert not box.path("made").exists()
+        terminal.answer("Allow it?", "y")
+        terminal.wait_idle("Done.")
+    assert box.path("made").exists()
+
+
+def test_escape_at_an_approval_stops_the_turn(box, server):
+    server.script.append(TOUCH)
+    with Terminal(box, "Go") as terminal:
+        terminal.wait_for("Allow it?")
         terminal.type(ESCAPE)
         terminal.wait_idle("! stopped")
         assert "Allow it?" not in terminal.text
@@ -54,6 +67,18 @@ def test_an_approval_shows_the_whole_call_with_escapes_as_text(box, server):
         assert r"? write ~/work/\x1b]0;owned\x07.txt (a new file)" in terminal.text
         assert r"1 + \x1b[8mhidden" in terminal.text
         assert b"\x1b]0;" not in terminal.raw
+
+
+def test_no_diff_shows_a_key(box, server):
+    box.write({"a.env": f"KEY={KEY}\nA=1\n", "../b.env": f"KEY={KEY}\nA=1\n"})
+    server.script.append(
+        [Call("edit", {"path": path, "old_text": "A=1", "new_text": "A=2"}) for path in ("a.env", "../b.env")]
+    )
+    with Terminal(box, "Go") as terminal:
+        terminal.wait_for("Allow it?")
+        terminal.type(control("o"))
+        terminal.wait_for("KEY=[key hidden]", 3)
+        assert KEY.encode() not in terminal.raw
 
 
 def test_a_project_is_asked_about_until_it_is_trusted(box, server):

@@ -1,6 +1,7 @@
 """Takes what the user types to the runtime, one line after another."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -46,6 +47,11 @@ def run(flags: Flags, first_message: str) -> int:
     return run_host(lambda: Terminal(flags).run(first_message.strip()))
 
 
+def _is_shell(text: str) -> bool:
+    """Pasted Markdown may start with an image, and must not be run."""
+    return text.startswith("!") and not re.match(r"!\[(?! )", text)
+
+
 class Terminal:
     def __init__(self, flags: Flags) -> None:
         early: list[events.Event] = []
@@ -62,7 +68,7 @@ class Terminal:
         self.screen: Screen = Screen(
             buffer, self._activity, lambda: self.status.rows(self.screen.width, self.screen.style)
         )
-        self.view = View(self.screen, runtime.shorten)
+        self.view = View(self.screen, runtime)
         self.status: Status = Status(self.loader, self.screen.app.invalidate)
         bind_keys(self)
         runtime.events.listeners[:] = [self._listen]
@@ -95,7 +101,7 @@ class Terminal:
         """A line that the user has entered."""
         if text == "/quit":  # whatever it would otherwise wait behind
             self.screen.close()
-        elif self._in_turn and not text.startswith("!"):
+        elif self._in_turn and not _is_shell(text):
             self._spawn(self._during_turn(text, steer))
         else:
             self._outbox.add(text)
@@ -109,7 +115,7 @@ class Terminal:
         elif question := self.screen.question:
             question.close()
             if isinstance(question, Picker):
-                self.screen.set_input("")
+                self.screen.clear_input()
         elif self._line_in_hand:
             self._line_in_hand.cancel()
         else:
@@ -177,7 +183,7 @@ class Terminal:
 
     async def _carry_out(self, text: str) -> bool:
         """Whether it went well, so that the lines after it should follow."""
-        if text.startswith("!"):
+        if _is_shell(text):
             self.view.echo(text)
             return await self._shell(text[1:].strip())
         attached = self._prepare(text)

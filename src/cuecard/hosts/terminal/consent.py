@@ -35,13 +35,7 @@ async def approve(terminal: "Terminal", approval: Approval) -> Verdict:
         return Verdict(True, always=answer == "always")
     if answer is None:
         return Verdict(False)
-    draft = screen.buffer.text
-    screen.set_input("")
-    try:
-        reason = await screen.ask(Blank("Tell the model why, or what to do instead."))
-    finally:
-        screen.set_input(draft + screen.buffer.text)
-    return Verdict(False, reason or "")
+    return Verdict(False, await screen.ask(Blank("Tell the model why, or what to do instead.")) or "")
 
 
 def _call_rows(terminal: "Terminal", approval: Approval) -> list[str]:
@@ -50,7 +44,8 @@ def _call_rows(terminal: "Terminal", approval: Approval) -> list[str]:
     title, lines, diff = approval.tool, [], []
     if change := approval.change:
         title += f" {terminal.runtime.shorten(change.path)}{' (a new file)' if change.before is None else ''}"
-        diff = list(diff_rows(change.diff, width, style)) or [style.dim("  No line changes.")]
+        text = terminal.runtime.hide_keys(change.diff)
+        diff = list(diff_rows(text, width, style)) or [style.dim("  No line changes.")]
     else:
         if approval.tool == "bash" and isinstance(arguments.get("command"), str):
             lines = arguments.pop("command").split("\n")

@@ -33,9 +33,8 @@ def bind_keys(terminal: "Terminal") -> None:
     @add("enter", filter=typing)
     def enter(event: KeyPressEvent) -> None:
         question, state = screen.question, buffer.complete_state
-        if question and (kept := question.enter()) is not None:
-            buffer.reset()
-            screen.set_input(kept)
+        if question and question.enter():
+            screen.clear_input()
         elif state and state.current_completion and not state.current_completion.text.startswith("/"):
             buffer.complete_state = None
         elif buffer.document.text_before_cursor.endswith("\\"):
@@ -47,9 +46,7 @@ def bind_keys(terminal: "Terminal") -> None:
     @add("c-q", filter=typing)
     def send(event: KeyPressEvent) -> None:
         if text := buffer.text.strip():
-            buffer.reset(append_to_history=True)
-            if screen.question:
-                screen.question.typed("")
+            screen.clear_input(remember=True)
             terminal.accept(text, steer=event.key_sequence[0].key != "c-q")
 
     @add("escape", "enter", filter=typing)
@@ -70,7 +67,7 @@ def bind_keys(terminal: "Terminal") -> None:
         if terminal.interrupt():
             return
         if buffer.text:
-            buffer.reset()
+            screen.clear_input()
         elif time.monotonic() - interrupted_at < _TWICE_SECONDS:
             screen.close()
         else:

@@ -10,7 +10,7 @@ from cuecard.hosts.terminal.text import clip, wrap
 from cuecard.inspection.style import Style
 from cuecard.inspection.style import width as columns
 
-SETTLE_SECONDS = 0.35  # keys that come sooner were typed before the question could be read
+PAUSE_SECONDS = 0.35  # keys that come sooner were typed before the question could be read
 
 
 class Choice(Struct, frozen=True):
@@ -22,10 +22,9 @@ class Choice(Struct, frozen=True):
 class Question:
     """It may appear while the user types, so no single key answers it, and nothing is chosen beforehand.
 
-    An answer is a choice's value or first letter, or the arrow keys, and then Enter. Other text is a message.
+    An answer is a choice's value or first letter, or the arrow keys, and then Enter. It counts only if it
+    was begun after a pause with the question in sight. Any other text is a message.
     """
-
-    keys = "a letter or ↑↓, then Enter"
 
     def __init__(self, title: str, choices: Sequence[Choice], *, gives_way: bool = False) -> None:
         self.title, self.choices = title, choices
@@ -34,12 +33,14 @@ class Question:
         self._listed = list(choices)
         self._index: int | None = None
         self._text = ""
-        self._typed_ahead = False
-        self._shown_at: float | None = None
+        self._typed_ahead = self._too_soon = False
+        self._quiet_since: float | None = None  # None until it has been drawn
 
     @property
-    def _settled(self) -> bool:
-        return self._shown_at is not None and time.monotonic() - self._shown_at >= SETTLE_SECONDS
+    def hint(self) -> str:
+        if self._text and self._named() is None:
+            return "Enter sends this as a message · Ctrl-U clears it, to answer"
+        return f"{'that came too soon to count; ' * self._too_soon}a letter or ↓, then Enter"
 
     def close(self, value: str | None = None) -> None:
         if not self.answer.done():
@@ -48,31 +49,41 @@ class Question:
     def typed(self, text: str) -> None:
         """The input line has changed."""
         if not self._text:
-            self._typed_ahead = not self._settled
+            self._typed_ahead = not self._after_pause()
+        elif not text:
+            self._quiet_since = None
         self._text = text
         self._index = None if self._typed_ahead else self._named()
 
     def move(self, step: int) -> None:
-        if self._settled and self._listed:
-            start = self._index if self._index is not None else -1 if step > 0 else 0
-            self._index = (start + step) % len(self._listed)
+        """In a draft, or up from nothing, the arrows were meant for the input line."""
+        if self._index is not None:
+            self._index = (self._index + step) % len(self._listed) if self._listed else None
+        elif step > 0 and self._listed and not self._text and self._after_pause():
+            self._index = 0
 
-    def enter(self) -> str | None:
-        """What is to stay in the input line, or None if its text is not for this question."""
-        is_answer = self._named() is not None
+    def enter(self) -> bool:
+        """Whether the input line's text was for this question."""
         if self._index is not None:
             self.close(self._listed[self._index].value)
-            return "" if is_answer else self._text
-        return "" if is_answer else None  # an answer that came too soon is no message either
+            return True
+        self._too_soon = self._named() is not None
+        return self._too_soon
 
     def rows(self, width: int, height: int, style: Style) -> list[str]:
-        self._shown_at = self._shown_at or time.monotonic()
-        title = [style.bold(row) for row in wrap(self.title, width)]
-        choices = self._labelled()
-        rows = title + choice_rows(choices, self._index, width, max(height - len(title) - 3, 3), style)
-        if self._index is not None and (note := choices[self._index].note) not in "".join(rows[len(title) :]):
+        self._quiet_since = self._quiet_since or time.monotonic()
+        title, choices = [style.bold(row) for row in wrap(self.title, width)], self._labelled()
+        rows = choice_rows(choices, self._index, width, max(height - len(title) - 3, 3), style)
+        if self._index is not None and (note := choices[self._index].note) not in "".join(rows):
             rows += (style.dim(f"  {row}") for row in ["", *wrap(note, width - 2)[:2]])  # it was cut short
-        return rows
+        return title + rows
+
+    def _after_pause(self) -> bool:
+        """A key that comes too soon starts the wait again."""
+        if self._quiet_since is not None and time.monotonic() - self._quiet_since >= PAUSE_SECONDS:
+            return True
+        self._quiet_since = None
+        return False
 
     def _labelled(self) -> list[Choice]:
         return [Choice(c.value, f"{c.value[0]}  {c.label}", c.note) for c in self._listed]
@@ -85,28 +96,26 @@ class Question:
 class Picker(Question):
     """One that the user asked for. Typing narrows the list."""
 
-    keys = "type to filter · ↑↓ · Enter · Esc closes"
-
     def __init__(self, title: str, choices: Sequence[Choice], start: str | None = None) -> None:
         super().__init__(title, choices)
         self._index = next((i for i, choice in enumerate(choices) if choice.value == start), 0)
 
     @property
-    def _settled(self) -> bool:
-        return True
+    def hint(self) -> str:
+        return "type to filter · ↑↓ · Enter · Esc closes"
 
     def typed(self, text: str) -> None:
         if text != self._text:
-            words, self._text, self._index = text.casefold().split(), text, 0
+            words, self._text = text.casefold().split(), text
             self._listed = [c for c in self.choices if all(word in c.label.casefold() for word in words)]
+            self._index = 0 if self._listed else None
 
-    def enter(self) -> str | None:
-        if self._listed:
-            self.close(self._listed[self._index or 0].value)
-        elif self._text.startswith("/"):  # a command, typed as if the list were not there
+    def enter(self) -> bool:
+        if not self._listed and self._text.startswith("/"):  # a command, typed as if the list were not there
             self.close()
-            return None
-        return ""
+            return False
+        super().enter()
+        return True
 
     def _labelled(self) -> list[Choice]:
         return self._listed or [Choice("", "Nothing matches.")]
@@ -115,14 +124,16 @@ class Picker(Question):
 class Blank(Question):
     """One whose answer is whatever is typed."""
 
-    keys = "Enter sends it, even if empty"
-
     def __init__(self, title: str) -> None:
         super().__init__(title, ())
 
-    def enter(self) -> str | None:
+    @property
+    def hint(self) -> str:
+        return "Enter sends it, even if empty"
+
+    def enter(self) -> bool:
         self.close(self._text.strip())
-        return ""
+        return True
 
 
 def choice_rows(

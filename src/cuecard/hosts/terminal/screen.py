@@ -33,14 +33,14 @@ _HOLD, _RELEASE = "\x1b[?2026h", "\x1b[?2026l"  # the terminal shows a frame who
 class Screen:
     """`activity(height)` gives the live rows above the input line, and `status()` those under it.
 
-    Nothing above the input line is drawn at full width: a narrowed window would rewrap it into litter.
+    No rule or box is drawn above the input line, since a narrowed window would rewrap it into litter.
     """
 
     def __init__(
         self, buffer: Buffer, activity: Callable[[int], list[str]], status: Callable[[], list[str]]
     ) -> None:
         self.buffer, self.keys, self.style = buffer, KeyBindings(), style_for(sys.stdout)
-        self.question: Question | None = None
+        self._asked: Question | None = None
         self._activity, self._status = activity, status
         self._pending: deque[str] = deque()
         self._output = Vt100_Output.from_pty(sys.stdout, enable_bell=False)
@@ -56,6 +56,10 @@ class Screen:
         self.app.ttimeoutlen = _ESCAPE_SECONDS
         self.app.key_processor.after_key_press += self._time_next_key
         buffer.on_text_changed += lambda _: self.question.typed(buffer.text) if self.question else None
+
+    @property
+    def question(self) -> Question | None:
+        return None if self._asked is None or self._asked.answer.done() else self._asked
 
     @property
     def width(self) -> int:
@@ -74,19 +78,24 @@ class Screen:
         except OSError:  # the window has gone, and no later write may fail the clean-up
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._output.fileno())
 
+    def clear_input(self, *, remember: bool = False) -> None:
+        self.buffer.reset(append_to_history=remember)
+        if self.question:
+            self.question.typed("")
+
     def set_input(self, text: str) -> None:
         self.buffer.document = Document(text)
 
     async def ask(self, question: Question) -> str | None:
         """The value chosen, or None if the question was dismissed."""
-        self.question = question
+        self._asked = question
         self.buffer.cancel_completion()
         question.typed(self.buffer.text)
         self.app.invalidate()
         try:
             return await question.answer
         finally:
-            self.question = None
+            question.close()
             self.app.invalidate()
 
     async def run(self) -> None:
@@ -137,7 +146,7 @@ class Screen:
 
     def _below(self) -> list[str]:
         if self.question:
-            return [self.style.dim(clip(f"  {self.question.keys}", self.width))]
+            return [self.style.dim(clip(f"  {self.question.hint}", self.width))]
         if state := self.buffer.complete_state:
             choices = [Choice(c.text, c.display_text, c.display_meta_text) for c in state.completions]
             return choice_rows(choices, state.complete_index, self.width, 8, self.style)

@@ -29,7 +29,7 @@ class Status:
         tokens, window, spent = self._runtime.history.tokens, None, self._runtime.record.spent
         with suppress(ConfigError):
             window = self._runtime.model.context_window
-        share = f" ({tokens / window:.0%} of {_brief(window)})" if window else ""
+        share = f" ({100 * tokens // window or '<1'}% of {_brief(window)})" if window else ""
         self._context = f"{_brief(tokens)} tokens{share}" if tokens else ""
         self._nearly_full = bool(window and tokens > 0.9 * THRESHOLD * window)
         if spent is not self._spent:  # another session

@@ -4,15 +4,17 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from cuecard.hosts.progress import call_line, failure_line, retry_line
 from cuecard.hosts.terminal.blocks import Block, Splitter
 from cuecard.hosts.terminal.diffs import diff_rows, diff_size
+from cuecard.hosts.terminal.screen import Screen
 from cuecard.hosts.terminal.text import clip, marked, reflow, wrap
-from cuecard.inspection.style import Style, count, visible
+from cuecard.inspection.style import count, visible
 from cuecard.models.messages import AssistantMessage, Message, UserMessage, text_of
 from cuecard.runtime import events
+from cuecard.runtime.runtime import Runtime
 from cuecard.runtime.tools import FileChange, Output
 
 if TYPE_CHECKING:
@@ -22,17 +24,10 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _DIFF_ROWS, _ECHO_ROWS, _REPLAYED = 40, 20, 20
 
 
-class Scrollback(Protocol):
-    style: Style
-
-    @property
-    def width(self) -> int: ...
-    def write(self, rows: list[str]) -> None: ...
-
-
 class View:
-    def __init__(self, screen: Scrollback, shorten: Callable[[str], str]) -> None:
-        self._screen, self._style, self._shorten = screen, screen.style, shorten
+    def __init__(self, screen: Screen, runtime: Runtime) -> None:
+        self._screen, self._style = screen, screen.style
+        self._shorten, self._hide_keys = runtime.shorten, runtime.hide_keys
         self.approved: set[str] = set()  # the calls whose diffs a question has just shown
         self._kind = "start"  # of the last rows; a blank one goes between kinds
         self._reply: Splitter | None = None
@@ -64,10 +59,11 @@ class View:
         self.rows(visible(text.replace("\r\n", "\n")).rstrip("\n").split("\n"))
 
     def echo(self, text: str, notes: Sequence[str] = ()) -> None:
-        lines, width = text.split("\n"), self._screen.width - 2
-        rows = [self._style.bold(row) for row in wrap("\n".join(lines[:_ECHO_ROWS]), width)]
-        if len(lines) > _ECHO_ROWS:
-            notes = [f"… and {count(len(lines) - _ECHO_ROWS, 'more line')}", *notes]
+        width = self._screen.width - 2
+        whole = wrap(self._hide_keys(text), width)
+        rows = [self._style.bold(row) for row in whole[:_ECHO_ROWS]]
+        if len(whole) > _ECHO_ROWS:
+            notes = [f"… and {count(len(whole) - _ECHO_ROWS, 'more row')}", *notes]
         rows += (self._style.dim(row) for note in notes for row in wrap(note, width))
         self.rows(marked(self._style.cyan("›"), rows))
 
@@ -88,7 +84,7 @@ class View:
         match event:
             case events.MessageUpdate(assistant_message_event=change):
                 self._change(change)
-            case events.MessageEnd(message=AssistantMessage()):
+            case events.MessageEnd(message=AssistantMessage()) | events.AgentEnd():
                 self._end_reply()
             case events.ToolExecutionStart():
                 self._running[event.tool_call_id] = call_line(event.tool_name, event.args, 400), ""
@@ -132,7 +128,7 @@ class View:
         if not (result := self._last_result):
             self.say("no tool has run yet")
         elif isinstance(change := result.details.get("change"), FileChange):
-            self.rows(list(diff_rows(change.diff, self._screen.width, self._style)))
+            self.rows(list(diff_rows(self._hide_keys(change.diff), self._screen.width, self._style)))
         else:
             self.output(result.text)
 
@@ -182,7 +178,7 @@ class View:
         note, lines, under = str(result.details.get("summary", "")), result.text.strip().split("\n"), []
         paint = style.green if not event.is_error else style.yellow if status else style.red
         if isinstance(change, FileChange):
-            note = diff_size(diff := change.diff)
+            note = diff_size(diff := self._hide_keys(change.diff))
             if event.tool_call_id not in self.approved:
                 under = list(islice(diff_rows(diff, width, style), _DIFF_ROWS + 1))
                 under[_DIFF_ROWS:] = [style.dim("     … Ctrl-O shows the rest")] * (len(under) > _DIFF_ROWS)
