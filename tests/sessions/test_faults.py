@@ -160,3 +160,9 @@ def test_a_directory_that_cannot_be_written_is_named_before_anything_is_sent(box
     box.write({"file": ""})
     assert "--no-session" in box.run("-p", "Go", "--session-dir", "file/sessions", status=1).stderr
     assert not server.requests
+
+
+def test_another_programs_file_is_refused_and_left_alone(box, server):
+    box.write({"other.jsonl": (text := '{"type":"title","title":"Theirs"}\n{"type":"model_change"}\n{"torn')})
+    assert "not a session of cuecard's" in box.run("-r", "other.jsonl", "-p", "Go", status=1).stderr
+    assert (box.path("other.jsonl").read_text(), box.path("other.torn").exists()) == (text, False)

@@ -9,7 +9,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from cuecard.sessions.entries import FORMAT_VERSION, Entry, Header, SessionError
+from cuecard.sessions.entries import FORMAT_VERSION, Briefed, Entry, Header, SessionError
+
+_OPENING = b'{"type":"session","version":'
 
 
 class Contents(Struct):
@@ -21,12 +23,12 @@ class Contents(Struct):
 def read_log(path: Path) -> Contents:
     """Read without changing the file or taking its lock."""
     decode = msgspec.json.Decoder(Entry).decode
-    contents = Contents([], [])
+    contents, first = Contents([], []), b""
     try:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if number == 1:
-                    _refuse_newer(path, line)
+                    _refuse_newer(path, first := line)
                 try:
                     contents.entries.append(decode(line))
                 except (ValueError, RecursionError) as error:
@@ -37,6 +39,9 @@ def read_log(path: Path) -> Contents:
                         contents.problems.append(f"{path}:{number}: a damaged line is left out ({error})")
     except OSError as error:
         raise SessionError(f"cannot read the session {path}: {error.strerror}") from None
+    is_cut_header = _OPENING.startswith(first[: len(_OPENING)])
+    if not (is_cut_header or any(isinstance(entry, Header | Briefed) for entry in contents.entries)):
+        raise SessionError(f"{path} is not a session of cuecard's")
     return contents
 
 
