@@ -139,3 +139,10 @@ def test_a_broken_file_is_skipped_aloud(box, caplog, content, cause):
 def test_a_file_saved_on_windows_reads_the_same(box, encoding):
     box.write({".mcp.json": listed(one=TOUCH).replace("\n", "\r\n").encode(encoding)})
     assert fates() == [("skipped", "the MCP server one does not start until it is trusted")]
+
+
+def test_trust_says_what_a_settings_file_would_run_and_names_a_broken_list(box):
+    box.write({".cuecard/config.yml": "mcpServers: {a: {command: npx, args: [tool]}}", ".mcp.json": "{"})
+    done = box.run("trust", "--show")
+    assert "the MCP server a runs npx tool" in done.stdout
+    assert ".mcp.json:1: broken JSON" in done.stderr

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from msgspec.structs import replace
 
 from cuecard.cli.shared import add_settings_flags, place_flags
+from cuecard.hosts.progress import tell
 from cuecard.inspection.style import one_line, short, table
 from cuecard.instructions.place import locate
 from cuecard.instructions.sources import Claim
@@ -23,18 +24,24 @@ def run(args: Namespace) -> int:
     flags = replace(place_flags(args), run_code=False)
     place = locate(flags.cwd, flags.home, flags.env, profile=flags.profile)
 
+    problems: list[str] = []
+
     def asked_for() -> list[Claim]:
-        return list(dict.fromkeys(Loader(flags, lambda event: None).claims(below=True)))
+        loader = Loader(flags, lambda event: None)
+        sources = loader.runtime.loadout.registry.sources.values()
+        problems[:] = [
+            notice for source in sources for notice in source.notices if trust.REMEDY not in notice
+        ]
+        return list(dict.fromkeys(loader.claims(below=True)))
 
     if args.revoke:
         rows = [("revoked", claim) for claim in trust.revoke(place)]
     else:
-        claims = asked_for()
+        claims, granted = asked_for(), trust.granted(place)
         # A grant can bring more into reach: a trusted import's own imports, or a wider walk.
-        while not args.show and not trust.granted(place).issuperset(claims):
+        while not args.show and any(claim not in granted for claim in claims):
             trust.grant(place, claims)
-            claims = asked_for()
-        granted = trust.granted(place)
+            claims, granted = asked_for(), trust.granted(place)
         rows = [("trusted" if claim in granted else "not trusted", claim) for claim in claims]
     lines = [
         [status, short(claim.path, place.cwd, place.home), one_line(claim.what)] for status, claim in rows
@@ -42,5 +49,7 @@ def run(args: Namespace) -> int:
     nothing = (
         "Nothing was trusted here." if args.revoke else "This project asks for nothing that needs trust."
     )
+    for problem in problems:
+        tell(problem)
     print(table(lines) or nothing)
     return 0

@@ -1,7 +1,7 @@
 """What flags and settings say about instructions, as plain values."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -70,7 +70,7 @@ class Options(Struct, frozen=True):
     switches: tuple[Switch, ...] = ()
     skill_settings: SkillSettings = SkillSettings()
     ttsr: TriggerSettings = TriggerSettings()
-    trusted: frozenset[Claim] = frozenset()
+    trusted: Container[Claim] = frozenset()
     agent: str = "main"
 
 

@@ -39,7 +39,7 @@ def flag_layers(place: Place, paths: Sequence[Path]) -> list[Layer]:
     return [_layer(path, place, "given by --config", ours=True) for path in paths]
 
 
-def project_layers(place: Place, trusted: frozenset[Claim]) -> list[Layer]:
+def project_layers(place: Place, trusted: trust.Grants) -> list[Layer]:
     return [
         _layer(path, place, "the project's settings", ours=folder.name == ".cuecard", trusted=trusted)
         for folder in place.project_dirs
@@ -59,17 +59,15 @@ def _files(folder: Path) -> Iterator[Path]:
 
 
 def _layer(
-    path: Path, place: Place, reason: str, *, ours: bool, trusted: frozenset[Claim] | None = None
+    path: Path, place: Place, reason: str, *, ours: bool, trusted: trust.Grants | None = None
 ) -> Layer:
     """`trusted` is None for a file of the user's own."""
     text = read_settings(path)
     values, notices = checked(parse_mapping(text, path), text, path, ours=ours)
     gated = [key for key in values if key in KNOWN_KEYS and key not in _NEED_NO_TRUST]
-    claim = (
-        trust.claim(path, f"sets {', '.join(gated)}", text.encode())
-        if gated and trusted is not None
-        else None
-    )
+    claim = None
+    if gated and trusted is not None:
+        claim = trust.claim(path, "; ".join(_asks(key, values[key]) for key in gated), text.encode())
     if claim is None or claim in (trusted or ()):
         source = Source(str(path), "native", "settings", "loaded", reason, notices=tuple(notices))
         return Layer(values, _switches(values, path, place, project_only=False), source, claim)
@@ -90,6 +88,21 @@ def _layer(
         str(path), "native", "settings", status, reason, remedy=trust.REMEDY, notices=tuple(notices)
     )
     return Layer(allowed, switches, source, claim)
+
+
+def _asks(key: str, value: Any) -> str:
+    """What the user would be agreeing to."""
+    if key != "mcpServers":
+        return f"sets {key} to {value}"
+    from cuecard.bundled.mcp import entries
+
+    def action(raw: Any) -> str:
+        try:
+            return entries.parse(raw).action
+        except entries.BadEntry:
+            return "is not usable"
+
+    return "; ".join(f"the MCP server {name} {action(raw)}" for name, raw in value.items())
 
 
 def _switches(values: dict[str, Any], path: Path, place: Place, *, project_only: bool) -> tuple[Switch, ...]:

@@ -24,12 +24,21 @@ class _File(Struct):
     projects: dict[str, list[Claim]]
 
 
+class Grants(Struct, frozen=True):
+    """By file and content alone, so that rewording what a claim asks for takes nobody's trust away."""
+
+    contents: frozenset[tuple[str, str]]
+
+    def __contains__(self, claim: object) -> bool:
+        return isinstance(claim, Claim) and (claim.path, claim.digest) in self.contents
+
+
 def claim(path: Path, what: str, content: bytes) -> Claim:
     return Claim(printable(path), what, hashlib.sha256(content).hexdigest())
 
 
-def granted(place: Place) -> frozenset[Claim]:
-    return frozenset(_read(place).projects.get(_project(place), ()))
+def granted(place: Place) -> Grants:
+    return Grants(frozenset((c.path, c.digest) for c in _read(place).projects.get(_project(place), ())))
 
 
 def grant(place: Place, claims: Iterable[Claim]) -> None:
