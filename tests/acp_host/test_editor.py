@@ -268,7 +268,7 @@ async def test_every_ending_leaves_the_session_usable(box, server):
             ("/new", "its own controls"),
             ("/model nobody/x", "nobody"),
             (" ", "empty"),
-            (schema.ImageContentBlock(data="PHN2Zy8+", mime_type="image/svg+xml"), "neither text nor a PNG"),
+            (schema.ImageContentBlock(data="PHN2Zy8+", mime_type="image/svg+xml"), "is not a PNG"),
             (schema.AudioContentBlock(data="AAAA", mime_type="audio/wav"), "audio cannot"),
         ]:
             with pytest.raises(RequestError, match=cause):

@@ -175,7 +175,7 @@ def test_bash_reports_a_failure_as_data_and_tells_the_model(box, server, rpc):
         "outputLines": 2,
         "outputBytes": 8,
     }
-    kept = {"role": "bashExecution", "command": command, "output": "one\ntwo", "exitCode": 3}
+    kept = {"role": "bashExecution", "command": command, "output": "one\ntwo\n", "exitCode": 3}
     assert rpc.messages()[0].items() >= kept.items()
     rpc.turn()
     assert "one\ntwo" in "".join(server.requests[0].text)

@@ -17,7 +17,7 @@ from cuecard.runtime import events
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Added, Rig
 from cuecard.runtime.runtime import Runtime
-from cuecard.runtime.tools import Output, ToolError
+from cuecard.runtime.tools import Output, ToolError, tool_from
 
 AT_ONCE = 4  # children of one parent; more wait their turn
 MOST_DEPTH = 2
@@ -46,7 +46,8 @@ def setup(rig: Rig) -> None:
         async with places.setdefault(ctx.runtime, asyncio.Semaphore(AT_ONCE)):
             return await _run(ctx, prompt, agent)
 
-    rig.tool(task, access="read", concurrent=True)  # each call of the child's is checked in its own right
+    # Each call of the child's is checked in its own right.
+    rig._add_tool(tool_from(task, access="read", concurrent=True))
     rig.on("agent_start", count_afresh)
     rig._add_section("subagents", _catalog)
 

@@ -28,20 +28,19 @@ def run(args: Namespace) -> int:
     if not (args.print or args.mode):
         _refuse_near_subcommand(args)
     flags = flags_from(args, save=True)
-    status: int
     if args.mode in ("rpc", "acp"):
         if args.message:
             args.usage_error(f"--mode {args.mode} takes its messages on standard input")
-        status = import_module(f"cuecard.hosts.{args.mode}.server").run(flags)
-    elif args.print or args.mode or not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
-        if not (text := message_from(args.message)).strip():
-            args.usage_error("there is no message: give one as an argument, or pipe one in")
-        status = import_module(f"cuecard.hosts.{'json_lines' if args.mode == 'json' else 'printing'}").run(
-            flags, text
-        )
-    else:
-        status = import_module("cuecard.hosts.terminal.app").run(flags, " ".join(args.message))
-    return status
+        return _start(f"{args.mode}.server", flags)
+    if not (args.print or args.mode) and sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
+        return _start("terminal.app", flags, " ".join(args.message))
+    if not (text := message_from(args.message)).strip():
+        args.usage_error("there is no message: give one as an argument, or pipe one in")
+    return _start("json_lines" if args.mode == "json" else "printing", flags, text)
+
+
+def _start(host: str, *arguments: object) -> int:
+    return int(import_module(f"cuecard.hosts.{host}").run(*arguments))
 
 
 def _refuse_near_subcommand(args: Namespace) -> None:

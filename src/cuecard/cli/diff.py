@@ -3,28 +3,22 @@
 import re
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from cuecard.cli.shared import add_shared_flags, flags_from, write_view
-from cuecard.cli.subject import open_past
-from cuecard.hosts.process import claim_stdout, run_host
+from cuecard.cli.subject import open_past, with_servers
+from cuecard.hosts.process import claim_stdout
 from cuecard.hosts.progress import show_notices
 from cuecard.inspection import diff
 from cuecard.inspection.style import style_for
 from cuecard.instructions.errors import ConfigError
-from cuecard.loader.assembly import Loader
-from cuecard.loader.flags import Flags
 from cuecard.runtime.events import Event, Notice
 from cuecard.sessions.entries import SessionError
 from cuecard.sessions.past import Past
 from cuecard.sessions.snapshots import Snapshot
-
-T = TypeVar("T")
 
 _REQUEST = r"\d{1,6}|[a-z]+-[\d.]+|last|next"  # any other word is a session
 
@@ -66,26 +60,6 @@ def run(args: Namespace) -> int:
         ]
     write_view(out, diff.as_text(snapshots[0], snapshots[1], args.cwd, Path.home(), style))
     return 0
-
-
-def with_servers(
-    flags: Flags, look: Callable[[Loader], T], listener: Callable[[Event], None] = show_notices
-) -> T:
-    """Look at the next request as `dump` does: with the MCP servers started, since their tools are in it."""
-    found: list[T] = []
-
-    async def main() -> int:
-        loader = Loader(flags, listener)
-        try:
-            await loader.runtime.start()
-            found.append(look(loader))
-        finally:
-            await loader.runtime.aclose()
-        return 0
-
-    if status := run_host(main):
-        sys.exit(status)
-    return found[0]
 
 
 def _snapshot(args: Namespace, past: Past, label: str) -> Snapshot:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cuecard.cli.diff import with_servers
 from cuecard.cli.shared import flags_from, place_flags, write_view
-from cuecard.cli.subject import add_subject_flags, past_request
+from cuecard.cli.subject import add_subject_flags, past_request, with_servers
 from cuecard.hosts.process import claim_stdout
 from cuecard.hosts.progress import show_notices, tell
 from cuecard.inspection.report import data

@@ -1,23 +1,33 @@
 """What `prompt`, `sources` and `why` look at: the next request, a past one, or another agent's."""
 
+import sys
 from argparse import ArgumentParser, Namespace
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
 
 from cuecard.cli.shared import add_shared_flags, flags_from, place_flags
+from cuecard.hosts.process import run_host
 from cuecard.hosts.progress import show_notices, tell
+from cuecard.inspection.sources import prompt_of
 from cuecard.instructions.agents import AGENTS
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.place import locate
 from cuecard.instructions.spans import Prompt, Spans
+from cuecard.loader.assembly import Loader
+from cuecard.loader.commands import surveyed
+from cuecard.loader.flags import Flags
+from cuecard.runtime.events import Event
 from cuecard.sessions.entries import SessionError
 from cuecard.sessions.past import Past
 from cuecard.sessions.store import Store
 
 if TYPE_CHECKING:
     from cuecard.instructions.agents.prediction import Prediction
+
+T = TypeVar("T")
 
 
 class Subject(Struct, frozen=True):
@@ -73,11 +83,29 @@ def past_request(args: Namespace) -> tuple[Past, str] | None:
         raise ConfigError(str(error)) from None
 
 
+def with_servers(
+    flags: Flags, look: Callable[[Loader], T], listener: Callable[[Event], None] = show_notices
+) -> T:
+    """Look at the next request with the MCP servers started, since their tools are in it."""
+    found: list[T] = []
+
+    async def main() -> int:
+        loader = Loader(flags, listener)
+        try:
+            await loader.runtime.start()
+            found.append(look(loader))
+        finally:
+            await loader.runtime.aclose()
+        return 0
+
+    if status := run_host(main):
+        sys.exit(status)
+    return found[0]
+
+
 def subject_of(args: Namespace, *, search: bool) -> Subject:
     """`search` adds the files that only a look through the whole tree finds."""
     if found := past_request(args):
-        from cuecard.inspection.sources import prompt_of
-
         snapshot = found[0].snapshot(found[1])
         return Subject(prompt_of(snapshot), snapshot.later)
     if args.as_agent:
@@ -88,9 +116,6 @@ def subject_of(args: Namespace, *, search: bool) -> Subject:
         for note in prediction.notes:
             tell(note, "info")
         return Subject(prediction.prompt, prediction=prediction)
-    from cuecard.loader.assembly import Loader
-    from cuecard.loader.commands import surveyed
-
     runtime = Loader(flags_from(args), show_notices).runtime
     if not search:
         return Subject(runtime.preview(encode=False).prompt)

@@ -116,7 +116,8 @@ class Agent:
 
     async def dump(self, text: str = "") -> bytes:
         """The body of the request that `ask(text)` would send now, byte for byte."""
-        return await self._runtime.dump(text)
+        await self._runtime.start()
+        return self._runtime.dump(text)
 
     def abort(self) -> None:
         """Stop the running turn, keeping what was streamed."""

@@ -20,6 +20,17 @@ def claim_stdout() -> BinaryIO:
     return own
 
 
+def claim_stdin() -> BinaryIO:
+    """The real stdin. From here on, whatever else reads it, in Python or in a child, finds it empty."""
+    empty = os.open(os.devnull, os.O_RDONLY)
+    own = os.dup(0)
+    if empty:  # or stdin was closed, and it has taken its place
+        os.dup2(empty, 0)
+        os.close(empty)
+    os.set_blocking(own, True)
+    return os.fdopen(own, "rb")
+
+
 def run_host(main: Callable[[], Awaitable[int]], signals: Sequence[int] = STOP_SIGNALS) -> int:
     """A signal cancels `main`, so that its clean-up runs. A second one does not wait."""
 

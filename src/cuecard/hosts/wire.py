@@ -1,6 +1,5 @@
 """Events and messages in omp's JSON shapes. Each field is named here, so nothing internal leaks out."""
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -113,8 +112,8 @@ def message_json(runtime: Runtime, message: Message) -> Json:
             fields = {"role": "user", "content": content, "attribution": "user"}
         case UserMessage(kind="summary"):
             fields = {"role": "compactionSummary", "summary": text_of(message)}
-        case UserMessage(kind="shell") if ran := _bash_execution(text_of(message)):
-            fields = ran
+        case UserMessage(kind="shell"):
+            fields = present(role="bashExecution", cancelled=False, **message.details)
         case _:
             fields = {"role": "custom", "customType": message.kind, "content": content, "display": False}
     return fields | {"timestamp": message.timestamp}
@@ -123,29 +122,6 @@ def message_json(runtime: Runtime, message: Message) -> Json:
 def present(**fields: object) -> Json:
     """The fields that have a value: omp leaves the others out, and its clients expect that."""
     return {name: value for name, value in fields.items() if value is not None}
-
-
-def split_status(text: str) -> tuple[str, int | None]:
-    """A command's output without the note on its exit status, and that status. None after a signal."""
-    if note := re.search(r"\n?^\[Exit status (\d{1,3})\.\]$(?=\n\[.*\]\Z|\Z)", text, re.MULTILINE):
-        return text[: note.start()] + text[note.end() :], int(note[1])
-    return text, None if re.search(r"^\[(Ended by signal|Timed out|Stopped:) ", text, re.MULTILINE) else 0
-
-
-def _bash_execution(text: str) -> Json | None:
-    """The session keeps only what the model was told of the user's command."""
-    told = re.fullmatch(r"I ran this command:\n(.*?)\n\nIts output:\n(.*)", text, re.DOTALL)
-    if not told:
-        return None
-    output, status = split_status("" if told[2] == "[No output.]" else told[2])
-    return present(
-        role="bashExecution",
-        command=told[1],
-        output=output,
-        exitCode=status,
-        cancelled=False,
-        truncated=" bytes are left out here. " in output,
-    )
 
 
 def _part(part: Text | Thinking | Image | ToolCall) -> Json:
@@ -179,7 +155,10 @@ def _call(
 
 
 def _output(output: Output) -> Json:
-    return {"content": [_part(part) for part in output.content], "details": output.details}
+    details: Json = {name: output.details[name] for name in ("summary", "status") if name in output.details}
+    if change := output.details.get("change"):
+        details |= {"path": change.path, "diff": change.diff}
+    return {"content": [_part(part) for part in output.content], "details": details}
 
 
 def _usage(runtime: Runtime, message: AssistantMessage) -> Json:

@@ -12,6 +12,7 @@ from cuecard.inspection.context import Origin, origin_of
 from cuecard.inspection.line_diff import Change, changes
 from cuecard.inspection.sources import prompt_of
 from cuecard.inspection.style import Style, count, one_line, short, table, visible
+from cuecard.instructions.place import shorten
 from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Span, joined
 from cuecard.models.messages import AssistantMessage, Image, Message, ToolCall, ToolResult, text_of
@@ -58,12 +59,6 @@ def as_text(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None, sty
         )
     sizes = f"about {before.tokens:,} → {after.tokens:,} tokens ({after.tokens - before.tokens:+,})"
     return "\n\n".join([f"{style.bold(f'{_title(before)} → {_title(after)}')}: {sizes}\n{cache}", *parts])
-
-
-def shorten(text: str, cwd: Path, home: Path | None) -> str:
-    """Spell the paths in a sentence from the working directory or the home directory."""
-    text = text.replace(f"{cwd}/", "") if cwd.name else text
-    return text.replace(f"{home}/", "~/") if home and home.name else text
 
 
 def in_brief(message: Message, cwd: Path, home: Path | None, limit: int) -> tuple[str, str]:

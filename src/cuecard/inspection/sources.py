@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cuecard.inspection.style import Style, one_line, short, table
+from cuecard.instructions.place import shorten
 from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Prompt, joined
 from cuecard.sessions.snapshots import Snapshot, traced
@@ -61,7 +62,7 @@ def as_text(sources: Sequence[Source], cwd: Path, home: Path | None, style: Styl
     paint = {"loaded": style.green, "deferred": style.cyan, "cut": style.red, "skipped": style.yellow}
     rows = [[style.bold(title) for title in ("STATUS", "TOKENS", "PATH", "PROVIDER", "KIND", "REASON")]]
     for source in sorted(sources, key=lambda source: _ORDER.index(source.status)):
-        reason = one_line(full_reason(source)).replace(f"{cwd}/", "" if cwd.name else "/")
+        reason = one_line(shorten(full_reason(source), cwd, home))
         tokens = f"{source.tokens:,}" if source.tokens else "-"
         status, path = paint[source.status](source.status), short(source.path, cwd, home)
         rows.append([status, tokens, path, source.provider, source.kind, style.dim(reason)])

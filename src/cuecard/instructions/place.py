@@ -131,3 +131,10 @@ def _tool_homes(home: Path, env: Mapping[str, str]) -> dict[str, Path]:
         "agents": home,
         "riffer": home / ".riffer",
     }
+
+
+def shorten(text: str, cwd: Path, home: Path | None) -> str:
+    """Spell the paths in a sentence from the working directory or the home directory."""
+    if cwd.name:
+        text = "." if text == str(cwd) else text.replace(f"{cwd}/", "")
+    return text.replace(f"{home}/", "~/") if home and home.name else text

@@ -151,7 +151,9 @@ class Loader:
         for given in self.setups:
             extensions.install_given(registry, given)
         # An MCP server's tools are known only once it has started.
-        if unknown := [name for name in flags.tools or () if name not in registry.tools and "__" not in name]:
+        has_servers = any(source.kind == "mcp" for source in registry.sources.values())
+        named = (name for name in flags.tools or () if not (has_servers and "__" in name))
+        if unknown := [name for name in named if name not in registry.tools]:
             raise ConfigError(
                 f"there is no tool named {unknown[0]}; the tools are {', '.join(registry.tools)}"
             )

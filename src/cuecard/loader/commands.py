@@ -96,19 +96,21 @@ class Commands:
         prompt = ctx.runtime.preview(encode=False).prompt
         return blame.as_text(prompt, ctx.cwd, self._loader.workspace.place.home, Style())
 
-    def context(self, ctx: Context, args: str) -> str:
+    async def context(self, ctx: Context, args: str) -> str:
         """Show what fills the window, by source"""
         from cuecard.inspection import context
 
+        await ctx.runtime.start()  # MCP servers' tools fill the window too
         return context.as_text(ctx.runtime.preview(), ctx.cwd, self._loader.workspace.place.home)
 
-    def diff(self, ctx: Context, args: str) -> str:
+    async def diff(self, ctx: Context, args: str) -> str:
         """Compare the last request with the next"""
         from cuecard.inspection import diff
         from cuecard.inspection.style import Style
 
         if not (last := ctx.runtime.thread.last):
             raise CommandError("no request has been sent yet")
+        await ctx.runtime.start()
         return diff.as_text(last, ctx.runtime.preview(), ctx.cwd, self._loader.workspace.place.home, Style())
 
     def dump(self, ctx: Context, args: str) -> str:

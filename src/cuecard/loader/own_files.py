@@ -12,13 +12,14 @@ from cuecard.sessions.log import make_private_directory
 def write_private(path: Path, data: bytes) -> None:
     """Whole or not at all, with mode 0600, and through a link such as a dotfile manager's."""
     target = real(path)
-    temporary = target.with_name(f".{target.name}.{os.getpid()}")
+    temporary = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
     try:
         make_private_directory(target.parent)
-        with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(data)
         temporary.replace(target)
     except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    finally:
         with suppress(OSError):
             temporary.unlink()
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None

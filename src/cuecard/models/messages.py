@@ -96,6 +96,7 @@ StopReason = Literal["stop", "toolUse", "length", "aborted", "error"]
 class UserMessage(BaseMessage, frozen=True, tag="user"):
     content: tuple[Text | Image, ...]
     kind: UserKind = "typed"
+    details: dict[str, Any] = {}  # of a shell command: its `command`, `output`, `exitCode` and `truncated`
 
 
 class AssistantMessage(BaseMessage, frozen=True, tag="assistant"):

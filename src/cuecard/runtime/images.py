@@ -24,3 +24,17 @@ def image_from(data: bytes) -> Image | None:
                 raise ValueError(f"is an image of {len(data):,} bytes, over the limit of {IMAGE_LIMIT:,}")
             return Image(binascii.b2a_base64(data, newline=False).decode(), mime_type)
     return None
+
+
+def checked_image(data: str) -> Image:
+    """An image in base64 from another program, or ValueError with the reason.
+
+    Its type comes from its bytes, since a provider refuses the whole conversation over a wrong label.
+    """
+    try:
+        decoded = binascii.a2b_base64("".join(data.split()), strict_mode=True)
+    except ValueError:
+        raise ValueError("is not in plain base64") from None
+    if not (image := image_from(decoded)):
+        raise ValueError("is not a PNG, JPEG, GIF or WebP image")
+    return image

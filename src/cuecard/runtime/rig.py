@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from cuecard.instructions.sources import Source
 from cuecard.instructions.spans import Spans
 from cuecard.runtime.context import Context
 from cuecard.runtime.events import event_names
-from cuecard.runtime.tools import Tool, tool_from
+from cuecard.runtime.tools import Access, Tool, tool_from
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
@@ -75,14 +75,14 @@ class Rig:
         """Add a section to the system prompt. `fn(ctx)` gives its text, or None, at every turn."""
         self._add_section(name, fn)
 
-    def tool(self, fn: Function, **traits: Any) -> Function:
+    def tool(self, fn: Function, access: Access = "write") -> Function:
         """Add a tool, whose name, description and schema come from the function.
 
-        `access` is the most that a call can do: "read", "write" (the default) or "exec".
+        `access` is the most that a call can do.
         """
-        if traits.get("access", "write") not in ("read", "write", "exec"):
-            raise ValueError(f"access is {traits['access']!r}; it must be read, write or exec")
-        self._add_tool(tool_from(fn, **traits))
+        if access not in get_args(Access):
+            raise ValueError(f"access is {access!r}; it must be read, write or exec")
+        self._add_tool(tool_from(fn, access=access))
         return fn
 
     def command(self, name: str, fn: Callable[[Context, str], Any]) -> None:
@@ -98,7 +98,7 @@ class Rig:
     # Bundled extensions use the seams below too, but they are not yet a promise to users.
 
     def _add_tool(self, tool: Tool) -> None:
-        """Add a tool that comes with its own schema."""
+        """Add a tool that has its own schema, or that says which paths a call names."""
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool.spec.name):
             raise ValueError(f"{tool.spec.name!r} cannot name a tool: use 1 to 64 letters, digits, _ or -")
         self._registry.tools[tool.spec.name] = Added(tool, *self._by)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.place import shorten
 from cuecard.instructions.spans import Prompt
 from cuecard.models.apis import Encoder
 from cuecard.models.client import Client
@@ -172,13 +173,11 @@ class Runtime:
         if self._work and not self._work.expired():
             self._work.reschedule(0)
 
-    async def dump(self, text: str) -> bytes:
+    def dump(self, text: str) -> bytes:
         """The body that sending `text` would send now."""
         if commands.find(self, text):
             raise ConfigError(f"{text.split()[0]} runs here, and is not sent to a model")
-        model = self.model
-        await self.start()
-        request = self.preview(text)
+        model, request = self.model, self.preview(text)
         if model.context_window and request.tokens > THRESHOLD * model.context_window:
             self.events.notify(
                 "this is near the model's window, so a turn may compact or refuse it", "warning"
@@ -218,8 +217,4 @@ class Runtime:
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
     def shorten(self, text: str | Path) -> str:
-        """Spell paths from the working directory or the home directory, for a line to the user."""
-        place, text = self.loadout.place, str(text)
-        if place.cwd.name:
-            text = "." if text == str(place.cwd) else text.replace(f"{place.cwd}/", "")
-        return text.replace(f"{place.home}/", "~/") if place.home and place.home.name else text
+        return shorten(str(text), self.loadout.place.cwd, self.loadout.place.home)

@@ -28,7 +28,7 @@ class ToolError(Exception):
 
 class Output(Struct, frozen=True, rename="camel", omit_defaults=True):
     content: tuple[Text | Image, ...]
-    details: dict[str, Any] = {}  # for hosts, never for the model: "summary", "diff", "status"
+    details: dict[str, Any] = {}  # for hosts, never for the model: "summary", "status", "change"
     is_error: bool = False
     traces: tuple[Trace, ...] = ()
     delivers: tuple[Delivery, ...] = ()

@@ -1,6 +1,5 @@
 """What a server's tool gave, as what a model can take."""
 
-import base64
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +7,7 @@ from contextlib import suppress
 from mcp import types
 
 from cuecard.models.messages import Image, Text
-from cuecard.runtime.images import image_from
+from cuecard.runtime.images import checked_image
 from cuecard.runtime.scratch import Scratch
 from cuecard.runtime.tools import Output
 
@@ -54,13 +53,8 @@ def _part(block: types.ContentBlock) -> str | Image:
 
 
 def _image(data: str, what: str) -> str | Image:
-    """By its bytes: a provider refuses the whole conversation over one mislabelled image."""
     try:
-        raw = base64.b64decode(data)
-    except ValueError:
-        raw = b""
-    try:
-        return image_from(raw) or f"[Left out: {what}, which is not a PNG, JPEG, GIF or WebP image.]"
+        return checked_image(data)
     except ValueError as reason:
         return f"[Left out: {what}, which {reason}.]"
 

@@ -9,14 +9,15 @@ from msgspec import Meta, Struct
 from cuecard.models.messages import Text, UserMessage
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Arguments, Output, ToolError
+from cuecard.runtime.tools import Arguments, Output, ToolError, tool_from
 
 DEFAULT_SECONDS = 120
 _HEAD, _TAIL = 8_000, 22_000  # bytes kept of long output; the end is where a failure is told
 
 
 class Ran(Struct, frozen=True):
-    text: str  # the output, with notes on what was cut and how it ended
+    output: str
+    text: str  # the output, with notes on how it ended
     status: int | None
     failed: bool
     size: int
@@ -34,7 +35,7 @@ def setup(rig: Rig) -> None:
         f"Run a bash command on {os.uname().sysname}, in a new shell in the working directory, with no "
         "terminal or input. `timeout` is in seconds. Background jobs end with the command."
     )
-    rig.tool(bash, access="exec", paths=_paths)
+    rig._add_tool(tool_from(bash, access="exec", paths=_paths))
 
 
 async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECONDS) -> Ran:
@@ -61,7 +62,8 @@ async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECON
         else:
             data = file.read()
             done.output.unlink()
-    lines = [hide(data.decode(errors="replace")).removesuffix("\n")]
+    output = hide(data.decode(errors="replace"))
+    lines = [output.removesuffix("\n")]
     if done.stopped == "timeout":
         lines.append(
             f"[Timed out after {timeout:g} s, and was stopped. Give a longer timeout if it needs one.]"
@@ -74,9 +76,8 @@ async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECON
         )
     if done.strays:
         lines.append("[Its background jobs were stopped.]")
-    return Ran(
-        "\n".join(filter(None, lines)), done.status, bool(done.stopped or done.status), done.size, truncated
-    )
+    text, failed = "\n".join(filter(None, lines)), bool(done.stopped or done.status)
+    return Ran(output, text, done.status, failed, done.size, truncated)
 
 
 def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
@@ -94,8 +95,8 @@ def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
 async def run_for_user(ctx: Context, command: str, timeout: float = 24 * 3600) -> Ran:
     """The user's own command: it needs no approval, and the model is told of it with the next request."""
     ran = await run_command(ctx, command, timeout)
-    text = ctx.runtime.hide_keys(
-        f"I ran this command:\n{command}\n\nIts output:\n{ran.text or '[No output.]'}"
-    )
-    ctx.runtime.add_aside(UserMessage((Text(text),), "shell"))
+    command, status = ctx.runtime.hide_keys(command), None if (ran.status or 0) < 0 else ran.status
+    text = f"I ran this command:\n{command}\n\nIts output:\n{ran.text or '[No output.]'}"
+    details = {"command": command, "output": ran.output, "exitCode": status, "truncated": ran.truncated}
+    ctx.runtime.add_aside(UserMessage((Text(text),), "shell", details))
     return ran

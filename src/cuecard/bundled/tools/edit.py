@@ -14,11 +14,11 @@ from cuecard.bundled.tools.text_files import (
 )
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError
+from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError, tool_from
 
 
 def setup(rig: Rig) -> None:
-    rig.tool(edit, access="write", paths=named_path, preview=_preview)
+    rig._add_tool(tool_from(edit, access="write", paths=named_path, preview=_preview))
 
 
 async def edit(ctx: Context, path: str, old_text: str, new_text: str, replace_all: bool = False) -> Output:

@@ -8,14 +8,14 @@ from cuecard.bundled.tools.text_files import named_path
 from cuecard.runtime.calling import call_aside
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Arguments, Output, ToolError
+from cuecard.runtime.tools import Arguments, Output, ToolError, tool_from
 
 MOST_FILES = 500
 _MOST_SEARCHED = 500_000
 
 
 def setup(rig: Rig) -> None:
-    rig.tool(glob, access="read", paths=_paths)
+    rig._add_tool(tool_from(glob, access="read", paths=_paths))
 
 
 async def glob(ctx: Context, pattern: str, path: str = ".") -> Output:

@@ -5,7 +5,7 @@ import os
 from cuecard.bundled.tools.text_files import OUTPUT_LIMIT, named_path
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Output, ToolError
+from cuecard.runtime.tools import Output, ToolError, tool_from
 
 MOST_MATCHES = 200
 SECONDS = 60
@@ -13,7 +13,7 @@ _LINE_LIMIT = 400
 
 
 def setup(rig: Rig) -> None:
-    rig.tool(grep, access="read", paths=named_path)
+    rig._add_tool(tool_from(grep, access="read", paths=named_path))
 
 
 async def grep(

@@ -13,7 +13,7 @@ from cuecard.runtime.context import Context
 from cuecard.runtime.delivery import by_address, is_new, traces_of
 from cuecard.runtime.images import image_from
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Arguments, Output, ToolError
+from cuecard.runtime.tools import Arguments, Output, ToolError, tool_from
 
 PAGE_LINES = 2000
 _ADDRESSES = ("rule://", "skill://")
@@ -21,7 +21,7 @@ Positive = Annotated[int, Meta(ge=0)]
 
 
 def setup(rig: Rig) -> None:
-    rig.tool(read, access="read", paths=_paths)
+    rig._add_tool(tool_from(read, access="read", paths=_paths))
 
 
 async def read(ctx: Context, path: str, offset: Positive = 1, limit: Positive = PAGE_LINES) -> Output:

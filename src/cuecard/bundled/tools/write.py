@@ -6,11 +6,11 @@ from contextlib import suppress
 from cuecard.bundled.tools.text_files import TextFile, change_of, decode, load, named_path, replace_file
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
-from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError
+from cuecard.runtime.tools import Arguments, FileChange, Output, ToolError, tool_from
 
 
 def setup(rig: Rig) -> None:
-    rig.tool(write, access="write", paths=named_path, preview=_preview)
+    rig._add_tool(tool_from(write, access="write", paths=named_path, preview=_preview))
 
 
 async def write(ctx: Context, path: str, content: str) -> Output:

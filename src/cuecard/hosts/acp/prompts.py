@@ -1,6 +1,5 @@
 """An editor's prompt, as text and images."""
 
-import base64
 import re
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
@@ -9,7 +8,7 @@ from acp import schema
 
 from cuecard.instructions.documents import attribute
 from cuecard.models.messages import Image
-from cuecard.runtime.images import image_from
+from cuecard.runtime.images import checked_image
 
 Block = (
     schema.TextContentBlock
@@ -64,13 +63,6 @@ def _name(uri: str) -> str:
 
 def _image(data: str, what: str) -> Image:
     try:
-        raw = base64.b64decode(data)
-    except ValueError:
-        raise BadInput(f"{what} is not in base64") from None
-    try:
-        image = image_from(raw)
+        return checked_image(data)
     except ValueError as reason:
         raise BadInput(f"{what} {reason}") from None
-    if not image:
-        raise BadInput(f"{what} is neither text nor a PNG, JPEG, GIF or WebP image")
-    return image

@@ -4,14 +4,13 @@ import asyncio
 import logging
 import os
 import stat
-import sys
 from typing import BinaryIO, cast
 
 import acp
 from acp.core import AgentSideConnection
 
 from cuecard.hosts.acp.agent import Agent
-from cuecard.hosts.process import DONE, claim_stdout, run_host
+from cuecard.hosts.process import DONE, claim_stdin, claim_stdout, run_host
 from cuecard.hosts.progress import tell
 from cuecard.instructions.errors import ConfigError
 from cuecard.loader.flags import Flags
@@ -45,7 +44,7 @@ def run(flags: Flags) -> int:
 
 async def _serve(flags: Flags, out: BinaryIO) -> int:
     loop, incoming, hung_up = asyncio.get_running_loop(), asyncio.StreamReader(), asyncio.StreamReader()
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(incoming), _claim_stdin())
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(incoming), claim_stdin())
     pipe, protocol = await loop.connect_write_pipe(lambda: asyncio.StreamReaderProtocol(hung_up), out)
     agent, outgoing = Agent(flags), asyncio.StreamWriter(pipe, protocol, None, loop)
     connection = AgentSideConnection(
@@ -64,11 +63,3 @@ async def _serve(flags: Flags, out: BinaryIO) -> int:
         await agent.aclose()
         outgoing.close()
     return DONE
-
-
-def _claim_stdin() -> BinaryIO:
-    """An extension that reads its input, or starts a program that does, must not take the editor's."""
-    own = os.fdopen(os.dup(0), "rb", buffering=0)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), sys.stdin.fileno())
-    return own

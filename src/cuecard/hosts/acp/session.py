@@ -188,7 +188,7 @@ class Session:
                     put(updates.call_going(running, event.partial_result))
             case events.ToolExecutionEnd():
                 if running := self._calls.pop((event.tool_call_id, event.tool_name), None):
-                    put(updates.call_ended(running, event.result, self.runtime.hide_keys))
+                    put(updates.call_ended(running, event.result))
             case events.CommandOutput():
                 put(updates.shown(event.text))
             case events.Notice():

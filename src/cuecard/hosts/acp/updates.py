@@ -63,14 +63,12 @@ def call_going(id: str, output: Output) -> schema.ToolCallProgress:
     return schema.ToolCallProgress(tool_call_id=id, content=[_content(part) for part in output.content])
 
 
-def call_ended(id: str, output: Output, hide: Hide) -> schema.ToolCallProgress:
+def call_ended(id: str, output: Output) -> schema.ToolCallProgress:
     change = output.details.get("change")
     return schema.ToolCallProgress(
         tool_call_id=id,
         status="failed" if output.is_error else "completed",
-        content=[_diff(change, hide)]
-        if isinstance(change, FileChange)
-        else list(map(_content, output.content)),
+        content=[_diff(change)] if isinstance(change, FileChange) else list(map(_content, output.content)),
     )
 
 
@@ -87,7 +85,7 @@ def call_to_approve(id: str, approval: Approval, hide: Hide) -> schema.ToolCallU
         status="pending",
         content=[
             schema.ContentToolCallContent(content=reason),
-            _diff(approval.change, hide) if approval.change else _content(Text(hide(str(whole)))),
+            _diff(approval.change) if approval.change else _content(Text(hide(str(whole)))),
         ],
     )
 
@@ -111,7 +109,7 @@ def replayed(messages: Sequence[Message], cwd: Path, new_id: Callable[[], str]) 
         elif message.tool_call_id in calls:
             id, call = calls.pop(message.tool_call_id)
             details = {} if message.is_error else {"change": _past_change(call, cwd)}
-            yield call_ended(id, Output(message.content, details, message.is_error), str)
+            yield call_ended(id, Output(message.content, details, message.is_error))
 
 
 def _past_change(call: ToolCall, cwd: Path) -> FileChange | None:
@@ -122,9 +120,8 @@ def _past_change(call: ToolCall, cwd: Path) -> FileChange | None:
     return None
 
 
-def _diff(change: FileChange, hide: Hide) -> schema.FileEditToolCallContent:
-    before = change.before and hide(change.before)
-    return schema.FileEditToolCallContent(path=change.path, old_text=before, new_text=hide(change.after))
+def _diff(change: FileChange) -> schema.FileEditToolCallContent:
+    return schema.FileEditToolCallContent(path=change.path, old_text=change.before, new_text=change.after)
 
 
 def _content(part: Text | Image) -> schema.ContentToolCallContent:

@@ -10,10 +10,10 @@ from cuecard.bundled.tools.bash import run_for_user
 from cuecard.hosts.rpc.connection import Connection
 from cuecard.hosts.rpc.frames import Refusal
 from cuecard.hosts.rpc.host_tools import Definition
-from cuecard.hosts.rpc.images import checked_image
+from cuecard.hosts.rpc.images import client_image
 from cuecard.hosts.rpc.queries import branch_points, model_json
 from cuecard.hosts.rpc.turns import Queue
-from cuecard.hosts.wire import Json, present, split_status
+from cuecard.hosts.wire import Json, present
 from cuecard.models.messages import AssistantMessage, ToolCall, text_of
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime import commands, compaction
@@ -38,7 +38,7 @@ async def prompt(
     streaming_behavior: Queue | None = None,
 ) -> Json | None:
     runtime = on.runtime
-    pictures = [checked_image(image.data, f"images[{index}]") for index, image in enumerate(images)]
+    pictures = [client_image(image.data, f"images[{index}]") for index, image in enumerate(images)]
     if not (message.strip() or pictures):
         raise Refusal("the message is empty")
     if frame["type"] == "abort_and_prompt":
@@ -89,9 +89,6 @@ async def new_session(on: Connection) -> Json:
 
 async def switch_session(on: Connection, session_path: str) -> Json:
     path = on.loader.workspace.store.find(session_path)  # before a turn is stopped for nothing
-    with path.open("rb") as file:
-        if not file.read(100).startswith(b'{"type":"session"'):  # opening another program's would change it
-            raise Refusal(f"{path} is not a session of cuecard's")
     await on.stop_all()
     await on.loader.open_session(str(path))
     return {"cancelled": False}
@@ -182,9 +179,7 @@ async def bash(on: Connection, command: str) -> Json:
         ran = await run_for_user(on.runtime.context, command)
     except asyncio.CancelledError:
         ran = None
-    output = "" if not ran else split_status(ran.text)[0] if ran.status else ran.text
-    if ran and ran.size == len(output.encode()) + 1:  # the last newline, which a model is spared
-        output += "\n"
+    output = ran.output if ran else ""
     lines, truncated = output.count("\n") + (output[-1:] not in ("", "\n")), bool(ran and ran.truncated)
     return present(
         output=output,

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from cuecard.hosts.rpc.frames import Refusal
-from cuecard.hosts.rpc.images import checked_image
+from cuecard.hosts.rpc.images import client_image
 from cuecard.hosts.rpc.peer import Peer
 from cuecard.hosts.wire import Json
 from cuecard.models.messages import Image, Text
@@ -80,7 +80,7 @@ def _output(answer: Json, field: str) -> Output:
     except msgspec.ValidationError as error:
         raise Refusal(f"the client's `{field}` cannot be read: {answer.get('error') or error}") from None
     content = tuple(
-        checked_image(part.data, "the client's image") if isinstance(part, Image) else Text(part.text)
+        client_image(part.data, "the client's image") if isinstance(part, Image) else Text(part.text)
         for part in result.content
     )
     details = result.details if isinstance(result.details, dict) else {}

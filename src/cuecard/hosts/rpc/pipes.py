@@ -14,17 +14,6 @@ from cuecard.hosts.rpc.frames import MAX_FRAME
 BACKLOG = 4 * 2**20  # bytes that the client has not read; above it, we wait
 
 
-def claim_stdin() -> BinaryIO:
-    """The real stdin. From here on, whatever else reads it, in Python or in a child, finds it empty."""
-    empty = os.open(os.devnull, os.O_RDONLY)
-    own = os.dup(0)
-    if empty:  # or stdin was closed, and it has taken its place
-        os.dup2(empty, 0)
-        os.close(empty)
-    os.set_blocking(own, True)
-    return os.fdopen(own, "rb")
-
-
 def read_line(source: BinaryIO) -> bytes:
     """Empty at the end. Of a line over the limit, only enough is kept to show that it is."""
     line = rest = source.readline(MAX_FRAME + 1)

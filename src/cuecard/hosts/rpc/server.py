@@ -5,11 +5,11 @@ import signal
 from contextlib import suppress
 from typing import BinaryIO
 
-from cuecard.hosts.process import DONE, claim_stdout, run_host
+from cuecard.hosts.process import DONE, claim_stdin, claim_stdout, run_host
 from cuecard.hosts.rpc.connection import Connection
 from cuecard.hosts.rpc.dispatch import Dispatcher
 from cuecard.hosts.rpc.peer import Peer
-from cuecard.hosts.rpc.pipes import Outbox, claim_stdin, read_line
+from cuecard.hosts.rpc.pipes import Outbox, read_line
 from cuecard.loader.flags import Flags
 from cuecard.runtime.calling import call_aside
 

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from cuecard.inspection import context
 from cuecard.inspection.context import Origin, Sizes
-from cuecard.inspection.diff import in_brief, shorten
+from cuecard.inspection.diff import in_brief
 from cuecard.inspection.sources import full_reason, prompt_of
 from cuecard.inspection.style import one_line, short, visible
+from cuecard.instructions.place import shorten
 from cuecard.instructions.sources import Source
 from cuecard.instructions.spans import Prompt, Span
 from cuecard.models.messages import Message, UserMessage

@@ -1,0 +1,102 @@
+"""What programs and scripts may rely on. Add to these lists; never change or remove an entry."""
+
+import inspect
+
+import pytest
+
+import cuecard
+from cuecard.cli.main import SUBCOMMANDS, parser_for
+from cuecard.loader.settings import Settings
+from cuecard.runtime.events import event_names
+from cuecard.runtime.rig import Rig
+
+SHARED = """--model --provider --thinking --system-prompt --system-prompt-template --append-system-prompt
+--no-rules --no-agents-md --no-skills --config --profile --no-extensions -e --extension --tools --no-tools
+--max-steps --auto-approve --plan --no-pty -c --continue -r --resume --session-dir --no-session --no-title"""
+FLAGS = {
+    None: f"{SHARED} -p --print --mode --version",
+    "prompt": f"{SHARED} --session --request --as --blame --json",
+    "sources": f"{SHARED} --session --request --as --json",
+    "why": f"{SHARED} --session --request --as --path --text",
+    "dump": f"{SHARED} --session --request",
+    "diff": f"{SHARED} --session --request",
+    "report": f"{SHARED} --session --request -o --output",
+    "sessions": "--all --json --session-dir",
+    "models": "--json --config --profile",
+    "compare": "--agents --no-user --format --json --markdown",
+    "check": "--assertions --agents --ignore --strict --user --format --json",
+    "template": "--path",
+    "trust": "--show --revoke --config --profile",
+    "completion": "",
+}
+SETTINGS = """disabledProviders disabledExtensions enabledProviders personality discovery.boundary context.updates
+compaction.enabled compaction.keepRecentTokens skills.enabled skills.enableSkillCommands skills.includeSkills
+skills.ignoredSkills skills.customDirectories ttsr.enabled ttsr.builtinRules ttsr.disabledRules ttsr.contextMode
+ttsr.interruptMode ttsr.repeatMode ttsr.repeatGap modelRoles.default modelRoles.smol defaultThinkingLevel
+tools.approvalMode tools.approval mcpServers extensionSettings"""
+EVENTS = """session_start session_end before_prompt before_tool_call agent_start agent_end turn_start turn_end
+message_start message_update message_end tool_execution_start tool_execution_update tool_execution_end notice
+command_output auto_retry_start auto_retry_end auto_compaction_start auto_compaction_end ttsr_triggered
+model_changed thinking_level_changed"""
+COMMANDS = "plan extensions why prompt context diff dump cost model thinking compact new resume reload help"
+TOOLS = {
+    "read": "path offset limit",
+    "write": "path content",
+    "edit": "path old_text new_text replace_all",
+    "bash": "command timeout",
+    "grep": "pattern path glob ignore_case",
+    "glob": "pattern path",
+    "task": "prompt agent",
+}
+
+
+def parameters(function):
+    return " ".join(name for name in inspect.signature(function).parameters if name != "self")
+
+
+def methods(kind):
+    return {name: parameters(member) for name, member in vars(kind).items() if not name.startswith("_")}
+
+
+def test_the_library():
+    assert cuecard.__all__ == ["Agent", "Blocked", "ConfigError", "SessionError", "load_prompt"]
+    assert all(getattr(cuecard, name) for name in cuecard.__all__)
+    assert parameters(cuecard.load_prompt) == "cwd home as_agent"
+    assert parameters(cuecard.Agent) == "model cwd home name instructions extensions tools approve save"
+    assert methods(cuecard.Agent) == {"ask": "text", "prompt": "text", "dump": "text", "abort": ""}
+    assert methods(Rig) == {"prompt": "name fn", "tool": "fn access", "command": "name fn", "on": "event fn"}
+    assert sorted(event_names()) == sorted(EVENTS.split())
+
+
+@pytest.mark.parametrize("command", [None, *SUBCOMMANDS])
+def test_flags_and_their_help(command):
+    parser = parser_for(command)
+    flags = [flag for action in parser._actions for flag in action.option_strings]
+    assert sorted(flags) == sorted(f"-h --help --cwd {FLAGS[command]}".split())
+    assert all(action.help for action in parser._actions)
+    assert all(flag in parser.format_help() for flag in flags)
+
+
+def test_settings():
+    names = []
+    for key, default in zip(Settings.__struct_encode_fields__, Settings.__struct_defaults__, strict=True):
+        names += [f"{key}.{inner}" for inner in getattr(default, "__struct_encode_fields__", ())] or [key]
+    assert sorted(names) == sorted(SETTINGS.split())
+
+
+def test_slash_commands_and_tools(box):
+    assert [line.split()[0] for line in box.run("-p", "/help").stdout.splitlines()] == [
+        f"/{name}" for name in COMMANDS.split()
+    ]
+    tools = box.json("dump", "Hi", "--model", "anthropic/x")["tools"]
+    assert {tool["name"]: " ".join(tool["input_schema"]["properties"]) for tool in tools} == TOOLS
+
+
+def test_json_shapes(box):
+    """Those of `sessions`, `models`, `compare`, `check` and RPC are pinned beside their own tests."""
+    box.write({"AGENTS.md": "Notes"})
+    prompt, sources = box.json("prompt", "--json"), box.json("sources", "--json")
+    assert (list(prompt), list(prompt["blocks"][0])) == (["blocks"], ["text", "spans"])
+    assert list(prompt["blocks"][0]["spans"][0]) == ["start", "end", "source", "path", "line"]
+    assert list(sources) == ["sources"]
+    assert list(sources["sources"][0]) == ["path", "provider", "kind", "status", "reason", "tokens"]
