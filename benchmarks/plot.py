@@ -35,9 +35,7 @@ def main(peers, growth):
     title = "Cost at ten times the size, as a multiple (10 is linear)"
     shapes += bars(title, growth, 20, top, 260, 490, lambda name: OURS)
     size = f'viewBox="0 0 860 {top + (len(growth) + 1) * ROW}"'
-    print(
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13" fill="#1f2430">'
-    )
+    print(f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">')
     print('<rect width="100%" height="100%" fill="#fff"/>', *shapes, "</svg>", sep="\n")
 
 

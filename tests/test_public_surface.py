@@ -29,11 +29,13 @@ FLAGS = {
     "trust": "--show --revoke --config --profile",
     "completion": "",
 }
-SETTINGS = """disabledProviders disabledExtensions enabledProviders personality discovery.boundary context.updates
-compaction.enabled compaction.keepRecentTokens skills.enabled skills.enableSkillCommands skills.includeSkills
-skills.ignoredSkills skills.customDirectories ttsr.enabled ttsr.builtinRules ttsr.disabledRules ttsr.contextMode
-ttsr.interruptMode ttsr.repeatMode ttsr.repeatGap modelRoles.default modelRoles.smol defaultThinkingLevel
-tools.approvalMode tools.approval mcpServers extensionSettings"""
+SETTINGS = """
+disabledProviders disabledExtensions enabledProviders personality discovery.boundary context.updates
+compaction.enabled compaction.keepRecentTokens skills.enabled skills.enableSkillCommands
+skills.includeSkills skills.ignoredSkills skills.customDirectories ttsr.enabled ttsr.builtinRules
+ttsr.disabledRules ttsr.contextMode ttsr.interruptMode ttsr.repeatMode ttsr.repeatGap modelRoles.default
+modelRoles.smol defaultThinkingLevel tools.approvalMode tools.approval mcpServers extensionSettings
+"""
 EVENTS = """session_start session_end before_prompt before_tool_call agent_start agent_end turn_start turn_end
 message_start message_update message_end tool_execution_start tool_execution_update tool_execution_end notice
 command_output auto_retry_start auto_retry_end auto_compaction_start auto_compaction_end ttsr_triggered

@@ -93,3 +93,15 @@ def test_no_color_a_narrow_window_and_a_resize(box, server):
         assert terminal.text.count("日本語") == 6
         codes = {code for each in re.findall(rb"\x1b\[([\d;]*)m", terminal.raw) for code in each.split(b";")}
         assert codes <= {b"0", b""}
+
+
+def test_a_second_signal_leaves_a_stuck_extension_and_restores_the_terminal(box, server):
+    stuck = "lambda ctx, args: (open('stuck', 'w').close(), __import__('time').sleep(60))"
+    box.write({"x.py": f"def setup(rig):\n    rig.command('stick', {stuck})\n"})
+    with Terminal(box, "-e", "x.py") as terminal:
+        terminal.enter("/stick")
+        terminal.wait_until(box.path("stuck").exists)
+        terminal.process.kill(signal.SIGINT)
+        terminal.process.kill(signal.SIGTERM)
+        assert terminal.exit_status() in (130, 143)
+        assert termios.tcgetattr(terminal.process.child_fd)[3] & termios.ICANON

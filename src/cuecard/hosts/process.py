@@ -4,10 +4,11 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import BinaryIO
 
-DONE, FAILED, MISCONFIGURED, CUT_SHORT, INTERRUPTED = 0, 1, 2, 3, 130
+DONE, FAILED, CUT_SHORT, INTERRUPTED = 0, 1, 3, 130
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -31,8 +32,8 @@ def claim_stdin() -> BinaryIO:
     return os.fdopen(own, "rb")
 
 
-def run_host(main: Callable[[], Awaitable[int]], signals: Sequence[int] = STOP_SIGNALS) -> int:
-    """A signal cancels `main`, so that its clean-up runs. A second one does not wait."""
+def run_host(main: Callable[[], Awaitable[int]], restore: Callable[[], object] = bool) -> int:
+    """A signal cancels `main`, so that its clean-up runs. A second waits only for `restore`."""
 
     async def supervise() -> int:
         loop, work = asyncio.get_running_loop(), asyncio.ensure_future(main())
@@ -41,12 +42,14 @@ def run_host(main: Callable[[], Awaitable[int]], signals: Sequence[int] = STOP_S
         def stop(number: int, frame: object) -> None:
             nonlocal caught
             if caught:
+                with suppress(Exception):
+                    restore()
                 os._exit(128 + number)
             caught = number
             loop.call_soon_threadsafe(work.cancel)
 
         # Not the loop's own handlers, which cannot run while an extension blocks the loop.
-        for number in signals:
+        for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 loop.add_signal_handler(number, bool)  # wakes the loop, whichever thread gets the signal
                 signal.signal(number, stop)

@@ -114,7 +114,7 @@ class Commands:
         return diff.as_text(last, ctx.runtime.preview(), ctx.cwd, self._loader.workspace.place.home, Style())
 
     def dump(self, ctx: Context, args: str) -> str:
-        """Show the transcript, and write the last request's exact body to a private file"""
+        """Give the transcript, and write the last request's exact body to a private file"""
         return "\n".join(save_request(ctx.runtime))
 
     def cost(self, ctx: Context, args: str) -> str:

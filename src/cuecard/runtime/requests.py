@@ -68,7 +68,8 @@ async def send(
         )
     attempts = 0
     try:
-        stream = runtime.client.stream(model, prepared.request, draft, retries=runtime.loadout.retries)
+        retries = runtime.loadout.retries and not label.startswith("title")  # nobody waits for a title
+        stream = runtime.client.stream(model, prepared.request, draft, retries=retries)
         async with aclosing(stream):
             async for item in stream:
                 if isinstance(item, Delta):

@@ -1,7 +1,9 @@
 """Takes what the user types to the runtime, one line after another."""
 
 import asyncio
+import os
 import re
+import termios
 import time
 from collections.abc import Awaitable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -44,7 +46,13 @@ _FRAME_SECONDS = 0.1
 def run(flags: Flags, first_message: str) -> int:
     if flags.env.get("TERM") == "dumb":
         raise ConfigError("this terminal cannot move its cursor (TERM=dumb); use `cuecard -p MESSAGE`")
-    return run_host(lambda: Terminal(flags).run(first_message.strip()))
+    modes = termios.tcgetattr(0)
+
+    def restore() -> None:
+        termios.tcsetattr(0, termios.TCSANOW, modes)
+        os.write(1, b"\x1b[?2004l\x1b[?25h\n")  # bracketed paste off, and the cursor on
+
+    return run_host(lambda: Terminal(flags).run(first_message.strip()), restore)
 
 
 def _is_shell(text: str) -> bool:
@@ -248,8 +256,6 @@ class Terminal:
                 self._in_turn = False
             case events.TurnEnd():
                 self.status.refresh()
-            case events.AutoRetryStart() if not self.runtime.busy:
-                return  # a title's, which nobody waits for
             case events.MessageEnd(message=UserMessage() as message):
                 if attached := self._outbox.taken(message):
                     self.view.echo(attached.typed, attached.notes)

@@ -44,7 +44,7 @@ def _call_rows(terminal: "Terminal", approval: Approval) -> list[str]:
     title, lines, diff = approval.tool, [], []
     if change := approval.change:
         title += f" {terminal.runtime.shorten(change.path)}{' (a new file)' if change.before is None else ''}"
-        text = terminal.runtime.hide_keys(change.diff)
+        text = change.diff
         diff = list(diff_rows(text, width, style)) or [style.dim("  No line changes.")]
     else:
         if approval.tool == "bash" and isinstance(arguments.get("command"), str):

@@ -128,7 +128,7 @@ class View:
         if not (result := self._last_result):
             self.say("no tool has run yet")
         elif isinstance(change := result.details.get("change"), FileChange):
-            self.rows(list(diff_rows(self._hide_keys(change.diff), self._screen.width, self._style)))
+            self.rows(list(diff_rows(change.diff, self._screen.width, self._style)))
         else:
             self.output(result.text)
 
@@ -178,7 +178,7 @@ class View:
         note, lines, under = str(result.details.get("summary", "")), result.text.strip().split("\n"), []
         paint = style.green if not event.is_error else style.yellow if status else style.red
         if isinstance(change, FileChange):
-            note = diff_size(diff := self._hide_keys(change.diff))
+            note = diff_size(diff := change.diff)
             if event.tool_call_id not in self.approved:
                 under = list(islice(diff_rows(diff, width, style), _DIFF_ROWS + 1))
                 under[_DIFF_ROWS:] = [style.dim("     … Ctrl-O shows the rest")] * (len(under) > _DIFF_ROWS)
