@@ -110,3 +110,12 @@ async def test_no_hook_rewrites_a_call(box, server):
     await results(server, write("a"), extensions=[meddle])
     assert box.path("a").exists()
     assert b"other" not in server.requests[-1].body.partition(b'"tool_calls"')[2]
+
+
+@pytest.mark.parametrize("path", ["loop/../out/a", "new/../loop/../out/a", "notes"])
+async def test_a_link_loop_hides_no_way_out(box, server, path):
+    box.write({"../outside/a": "theirs"})
+    for link, target in {"loop": "loop", "out": "../outside", "notes": "loop/../out/a"}.items():
+        box.path(link).symlink_to(target)
+    await results(server, write(path), approve=False)
+    assert box.path("../outside/a").read_text() == "theirs"

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import subprocess
@@ -37,8 +38,12 @@ async def test_output_and_status(server, command, expected):
     assert await result(server, "bash", command=command) == expected
 
 
-async def test_a_timeout_ends_the_whole_group(box, server):
-    assert "Timed out after 2 s" in await result(server, "bash", command=f"{LINGER}; wait", timeout=2)
+@pytest.mark.parametrize("own_group", ["", "set -m; "])
+async def test_a_timeout_ends_all_that_the_command_started(box, server, own_group):
+    if own_group and not os.path.isdir("/proc"):
+        pytest.skip("other groups are found through /proc")
+    command = f"{own_group}{LINGER}; wait"
+    assert "Timed out after 2 s" in await result(server, "bash", command=command, timeout=2)
     assert ends(box)
 
 
@@ -47,7 +52,7 @@ async def test_what_a_command_leaves_behind_is_stopped(box, server):
     assert ends(box)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
 def test_a_signal_ends_the_whole_group_and_the_call_never_runs_again(box, server, number):
     server.script.append([bash(f"echo ran >> log; {LINGER}; touch ready; wait"), bash("echo ran >> log")])
     process = box.start("-p", "Go", "--auto-approve", stdin=subprocess.DEVNULL)

@@ -157,3 +157,9 @@ async def test_a_hidden_key_is_never_written_over(box, server):
     assert "holds a key" in await result(server, "write", path=".env", content="KEY=[key hidden]\nDEBUG=1\n")
     await result(server, "edit", path=".env", old_text="DEBUG=0", new_text="DEBUG=1")
     assert box.path(".env").read_text() == f"KEY={KEY}\nDEBUG=1\n"
+
+
+async def test_glob_enters_a_nested_repository(box, server):
+    box.write({"a.py": "", "lib/b.py": ""})
+    box.git("init", "-q", cwd="lib")
+    assert await result(server, "glob", pattern="**/*.py") == "a.py\nlib/b.py"

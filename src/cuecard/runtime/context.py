@@ -13,6 +13,8 @@ from cuecard.runtime.tools import Output
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
 
+RESULT_LIMIT = 50_000
+
 
 class Context(Struct, frozen=True):
     """`cwd`, `root`, `model`, `settings` and `notify` are public. The rest serves the bundled extensions."""
@@ -36,6 +38,12 @@ class Context(Struct, frozen=True):
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.runtime.loadout.settings
+
+    @property
+    def room(self) -> int:
+        """The most characters for one tool result: about a quarter of a small window."""
+        window = self.runtime.model.context_window if self.model else None
+        return min(RESULT_LIMIT, window or RESULT_LIMIT)
 
     def notify(self, text: str) -> None:
         """Show the user one line."""

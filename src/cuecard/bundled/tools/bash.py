@@ -12,7 +12,7 @@ from cuecard.runtime.rig import Rig
 from cuecard.runtime.tools import Arguments, Output, ToolError, tool_from
 
 DEFAULT_SECONDS = 120
-_HEAD, _TAIL = 8_000, 22_000  # bytes kept of long output; the end is where a failure is told
+_KEPT = 30_000  # bytes of long output, three quarters of them from the end, where a failure is told
 
 
 class Ran(Struct, frozen=True):
@@ -47,13 +47,14 @@ async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECON
     done = await run(
         ctx, ["bash", "-c", command], ctx.cwd, timeout, progress=lambda text: ctx.progress(hide(text))
     )
-    truncated = done.size > _HEAD + _TAIL
+    kept = min(_KEPT, ctx.room)
+    truncated = done.size > kept
     with done.output.open("rb") as file:
         if truncated:
             # Cut at line ends, which also keeps a key from being halved and so escaping `hide`.
-            head = file.read(_HEAD)
+            head = file.read(kept // 4)
             head = head[: head.rfind(b"\n") + 1] or head
-            file.seek(-_TAIL, os.SEEK_END)
+            file.seek(kept // 4 - kept, os.SEEK_END)
             tail = file.read()
             tail = tail[tail.find(b"\n", 0, -1) + 1 :]
             left_out = done.size - len(head) - len(tail)

@@ -1,7 +1,8 @@
 """The `edit` tool: exact replacement, and a useful account of a miss."""
 
+import heapq
 import re
-from itertools import islice
+from itertools import islice, pairwise
 
 from cuecard.bundled.tools.text_files import (
     TextFile,
@@ -84,7 +85,10 @@ def _explain_miss(text: str, old: str, new: str) -> str:
     if len(new) > 20 and new in text:
         return "new_text is there already, so this edit may have been made."
     anchor = max(bare_wanted, key=len)
-    heads = [line[:200] for line in bare[:20_000]]
-    if close := difflib.get_close_matches(anchor[:200], heads, n=1):
-        return f"The closest text is:\n{show(max(heads.index(close[0]) - bare_wanted.index(anchor), 0))}"
+    # difflib is slow, so it sees only the lines that have most pairs of characters in common.
+    pairs = set(pairwise(anchor[:200]))
+    likely = heapq.nlargest(20, bare[:20_000], key=lambda line: len(pairs.intersection(pairwise(line[:200]))))
+    if close := difflib.get_close_matches(anchor[:200], [line[:200] for line in likely], n=1):
+        at = next(number for number, line in enumerate(bare) if line[:200] == close[0])
+        return f"The closest text is:\n{show(max(at - bare_wanted.index(anchor), 0))}"
     return "Nothing there is close to it. Read the file again."

@@ -68,7 +68,14 @@ async def _tracked(ctx: Context, directory: Path) -> list[str]:
         return []
     names = os.fsdecode(done.output.read_bytes()).split("\0")[:-1]
     done.output.unlink()
-    return [] if done.status or done.stopped else names
+    if done.status or done.stopped:
+        return []
+    # A submodule or a nested repository is listed as one name.
+    for inner in [name for name in names if name != "./" and os.path.lexists(f"{directory}/{name}/.git")]:
+        names.remove(inner)
+        if not os.path.islink(directory / inner):
+            names += (os.path.join(inner, name) for name in await _tracked(ctx, directory / inner))
+    return names
 
 
 def _walk(directory: Path, pattern: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 
-from cuecard.bundled.tools.text_files import OUTPUT_LIMIT, named_path
+from cuecard.bundled.tools.text_files import named_path
 from cuecard.runtime.context import Context
 from cuecard.runtime.rig import Rig
 from cuecard.runtime.tools import Output, ToolError, tool_from
@@ -34,7 +34,8 @@ async def grep(
         raise ToolError(f"{path} is not a file or a directory.")
     options = ["--line-number", "--color=never", *(["--ignore-case"] if ignore_case else []), "-e", pattern]
     if shutil.which("rg", path=ctx.runtime.loadout.env.get("PATH")):
-        globs = [f"--glob={each}" for each in (glob, "!.git") if each]
+        # A glob that matches folders too would make it enter the ignored ones.
+        globs = [f"--glob={each}" for each in (glob, "!.git") if each.strip("*/")]
         argv = [
             "rg",
             "--no-config",
@@ -67,7 +68,7 @@ async def grep(
         raise ToolError(f"The search took over {SECONDS} s. Narrow the path or the pattern.")
     if done.status not in (0, 1) and not done.stopped and not text.startswith("./"):
         raise ToolError(f"The search failed: {text.strip()[:2000]}")
-    return _listing(text.removesuffix("\n").split("\n") if text else [], prefix, bool(done.stopped))
+    return _listing(text.removesuffix("\n").split("\n") if text else [], prefix, bool(done.stopped), ctx.room)
 
 
 def _pathspecs(glob: str) -> list[str]:
@@ -77,7 +78,7 @@ def _pathspecs(glob: str) -> list[str]:
     return [f"{magic}{'' if '/' in each else '**/'}{each}" for each in bracex.expand(glob) if each]
 
 
-def _listing(lines: list[str], prefix: str, more: bool) -> Output:
+def _listing(lines: list[str], prefix: str, more: bool, room: int) -> Output:
     if not lines:
         return Output.of("No matches.", summary="no matches")
     prefix = "" if prefix in ("", ".") else prefix.rstrip("/") + "/"
@@ -85,7 +86,7 @@ def _listing(lines: list[str], prefix: str, more: bool) -> Output:
     for line in lines[:MOST_MATCHES]:
         line = prefix + line.removeprefix("./").removesuffix("\r")
         shown.append(line if len(line) <= _LINE_LIMIT else f"{line[:_LINE_LIMIT]} [line cut]")
-        if (size := size + len(shown[-1])) > OUTPUT_LIMIT:
+        if (size := size + len(shown[-1])) > room:
             break
     total = f"{'over ' * more}{len(lines):,} match{'es' * (len(lines) > 1)}"
     if len(shown) < len(lines) or more:

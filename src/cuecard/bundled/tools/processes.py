@@ -1,4 +1,4 @@
-"""Child processes whose whole group ends with them, and whose output never fills memory."""
+"""Child processes whose descendants end with them, and whose output never fills memory."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from typing import IO, Literal
 
 from msgspec import Struct
 
-from cuecard.instructions.files import MIB
+from cuecard.instructions.files import MIB, entries
 from cuecard.runtime.context import Context
 from cuecard.runtime.tools import ToolError
 
@@ -87,10 +87,10 @@ async def run(
                     progress(child.recent.decode(errors="replace"))
             on_time, had_exited = child.done.is_set(), child.exited.is_set()
         finally:
-            strays = _kill_group(transport.get_pid())
+            strays = _kill_session(transport.get_pid())
             try:
                 await _wait(child.exited, 2)
-                await _wait(child.drained, 0.5)  # one that left the group may still hold the pipe
+                await _wait(child.drained, 0.5)  # one that left the session may still hold the pipe
             finally:
                 transport.close()
     if child.failure:
@@ -110,9 +110,15 @@ async def _wait(event: asyncio.Event, seconds: float) -> bool:
     return event.is_set()
 
 
-def _kill_group(leader: int) -> bool:
-    try:
-        os.killpg(leader, signal.SIGKILL)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
+def _kill_session(leader: int) -> bool:
+    """Kill its group, and those that `timeout` or job control made. True if there was any."""
+    groups, killed = {leader}, False
+    for name in filter(str.isdigit, entries("/proc")):  # where there is no /proc, only its own is known
+        with suppress(OSError):
+            if os.getsid(int(name)) == leader:
+                groups.add(os.getpgid(int(name)))
+    for group in groups:
+        with suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+            killed = True
+    return killed

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from cuecard.bundled.tools.text_files import OUTPUT_LIMIT, decode, load, named_path, readable
+from cuecard.bundled.tools.text_files import decode, load, named_path, readable
 from cuecard.instructions.spans import joined
 from cuecard.models.messages import Text
 from cuecard.runtime.context import Context
@@ -32,7 +32,7 @@ async def read(ctx: Context, path: str, offset: Positive = 1, limit: Positive = 
     target = ctx.path(path)
     if os.path.isdir(target):
         names = sorted(entry.name + "/" * entry.is_dir() for entry in os.scandir(target))
-        return _page("\n".join(names), path, offset, limit, numbered=False)
+        return _page(ctx, "\n".join(names), path, offset, limit, numbered=False)
     data = load(target, path)
     try:
         if image := image_from(data):
@@ -41,7 +41,7 @@ async def read(ctx: Context, path: str, offset: Positive = 1, limit: Positive = 
         raise ToolError(f"{path} {error}.") from None
     file = decode(data, path)
     note = "" if file.is_unicode else "\n[Not UTF-8: \ufffd stands for each byte that could not be decoded.]"
-    return _page(file.text, path, offset, limit, note=note)
+    return _page(ctx, ctx.runtime.hide_keys(readable(file.text)), path, offset, limit, note=note)
 
 
 def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
@@ -55,7 +55,7 @@ def _instruction(ctx: Context, address: str, offset: int, limit: int) -> Output:
     except LookupError as error:
         raise ToolError(str(error)) from None
     if document.kind == "skill-file":
-        return _page(joined(document.spans), address, offset, limit)
+        return _page(ctx, joined(document.spans), address, offset, limit)
     if not is_new(document, ctx.runtime.history.delivered):
         return Output.of(f"{address} is already in this conversation, unchanged.", summary="already here")
     spans, delivery = document.wrapped(), by_address(document).delivery
@@ -63,7 +63,9 @@ def _instruction(ctx: Context, address: str, offset: int, limit: int) -> Output:
     return Output((Text(joined(spans)),), summary, traces=traces_of(spans), delivers=(delivery,))
 
 
-def _page(text: str, name: str, offset: int, limit: int, *, numbered: bool = True, note: str = "") -> Output:
+def _page(
+    ctx: Context, text: str, name: str, offset: int, limit: int, *, numbered: bool = True, note: str = ""
+) -> Output:
     total = text.count("\n") + (not text.endswith("\n")) if text else 0
     first = max(offset, 1)
     if not total:
@@ -73,13 +75,13 @@ def _page(text: str, name: str, offset: int, limit: int, *, numbered: bool = Tru
     start = 0
     for _ in range(first - 1):
         start = text.index("\n", start) + 1
-    chunk = text[start : start + OUTPUT_LIMIT]
+    chunk = text[start : start + ctx.room]
     lines = chunk.removesuffix("\n").split("\n")
     if text[start + len(chunk) : start + len(chunk) + 1] not in ("", "\n") and not chunk.endswith("\n"):
         if len(lines) > 1:
             lines.pop()
         else:
-            note += f"\n[Line {first} is cut at {OUTPUT_LIMIT:,} characters. Use a command to see the rest.]"
+            note += f"\n[Line {first} is cut at {ctx.room:,} characters. Use a command to see the rest.]"
     lines = [line.removesuffix("\r") for line in lines[: min(limit or PAGE_LINES, 5 * PAGE_LINES)]]
     last = first + len(lines) - 1
     if last < total:
@@ -88,4 +90,4 @@ def _page(text: str, name: str, offset: int, limit: int, *, numbered: bool = Tru
     summary = (
         f"{total} line{'s' * (total > 1)}" if len(lines) == total else f"lines {first}-{last} of {total}"
     )
-    return Output.of(readable(body) + note, summary=summary)
+    return Output.of(body + note, summary=summary)

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from cuecard.instructions.files import MIB, Unreadable, read_bytes, real
+from cuecard.instructions.options import HIDDEN_KEY
 from cuecard.runtime.context import Context
-from cuecard.runtime.tools import HIDDEN_KEY, Arguments, FileChange, ToolError
+from cuecard.runtime.tools import Arguments, FileChange, ToolError
 
 FILE_LIMIT = 32 * MIB
-OUTPUT_LIMIT = 50_000  # characters of one tool result
 _UNDECODED = "[\udc80-\udcff]"
 
 
@@ -55,7 +55,14 @@ def named_path(ctx: Context, arguments: Arguments) -> list[Path]:
         raise ToolError(f"{name!r} is not a path.")
     if re.match(r"(rule|skill)://", name):
         raise ToolError(f"{name} can only be given to `read`.")
-    return [ctx.path(name)]
+    if not os.path.isdir(ctx.cwd):  # or a write would bring it back, without its instructions
+        raise ToolError(f"The working directory {ctx.cwd} no longer exists.")
+    path, target = ctx.path(name), real(ctx.path(name))
+    # At a loop or an overlong path, `real` gives up, and approvals would judge some other file.
+    agrees = not os.path.exists(path) or (os.path.exists(target) and os.path.samefile(path, target))
+    if not agrees or real(target) != target:
+        raise ToolError(f"{name} goes through a link that loops or cannot be followed.")
+    return [path]
 
 
 def load(path: Path, name: str) -> bytes:
