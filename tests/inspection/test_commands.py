@@ -121,3 +121,9 @@ def test_bash_completes_subcommands_and_flags(box):
 
     assert set(complete("''")) >= set(SUBCOMMANDS)
     assert complete("prompt", "--bl") == ["--blame"]
+
+
+def test_why_explains_what_another_agent_misses(box):
+    box.write({"CLAUDE.md": "Other text"})
+    assert "AGENTS.md:3" in box.run("why", "End", "--as", "claude").stdout
+    assert "go after --" in box.run("prompt", "--as", "codex", "--no-rules", status=2).stderr

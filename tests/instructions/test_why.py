@@ -17,7 +17,9 @@ def ask(box, start):
     run = start()
 
     def ask(subject, mode="auto", instructions=run.instructions, later=()):
-        return why(subject, mode, run.prompt, box.repo, instructions, later).replace(f"{box.repo}/", "")
+        return why(
+            subject, mode, run.prompt, box.repo, instructions, later, is_past=not instructions
+        ).replace(f"{box.repo}/", "")
 
     return ask
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cuecard.inspection.style import Style, one_line, short, table
+from cuecard.inspection.style import Style, count, one_line, short, table
 from cuecard.instructions.place import shorten
 from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Prompt, joined
@@ -73,4 +73,4 @@ def summary(sources: Sequence[Source]) -> str:
     counts = Counter(source.status for source in sources)
     tokens = sum(source.tokens for source in sources if source.status in ("loaded", "cut"))
     others = (f", {counts[status]:,} {status}" for status in _ORDER[1:] if counts[status])  # type: ignore[index]
-    return f"{counts['loaded']:,} loaded (about {tokens:,} tokens){''.join(others)}"
+    return f"{counts['loaded']:,} loaded (about {count(tokens, 'token')}){''.join(others)}"

@@ -25,15 +25,17 @@ def why(
     cwd: Path,
     instructions: Instructions | None,
     later: Spans = (),
+    *,
+    is_past: bool = False,
 ) -> str:
-    """Without `instructions` no file is read, as the files may have changed since that prompt was made."""
+    """For a past request no file is read, as the files may have changed since."""
     if mode != "text" and subject and "\0" not in subject:
         path = os.path.normpath(cwd / (os.path.expanduser(subject) if subject.startswith("~/") else subject))
         if sources := _sources_at(path, prompt):
             return "\n\n".join(_fate(source, prompt, later) for source in sources)
         if mode == "path" or os.path.lexists(path):
             return _governed(path, prompt, instructions, later)
-    return _origin(subject, prompt, instructions, later, may_be_path=mode == "auto")
+    return _origin(subject, prompt, later, is_past=is_past, may_be_path=mode == "auto")
 
 
 def _sources_at(path: str, prompt: Prompt) -> list[Source]:
@@ -101,9 +103,7 @@ def _home_of(path: str) -> str:
     return in_tool_folder[1] or "/" if in_tool_folder else folder
 
 
-def _origin(
-    text: str, prompt: Prompt, instructions: Instructions | None, later: Spans, *, may_be_path: bool
-) -> str:
+def _origin(text: str, prompt: Prompt, later: Spans, *, is_past: bool, may_be_path: bool) -> str:
     if not text.strip():
         return "Give a path, or some text to look for."
     # People retype what they remember, so neither case nor line wrapping matters.
@@ -116,11 +116,9 @@ def _origin(
     found += (f"{_cite(span, line)}\n  in a message" for span, line in _matches(pattern, later))
     if found:
         return _listed("It comes from:", found)
-    if instructions and (found := list(_in_files(pattern, prompt))):
+    if not is_past and (found := list(_in_files(pattern, prompt))):
         return _listed("It is not in the system prompt. It is in:", found)
-    where = (
-        "nor in any instruction file that was found" if instructions else "nor in a message's instructions"
-    )
+    where = "nor in a message's instructions" if is_past else "nor in any instruction file that was found"
     answer = f"That text is not in the system prompt, {where}."
     if may_be_path and re.fullmatch(r"\S*[./]\S+", text):
         answer += "\nThere is no such file either; for what would govern a new one, use --path."

@@ -10,6 +10,7 @@ from cuecard.instructions.documents import Cutter, Document, separated, without_
 from cuecard.instructions.spans import Span, Spans
 
 _PLACEHOLDER = r"\$(?:ARGUMENTS\b|@(?:\[(\d{1,6})(?::(\d{0,6}))?\])?|([1-9]\d?)(?!\d|[.,]\d))"
+_WORD = r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)"""
 _ARGUMENT_TAG = r"\{\{[^{}]{0,200}\b(?:args?|arguments|ARGUMENTS)\b"
 
 
@@ -26,18 +27,29 @@ class FileCommand(Struct, frozen=True):
         typed = _typed(args)
         if self.source == "skill":
             return separated((self.document.wrapped(), typed))
-        words = [a or b or c for a, b, c in re.findall(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""", args)]
+        words = [a or b or c for a, b, c in re.findall(_WORD, args)]
         spans = without_final_newlines(self.document.spans)
         filled = tuple(piece for span in spans for piece in _filled(span, args, words))
         if self.templated and re.search(_ARGUMENT_TAG, self.document.text):
             from cuecard.instructions.template import render_command
 
             return render_command(self.document, filled, args, words)
-        return filled if re.search(_PLACEHOLDER, self.document.text) else separated((spans, typed))
+        return separated((filled, _typed(_unused(self.document.text, args))))
 
 
 def _typed(text: str) -> Spans:
     return (Span(text, "user"),) if text else ()
+
+
+def _unused(text: str, args: str) -> str:
+    """What was typed or piped after the last word that a placeholder takes. It follows the text."""
+    ends, taken = [0, *(word.end() for word in re.finditer(_WORD, args))], 0
+    for start, count, only in re.findall(_PLACEHOLDER, text):
+        if not (only or count):
+            return ""
+        if (first := int(only or start)) < len(ends):
+            taken = max(taken, min(first - 1 + int(count or 1), len(ends) - 1))
+    return args[ends[taken] :].strip()
 
 
 def _filled(span: Span, args: str, words: list[str]) -> Iterator[Span]:

@@ -4,6 +4,7 @@ Every scalar stays text, so `no` and `1.10` mean what was typed.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -83,6 +84,10 @@ def parse(text: str) -> FrontMatter:
         fields = {key: _lenient(value) for key, value in written.items()}
         if strays:
             problems.append(f"has a front matter line that is not `key: value`: {strays[0][:60]}")
+    keys = Counter(re.findall(r"(?m)^" + _KEY, head))
+    problems += (
+        f"has `{key}` twice in its front matter, and only the last counts" for key in keys if keys[key] > 1
+    )
     if re.match(_OPENING + r"(?:description|globs|alwaysApply|paths|applyTo|trigger|name):", body):
         problems.append("has a second block of front matter, which is sent as text; merge it into the first")
     line = text.count("\n", 0, closing.end()) + 1

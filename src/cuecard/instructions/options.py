@@ -12,6 +12,8 @@ from cuecard.instructions.files import Unreadable, inside, read_text, real
 from cuecard.instructions.place import AGENT_DIRS, Place
 from cuecard.instructions.sources import Claim
 
+HIDDEN_KEY = "[key hidden]"  # what the model sees in place of an API key
+
 InterruptMode = Literal["always", "prose-only", "tool-only", "never"]
 
 
@@ -72,6 +74,7 @@ class Options(Struct, frozen=True):
     ttsr: TriggerSettings = TriggerSettings()
     trusted: Container[Claim] = frozenset()
     agent: str = "main"
+    secrets: tuple[str, ...] = ()  # API keys, which are the one thing never sent as written
 
 
 def given(flag: str, value: str, cwd: Path) -> Given:

@@ -11,6 +11,7 @@ from msgspec import structs
 from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions, merged, sources_of
 from cuecard.instructions.discover import formats, listing
+from cuecard.instructions.discover.unsupported import unsupported
 from cuecard.instructions.files import entries, inside
 from cuecard.instructions.nested import Folder
 from cuecard.instructions.place import AGENT_DIRS, Place, main_checkout
@@ -39,6 +40,7 @@ def survey(instructions: Instructions) -> tuple[Source, ...]:
             found.append(structs.replace(miss, reason=f"a duplicate: the same file as {link}", remedy=""))
         else:
             found.append(miss)
+    found += unsupported(instructions.place)
     known = {source.path for source in instructions.sources}
     return merged(source for source in found if source.path not in known)
 
@@ -131,6 +133,8 @@ def _diagnosis(path: Path, match: re.Match[str]) -> tuple[str, str]:
             return kind, f"rename it to {name}"
         return kind, f"move it to .cuecard/{name} in the project or the home directory"
     if match["skill"]:
+        if path.parent.parent.name == "skills" and path.name != "SKILL.md":
+            return "skill", "rename it to SKILL.md"
         return "skill", "move it to .agents/skills/NAME/SKILL.md"
     if match["copilot"]:
         return "context", "move it to .github/copilot-instructions.md"

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from cuecard.instructions.options import HIDDEN_KEY
 from cuecard.instructions.sources import Source
 
 _VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
@@ -80,7 +81,7 @@ class Server(Struct, frozen=True, dict=True):
         A failure's report hides `everything`. A result cannot, as most values are paths and names it needs.
         """
         for value in _longest_first(self._values(True)) if everything else self._keys:
-            text = text.replace(value, "[key hidden]")
+            text = text.replace(value, HIDDEN_KEY)
         return text
 
     @cached_property

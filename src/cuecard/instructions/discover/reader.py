@@ -13,7 +13,7 @@ from cuecard.instructions.discover.mentions import mentions
 from cuecard.instructions.discover.switches import apply_switches
 from cuecard.instructions.files import Text, Unreadable, inside
 from cuecard.instructions.front_matter import FrontMatter
-from cuecard.instructions.options import Options
+from cuecard.instructions.options import HIDDEN_KEY, Options
 from cuecard.instructions.place import Place
 from cuecard.instructions.sources import Claim
 
@@ -95,7 +95,7 @@ class Reader:
                 raise Unreadable(f"is {size:,} bytes, which would pass the limit of 16 MiB on all files")
             data = files.read_bytes(path)
             self.spent += len(data)
-            self._texts[real] = files.decode(data)
+            self._texts[real] = _without_keys(files.decode(data), self.options.secrets)
         return self._texts[real]
 
     def _is_allowed(self, candidate: Candidate, text: Text) -> bool:
@@ -160,6 +160,15 @@ class Reader:
             if os.path.lexists(path) and not os.path.isdir(path):
                 return Path(path)
         return None
+
+
+def _without_keys(text: Text, keys: Iterable[str]) -> Text:
+    for key in keys:
+        if key in text.text:
+            text = Text(
+                text.text.replace(key, HIDDEN_KEY), f"holds an API key, which is sent as {HIDDEN_KEY}"
+            )
+    return text
 
 
 def _link_target(real: str, text: str) -> Path | None:

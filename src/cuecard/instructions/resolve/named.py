@@ -154,6 +154,10 @@ def _tools(agent: Candidate) -> tuple[str, ...] | None:
         return [n[5:] if n.startswith("mcp__") else _TOOL_ALIASES.get(n.lower(), n.lower()) for n in names]
 
     allowed, denied = named("tools"), named("disallowedTools")
+    if any("(" in name for name in agent.front.items("tools")):
+        agent.warn(
+            "limits a tool in brackets, which is not supported: it gets the whole tool, with approvals"
+        )
     if "*" in allowed or agent.front.get("tools") in (None, ""):
         if not denied:
             return None

@@ -1,5 +1,6 @@
 """When a rule applies, by its front matter and its format's defaults."""
 
+import re
 from collections.abc import Hashable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -76,6 +77,10 @@ def _rule(candidate: Candidate, options: Options) -> Rule:
     globs = compile_globs(
         split_list(text for key in ("globs", "paths", "applyTo") for text in front.items(key))
     )
+    if not globs.patterns and front.get("glob", "path", "pattern", "patterns", "files"):
+        candidate.warn("has paths under a key that no format reads; call it `globs`")
+    if any(re.search(r"[@+!]\([^)]*\|", glob) for glob in globs.patterns):
+        candidate.warn("has a glob such as `@(a|b)`, which is taken literally; write `{a,b}`")
     condition = None if candidate.format.default == "fixed" else condition_of(candidate)
     audience = split_list(front.items("agents"))
     if audience and not any(fnmatchcase(options.agent.lower(), glob.lower()) for glob in audience):
