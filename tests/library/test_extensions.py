@@ -192,3 +192,18 @@ def test_a_command_works_without_a_model(box):
     box.write({"~/.cuecard/config.yml": "extensionSettings: {a.b: 1}"})
     done = box.run("-e", "x.py", "-p", "/hi  two words")
     assert (done.stdout, done.stderr) == ("two words {'a.b': 1}\n", "")
+
+
+async def test_leaving_a_stream_early_stops_its_turn(server):
+    server.script.append(Stall("So far"))
+    async with Agent() as agent:
+        async for event in agent.prompt("Go"):
+            if event.type == "message_update":
+                break
+        assert (await agent.ask("Next")).text == "Done."
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # the first loop's connection
+def test_an_agent_outlives_an_event_loop(server):
+    agent = Agent()
+    assert [asyncio.run(agent.ask(text)).text for text in ("One", "Two")] == ["Done.", "Done."]

@@ -169,3 +169,37 @@ def test_what_another_file_switches_off_is_named_and_left(box):
     for name in ("claude", "CLAUDE.md"):
         assert ".omp/agent/config.yml" in box.run("-p", f"/extensions on {name}", status=1).stderr
     assert not box.path("~/.cuecard").exists()
+
+
+async def test_a_bad_value_in_omps_file_takes_no_other_with_it(box, server, caplog):
+    box.write({"~/.omp/agent/config.yml": "tools: {approvalMode: ask, approval: {bash: deny, read: 3}}"})
+    assert (await results(server, bash("true")))[0].startswith("Refused")
+    assert "tools.approvalMode" in caplog.text
+
+
+def test_a_name_that_is_nearly_ours_is_reported(box):
+    text = "tools.approval.Bash: deny\ndisabledProviders: [claud, mine]\ndisabledExtensions: [agent_md]"
+    box.write({"~/.cuecard/config.yml": text})
+    told = box.run("prompt").stderr.splitlines()
+    assert [line.split()[-1] for line in told] == ["bash?", "claude?", "agents_md?"]
+
+
+def test_files_that_we_do_not_act_on_are_listed(box):
+    names = [
+        ".cuecard/models.yml",
+        "~/.omp/agent/hooks/guard.ts",
+        ".gemini/commands/a/b.toml",
+        ".claude/skills/t.md",
+    ]
+    box.write(dict.fromkeys(names, "text"))
+    box.path(".omp/config.yml").mkdir(parents=True)
+    assert {fate(box.path(name)).status for name in [*names, ".omp/config.yml"]} == {"skipped"}
+
+
+@pytest.mark.parametrize(
+    ("front", "told"),
+    [("globs: a\nglobs: b", "twice"), ("glob: a", "call it `globs`"), ("globs: a.@(b|c)", "{a,b}")],
+)
+def test_front_matter_that_would_be_lost_is_reported(box, front, told):
+    box.write({".cursor/rules/a.mdc": f"---\n{front}\n---\nText"})
+    assert told in fate(box.path(".cursor/rules/a.mdc")).notices[0]

@@ -146,3 +146,9 @@ def test_trust_says_what_a_settings_file_would_run_and_names_a_broken_list(box):
     done = box.run("trust", "--show")
     assert "the MCP server a runs npx tool" in done.stdout
     assert ".mcp.json:1: broken JSON" in done.stderr
+
+
+def test_a_server_is_switched_off_from_extensions(box):
+    box.write({"~/.cuecard/config.yml": "mcpServers: {a: {command: x}}"})
+    box.run("-p", "/extensions off mcp:a")
+    assert "the MCP server a is switched off" in box.run("sources").stdout

@@ -57,6 +57,20 @@ async def test_a_read_in_the_same_reply_does_not_release_a_write(box, server):
         "cat <<EOF > sub/new\ntext\nEOF",
         "cat > sub/new <<EOF\ntext\nEOF",
         "rm -f s*/a",
+        "echo z >& sub/a",
+        "echo sub/a | xargs rm",
+        "cd nope; echo z > sub/a",
+        "cd other > sub/log",
+        "cd other | true; echo z > sub/a",
+        "bash <<E\necho z > sub/a\nE",
+        "python3 -c \"open('sub/a', 'w')\"",
+        "git apply <<E\n--- a/sub/a\n+++ b/sub/a\nE",
+        "make -Csub",
+        "git -C other rm ../sub/a",
+        "env A=1 B=2 C=3 bash -c 'rm sub/a'",
+        "rm -rf ../repo",
+        "touch sub/{1..99999999}",
+        "touch s*/new",
         "touch {other,sub}/x",
         'd=sub; cat "$d/a"',
         "for d in other sub; do ls $d; done",
@@ -203,3 +217,14 @@ async def test_equal_text_in_a_sibling_holds_the_write_but_is_not_sent_twice(box
     assert (await results(server, read("a"), write("b/x")))[1].startswith("Held")
     assert copies(server.requests[-1], "MARK_SAME") == 1
     assert "b/AGENTS.md says the same as" in server.requests[-1].text[-1]
+
+
+async def test_a_rule_written_in_this_turn_governs_the_next_call(server):
+    steps = write(".cursor/rules/a.mdc", SCOPED.format("*.py")), write("a.py")
+    assert (await results(server, *steps))[1].startswith("Held")
+
+
+def test_a_command_loses_no_argument_and_no_piped_input(box, server):
+    box.write({".claude/commands/c++.md": "Review against $1."})
+    box.run("-p", "/c++ main quickly", stdin="The diff")
+    assert server.requests[0].text[-1] == "Review against main.\n\nquickly\n\nThe diff"

@@ -19,7 +19,9 @@ def test_a_child_has_its_own_context_the_same_instructions_and_a_place_on_record
     box.write({"AGENTS.md": "MARK_CONTEXT", ".omp/RULES.md": "MARK_STICKY", "sub/AGENTS.md": "MARK_SUB"})
     box.write({".omp/rules/boss.md": "---\nalwaysApply: true\nagents: main\n---\nMARK_BOSS"})
     any_api.script += [task(), write("sub/a"), bash("touch ran"), "The report", "All done."]
-    assert box.run("-p", "MARK_PARENT").stdout == "All done.\n"
+    done = box.run("-p", "MARK_PARENT")
+    assert done.stdout == "All done.\n"
+    assert "task-1: bash touch ran: Refused" in done.stderr
 
     parent, child, held, refused, last = any_api.requests
     marks = ("MARK_CONTEXT", "MARK_STICKY", "MARK_BOSS", "MARK_PARENT")
@@ -96,6 +98,9 @@ def test_a_plan_changes_nothing_until_it_is_accepted_and_keeps_the_cache(box, an
     assert "plan mode" in box.run("-c", "-p", "Just do it", "--auto-approve").stderr
     assert [path.name for path in box.repo.iterdir()] == [".git"]
 
+    box.run(
+        "-c", "-p", "/plan accept", "--model", "typo/x", status=2
+    )  # neither the model nor the yes is kept
     any_api.script.append(write("a"))
     box.run("-c", "-p", "/plan accept")
     own = [request for request in any_api.requests if "Hello" in request.text]
@@ -103,3 +108,10 @@ def test_a_plan_changes_nothing_until_it_is_accepted_and_keeps_the_cache(box, an
     assert dumped.encode() == own[1].body
     assert all(extends(*pair) for pair in pairwise(own))
     assert (copies(own[-1], "Plan mode is on"), copies(own[-1], "Plan mode is off")) == (1, 1)
+
+
+def test_what_an_agent_type_cannot_have_is_reported_and_its_edits_are_shown(box, server):
+    box.write({".claude/agents/a.md": "---\nname: a\ntools: Raed, Write, Bash(git diff:*)\n---\nHelp."})
+    server.script += [task(agent="a"), write("b")]
+    told = box.run("-p", "Go").stderr
+    assert all(part in told for part in ("no tool named raed", "in brackets", "task-1: write b"))

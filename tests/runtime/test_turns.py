@@ -2,11 +2,13 @@
 
 import json
 import signal
+import subprocess
 from itertools import pairwise
 
 import pytest
 
 from cuecard import Agent, ConfigError
+from support.sandbox import CUECARD
 from support.server import KEY, Call, Cut, Length, Stall, Status, Think, extends
 
 
@@ -147,8 +149,37 @@ async def test_a_prompt_too_large_for_the_window_is_refused_with_its_largest_sou
 async def test_a_working_directory_that_vanishes_is_told_to_the_model(box, server):
     box.path("gone").mkdir()
     server.script += [Call("bash", {"command": "rmdir ../gone"}), Call("bash", {"command": "ls"})]
+    server.script.append(Call("write", {"path": "a", "content": ""}))
     async with Agent(cwd="gone", approve=True) as agent:
         assert (await agent.ask("Go")).text == "Done."
         assert "no longer exists" in server.requests[-1].text[-1]
+        assert not box.path("gone").exists()
         with pytest.raises(ConfigError, match="no longer exists"):
             await agent.ask("And now?")
+
+
+def test_a_key_is_hidden_wherever_it_is_set_and_however_it_comes_up(box, server):
+    keys = [KEY, "header-0123456789", "query-0123456789"]
+    provider = server.models_yml().replace('/v1"', f'/v1?api-key={keys[2]}"')
+    box.write({"~/.cuecard/models.yml": f"{provider}    headers: {{Authorization: Bearer {keys[1]}}}\n"})
+    box.write({"AGENTS.md": "See @.env", ".env": " ".join(keys), "long": "x" * 49_985 + KEY})
+    server.script += [Call("read", {"path": ".env"}), Call("read", {"path": "long"})]
+    assert ".env holds an API key" in box.run("-p", "Go").stderr
+    box.run("-c", "-p", f"/compact keep {KEY}")
+    (log,) = box.path("~/.cuecard/sessions").rglob("*.jsonl")
+    shown = log.read_text() + box.run("prompt").stdout + "".join(r.body.decode() for r in server.requests)
+    assert [key for key in keys if key[:12] in shown] == []
+
+
+async def test_an_image_that_the_provider_refuses_does_not_block_the_session(box, any_api):
+    box.write({"a.png": b"\x89PNG\r\n\x1a\ndamaged"})
+    any_api.script += [Call("read", {"path": "a.png"}), Status(400, {"error": {"message": "Bad image"}})]
+    async with Agent() as agent:
+        assert (await agent.ask("Look")).text == "Done."
+    assert [b"iVBOR" in request.body for request in any_api.requests] == [False, True, False]
+
+
+@pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
+def test_a_closed_standard_stream_is_taken_as_empty(box, server, closed):
+    done = subprocess.run(f"{CUECARD} -p Go {closed}", shell=True, input=b"", capture_output=True)
+    assert (done.returncode, done.stderr, len(server.requests)) == (0, b"", 1)

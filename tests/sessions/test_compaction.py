@@ -102,3 +102,23 @@ async def test_a_message_too_large_is_refused_and_the_session_goes_on(box, serve
         assert "nothing was sent" in (await agent.ask("word " * 8000)).error
         assert not server.requests
         assert (await agent.ask("Shorter")).text == "Done."
+
+
+@pytest.mark.parametrize(("words", "fits"), [(4800, True), (9000, False)])
+async def test_a_large_rule_arrives_or_is_refused_and_never_holds_for_ever(box, server, words, fits):
+    window(box, server, 8000)
+    box.write({"sub/AGENTS.md": "MARK_SUB " + "rule " * words})
+    server.script += [write("sub/b"), write("sub/b")]
+    async with Agent() as agent:
+        reply = await agent.ask("Go")
+    assert box.path("sub/b").exists() == fits
+    assert fits or "sub/AGENTS.md (11,2" in reply.error
+
+
+async def test_a_page_is_sized_to_a_small_window_so_the_model_sees_it(box, server):
+    window(box, server, 16_000)
+    box.write({"long": "filler text\n" * 8000})
+    server.script.append(read("long"))
+    async with Agent() as agent:
+        await agent.ask("Go")
+    assert "Continue with offset=" in server.requests[1].text[-1]

@@ -166,3 +166,13 @@ def test_another_programs_file_is_refused_and_left_alone(box, server):
     box.write({"other.jsonl": (text := '{"type":"title","title":"Theirs"}\n{"type":"model_change"}\n{"torn')})
     assert "not a session of cuecard's" in box.run("-r", "other.jsonl", "-p", "Go", status=1).stderr
     assert (box.path("other.jsonl").read_text(), box.path("other.torn").exists()) == (text, False)
+
+
+def test_only_sessions_are_listed_and_deleted(box):
+    box.write({"data/train.jsonl": '{"a": 1}\n'})
+    box.path("data/folder.jsonl").mkdir()
+    box.path("data/link.jsonl").symlink_to("nowhere")
+    assert box.json("sessions", "--json", "--session-dir", "data") == {"sessions": []}
+    for name in ("last", "train", "data/train.jsonl"):
+        assert box.run("sessions", "delete", name, "--session-dir", "data", status=None).returncode
+    assert box.path("data/train.jsonl").exists()

@@ -46,6 +46,8 @@ def _command(ctx: Context, args: str) -> str | Submit:
         raise Busy
     if args == "accept" and not is_planning(runtime):
         raise CommandError("plan mode is off, so there is no plan to accept")
+    if args == "accept":  # a missing model or key must not leave the mode off and the plan unsent
+        runtime.loadout.models().with_key(runtime.model)
     set_planning(runtime, args not in ("accept", "off"))
     if args == "off":
         return "Plan mode is off."

@@ -81,9 +81,20 @@ async def _run(ctx: Context, prompt: str, agent: str) -> Output:
         )
     child = _child(ctx.runtime, kinds.get(agent or _GENERAL))
 
+    calls: dict[str, str] = {}
+
     def relay(event: events.Event) -> None:
+        """Reads pass as progress. What it changes, runs or is refused stays in sight."""
         if isinstance(event, events.ToolExecutionStart):
-            ctx.progress(f"{event.tool_name} {next(iter(event.args.values()), '')}"[:200])
+            calls[event.tool_call_id] = f"{event.tool_name} {next(iter(event.args.values()), '')}"[:200]
+            ctx.progress(calls[event.tool_call_id])
+        elif isinstance(event, events.ToolExecutionEnd):
+            call, status = calls.pop(event.tool_call_id, ""), event.result.details.get("status")
+            tool = child.tools.get(event.tool_name)
+            if status == "refused":
+                ctx.runtime.events.notify(f"{child.thread.name}: {call}: {event.result.text}", "warning")
+            elif tool and tool.access != "read" and not status:
+                ctx.runtime.events.notify(f"{child.thread.name}: {call}{' failed' * event.is_error}")
         elif isinstance(event, events.Notice):
             ctx.runtime.events.notify(f"{child.thread.name}: {event.message}", event.level, event.source)
         elif isinstance(event, events.AutoRetryStart):
@@ -106,6 +117,8 @@ def _child(parent: Runtime, kind: AgentType | None) -> Runtime:
     while above.parent:
         depth, above = depth + 1, above.parent
     tools = [name for name in parent.tools if not kind or kind.tools is None or name in kind.tools]
+    if kind and (unknown := [name for name in kind.tools or () if name not in parent.loadout.registry.tools]):
+        parent.events.warn_once(f"{kind.document.path}: there is no tool named {', '.join(unknown)}")
     if depth >= MOST_DEPTH and "task" in tools:
         tools.remove("task")
     role = separated(((Span(_ROLE, "extension:subagent"),), kind.document.spans if kind else ()))

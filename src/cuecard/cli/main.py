@@ -27,6 +27,9 @@ SUBCOMMANDS = {
 
 def main() -> NoReturn:
     gc.set_threshold(50_000)  # importing makes many objects and no garbage
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller; opening in this order refills its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         status = _run(sys.argv[1:])
         sys.stdout.flush()

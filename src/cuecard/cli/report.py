@@ -65,7 +65,6 @@ def _next_request(args: Namespace) -> str:
         for notice in (notice for source in prompt.sources for notice in source.notices):
             runtime.events.warn_once(notice)
         try:
-            runtime.loadout.models()  # for their keys, which are hidden
             request = replace(request, window=runtime.model.context_window if runtime.model_name else None)
         except ConfigError as error:
             runtime.events.warn_once(f"the window is unknown: {error}")

@@ -1,6 +1,8 @@
 """The flags that the agent and the inspection commands share, and their standard streams."""
 
 import os
+import re
+import select
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any, BinaryIO, get_args
 
 import msgspec
 
+from cuecard.hosts.progress import tell
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import TOTAL_LIMIT, Unreadable, decode
 from cuecard.instructions.options import Given, given
@@ -23,9 +26,24 @@ def add_shared_flags(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("instructions")
     base, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
-    base("--system-prompt", metavar="TEXT", help="replace the base prompt with text, @FILE or a path")
-    base("--system-prompt-template", metavar="FILE", help="replace it with a Handlebars template")
-    add("--append-system-prompt", metavar="TEXT", help="add text, @FILE or a path to the system prompt")
+    base(
+        "--system-prompt",
+        metavar="TEXT",
+        action="append",
+        help="replace the base prompt with text, @FILE or a path",
+    )
+    base(
+        "--system-prompt-template",
+        metavar="FILE",
+        action="append",
+        help="replace it with a Handlebars template",
+    )
+    add(
+        "--append-system-prompt",
+        metavar="TEXT",
+        action="append",
+        help="add text, @FILE or a path to the system prompt",
+    )
     add("--no-rules", action="store_true", help="leave out RULES.md and every rule")
     add("--no-agents-md", action="store_true", help="leave out AGENTS.md and every other context file")
     add("--no-skills", action="store_true", help="leave out skills")
@@ -77,11 +95,18 @@ def place_flags(args: Namespace) -> Flags:
 
 def flags_from(args: Namespace, *, save: bool = False) -> Flags:
     def prompt_flag(flag: str) -> Given | None:
-        value = getattr(args, flag[2:].replace("-", "_"))
+        value, *more = getattr(args, flag[2:].replace("-", "_")) or [None]
+        if more:
+            args.usage_error(f"{flag} is given twice, and only one can apply")
         if value is None:
             return None
         is_in_shell = os.path.isfile(os.path.expanduser(value.removeprefix("@")))
-        return given(flag, value, Path.cwd() if is_in_shell else args.cwd)
+        found = given(flag, value, Path.cwd() if is_in_shell else args.cwd)
+        if not found.path and re.fullmatch(r"\S+\.(md|txt)", value):
+            tell(f"{flag}: there is no file {value}, so the name itself is the text")
+        elif found.path and not found.text.strip():
+            tell(f"{flag}: {found.path} is empty")
+        return found
 
     if args.provider and not args.model:
         args.usage_error("--provider needs --model")
@@ -110,9 +135,9 @@ def flags_from(args: Namespace, *, save: bool = False) -> Flags:
 
 def message_from(words: list[str]) -> str:
     """The words, then whatever is piped in."""
-    from cuecard.hosts.progress import tell
-
-    data = b"" if not sys.stdin or sys.stdin.isatty() else sys.stdin.buffer.read(TOTAL_LIMIT + 1)
+    if words and not sys.stdin.isatty() and not select.select([sys.stdin], [], [], 2)[0]:
+        tell("waiting for standard input to end; give </dev/null if there is none", "info")
+    data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(TOTAL_LIMIT + 1)
     if len(data) > TOTAL_LIMIT:
         raise ConfigError(f"standard input is over the limit of {TOTAL_LIMIT >> 20} MiB")
     if not data:

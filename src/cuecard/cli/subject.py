@@ -103,8 +103,17 @@ def with_servers(
     return found[0]
 
 
+def _refuse_own_flags(args: Namespace) -> None:
+    own = "system_prompt system_prompt_template append_system_prompt no_rules no_agents_md no_skills"
+    if name := next((name for name in own.split() if getattr(args, name)), None):
+        hint = "; another agent's own flags go after --" if args.as_agent else ""
+        args.usage_error(f"--{name.replace('_', '-')} applies only to cuecard's next request{hint}")
+
+
 def subject_of(args: Namespace, *, search: bool) -> Subject:
     """`search` adds the files that only a look through the whole tree finds."""
+    if args.session or args.as_agent:
+        _refuse_own_flags(args)
     if found := past_request(args):
         snapshot = found[0].snapshot(found[1])
         return Subject(prompt_of(snapshot), snapshot.later)

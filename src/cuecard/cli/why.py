@@ -31,6 +31,14 @@ def run(args: Namespace) -> int:
 
         answer = why_later(subject.prediction, path)
     else:
-        answer = why(asked, args.mode, subject.prompt, args.cwd, subject.instructions, subject.later)
+        answer = why(
+            asked,
+            args.mode,
+            subject.prompt,
+            args.cwd,
+            subject.instructions,
+            subject.later,
+            is_past=bool(args.session),
+        )
     write_view(out, visible(answer).rstrip("\n"))
     return 0

@@ -15,6 +15,7 @@ from cuecard.instructions.spans import Prompt
 from cuecard.loader.assembly import Loader
 from cuecard.loader.commands import surveyed
 from cuecard.loader.flags import Flags
+from cuecard.models.client import Client
 from cuecard.runtime.approvals import Approval, Verdict
 from cuecard.runtime.calling import call
 from cuecard.runtime.events import Event, Notice
@@ -75,6 +76,8 @@ class Agent:
             session_dir=None if isinstance(save, bool) or not save else Path(save).absolute(),
         )
         self._runtime = Loader(flags, _log, [*extensions, add_tools]).runtime
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = asyncio.Lock()
         self._runtime.approvals.how_to_allow = "Agent(approve=...)"
 
         async def ask(approval: Approval) -> Verdict:
@@ -87,11 +90,14 @@ class Agent:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._runtime.aclose()
+        self.abort()
+        async with self._turns():
+            await self._runtime.aclose()
 
     async def ask(self, text: str) -> Reply:
         """Run one turn. A provider's failure is not raised: see the reply's `stop_reason` and `error`."""
-        reply = await self._runtime.submit(text)
+        async with self._turns():
+            reply = await self._runtime.submit(text)
         if reply.error:
             _log(Notice("error", reply.error))
         return reply
@@ -122,6 +128,13 @@ class Agent:
     def abort(self) -> None:
         """Stop the running turn, keeping what was streamed."""
         self._runtime.abort()
+
+    def _turns(self) -> asyncio.Lock:
+        """Turns wait for each other. A new event loop needs a lock and connections of its own."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._loop, self._lock = loop, asyncio.Lock()
+            self._runtime.client = Client(self._runtime.loadout.env)
+        return self._lock
 
 
 def _home(home: Home) -> Path | None:

@@ -24,6 +24,8 @@ def run(flags: Flags, text: str) -> int:
                 write_text(out, event.text)
             case events.MessageEnd(message=AssistantMessage() as message):
                 last[:] = [message]
+            case events.TtsrTriggered() if last and last[0].stop_reason == "aborted":
+                last.clear()
             case events.AgentEnd() if last and last[0].stop_reason != "toolUse":
                 write_text(out, text_of(last[0]))  # here, so that an interrupt keeps what was streamed
 

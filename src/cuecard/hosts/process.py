@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 DONE, FAILED, CUT_SHORT, INTERRUPTED = 0, 1, 3, 130
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
 def claim_stdout() -> BinaryIO:
@@ -23,11 +23,9 @@ def claim_stdout() -> BinaryIO:
 
 def claim_stdin() -> BinaryIO:
     """The real stdin. From here on, whatever else reads it, in Python or in a child, finds it empty."""
-    empty = os.open(os.devnull, os.O_RDONLY)
-    own = os.dup(0)
-    if empty:  # or stdin was closed, and it has taken its place
-        os.dup2(empty, 0)
-        os.close(empty)
+    own, empty = os.dup(0), os.open(os.devnull, os.O_RDONLY)
+    os.dup2(empty, 0)
+    os.close(empty)
     os.set_blocking(own, True)
     return os.fdopen(own, "rb")
 

@@ -24,8 +24,6 @@ from cuecard.runtime.runtime import Runtime
 from cuecard.sessions.entries import Choices, SessionError, Spent
 from cuecard.sessions.record import Record
 
-_SHORTEST_KEY = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
-
 
 class Loader:
     """`setups` are the host's and the embedder's own extensions. They run last, and again at each reload."""
@@ -89,7 +87,7 @@ class Loader:
             old = self.runtime.record
             if name and self._find(name, self.workspace).stem == old.id:
                 return
-            record = self._open(name, self.workspace)
+            record, planning = self._open(name, self.workspace), plan.is_planning(self.runtime)
             await self.runtime.end()
             old.close()
             self.runtime.thread = record.main
@@ -101,6 +99,8 @@ class Loader:
                 else replace(old.choices, model=self.runtime.model_name)
             )
             self._adopt(record, kept)
+            if planning:  # it is a guard, so only the user ends it
+                plan.set_planning(self.runtime, True)
 
     def _open(self, name: str | None, workspace: Workspace) -> Record:
         cwd, save = workspace.place.cwd, self.flags.save
@@ -126,7 +126,7 @@ class Loader:
 
     def _adopt(self, record: Record, choices: Choices) -> None:
         runtime = self.runtime
-        record.choose(choices)
+        record.choose(choices, wait=True)
         runtime.model_name, runtime.thinking = choices.model, choices.thinking
         for problem in record.problems:
             runtime.events.notify(problem, "warning", "session")
@@ -161,9 +161,11 @@ class Loader:
         def read(agent: str) -> Instructions:
             if not workspace.place.cwd.is_dir():  # or its instructions would seem to have been deleted
                 raise ConfigError(f"the working directory {workspace.place.cwd} no longer exists")
-            kept = self.runtime.record.choices
+            kept, secrets = self.runtime.record.choices, tuple(workspace.secrets())
             overrides = {name: getattr(kept, name) for name in ("system_prompt", "system_template", "append")}
-            return load(workspace.place, replace(workspace.options, agent=agent, **overrides))
+            return load(
+                workspace.place, replace(workspace.options, agent=agent, secrets=secrets, **overrides)
+            )
 
         @cache
         def models() -> Providers:
@@ -171,20 +173,12 @@ class Loader:
                 self.runtime.events.warn_once(notice)
             return workspace.providers
 
-        in_environment = {value.strip() for name, value in flags.env.items() if name.endswith("_API_KEY")}
-
-        def keys() -> list[str]:
-            listed = workspace.providers.secrets() if models.cache_info().currsize else ()
-            return sorted(
-                (k for k in {*in_environment, *listed} if len(k) >= _SHORTEST_KEY), key=len, reverse=True
-            )
-
         loadout = Loadout(
             place=workspace.place,
             env=flags.env,
             read=read,
             models=models,
-            secrets=keys,
+            secrets=workspace.secrets,
             registry=registry,
             name=flags.name,
             settings=workspace.values,

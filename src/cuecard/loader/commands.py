@@ -1,6 +1,7 @@
 """The built-in slash commands. They live in the registry, so each works in every host."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from cuecard.instructions.spans import Prompt
@@ -74,7 +75,10 @@ class Commands:
         if verb not in ("on", "off", "enable", "disable") or not name.strip():
             raise CommandError("usage: /extensions [on|off PROVIDER|PATH]")
         _must_be_idle(ctx)
-        names = {*BUNDLED, "agents_md"} - {"plan"}
+        servers = (name for name in ctx.runtime.loadout.registry.sections if name.startswith("mcp:"))
+        files = (Path(source.path).stem for source in found if source.kind == "extension")
+        names = {*BUNDLED, "agents_md", "mcp", *servers, *files}
+        names -= {"plan"}
         done = switch(self._loader.workspace, list(found), names, name.strip(), on=verb in ("on", "enable"))
         await self._loader.reload()
         return done

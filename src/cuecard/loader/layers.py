@@ -62,6 +62,11 @@ def _layer(
     path: Path, place: Place, reason: str, *, ours: bool, trusted: trust.Grants | None = None
 ) -> Layer:
     """`trusted` is None for a file of the user's own."""
+    if trusted is not None and not os.path.isfile(path):  # a clone's oddity must not stop us
+        cause = "is not a regular file"
+        return Layer(
+            {}, (), Source(str(path), "native", "settings", "skipped", cause, notices=(f"{path} {cause}",))
+        )
     text = read_settings(path)
     values, notices = checked(parse_mapping(text, path), text, path, ours=ours)
     gated = [key for key in values if key in KNOWN_KEYS and key not in _NEED_NO_TRUST]
@@ -90,10 +95,18 @@ def _layer(
     return Layer(allowed, switches, source, claim)
 
 
+def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flat(f"{name}.{key}", item)
+    else:
+        yield name, ", ".join(map(str, value)) if isinstance(value, list) else value
+
+
 def _asks(key: str, value: Any) -> str:
     """What the user would be agreeing to."""
     if key != "mcpServers":
-        return f"sets {key} to {value}"
+        return "sets " + ", ".join(f"{name}: {leaf}" for name, leaf in _flat(key, value))
     from cuecard.bundled.mcp import entries
 
     def action(raw: Any) -> str:

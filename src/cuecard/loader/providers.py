@@ -18,6 +18,7 @@ from cuecard.models.endpoints import BUILT_IN, Fields, from_environment, host_de
 from cuecard.models.model import Compat, Limits, Model, Price
 
 KEY_COMMAND_SECONDS = 60  # long enough to unlock a password manager
+_KEY_NAME = r"(?i)key|token|secret|auth|pass|cookie"  # of a header or a query's parameter
 
 Tokens = Annotated[int, Meta(gt=0)]
 T = TypeVar("T")
@@ -136,8 +137,17 @@ class Providers:
 
     def secrets(self) -> set[str]:
         """Every key that is known so far, whether or not its provider is in use."""
-        written = (str(fields.get("apiKey", "")) for fields in self._providers.values())
-        return {*filter(None, (self._look_up(value)[0] for value in written)), *self._command_output.values()}
+        written = []
+        for name, provider in self._providers.items():
+            for fields in (provider, *self._models.get(name, {}).values()):
+                query = re.findall(r"[?&]([^=&]+)=([^&]+)", str(fields.get("baseUrl", "")))
+                named = [("key", fields.get("apiKey", "")), *fields.get("headers", {}).items(), *query]
+                written += [str(value) for label, value in named if re.search(_KEY_NAME, label)]
+        values = filter(None, (self._look_up(value)[0] for value in written))
+        return {
+            *(value.rpartition(" ")[2] for value in values),
+            *self._command_output.values(),
+        }  # "Bearer KEY"
 
     def _names(self) -> str:
         return ", ".join(sorted(name for name in self._providers if name not in self._disabled))

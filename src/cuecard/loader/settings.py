@@ -1,16 +1,23 @@
 """The shape of config.yml, and the checking of one such file."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
+from cuecard.bundled.index import BUNDLED
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.options import SkillSettings, TriggerSettings
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime.loadout import CompactionSettings, ContextSettings, ToolSettings
+
+PROVIDERS = (
+    *("native", "agents-md", "agents", "claude", "claude-md", "codex", "gemini"),
+    *("opencode", "github", "cursor", "cline", "windsurf", "riffer"),
+)
 
 
 class Subtree(Struct, frozen=True):
@@ -45,6 +52,7 @@ class Settings(Struct, frozen=True, rename="camel"):
 
 
 _DEFAULTS = dict(zip(Settings.__struct_encode_fields__, msgspec.structs.astuple(Settings()), strict=True))
+_FREE_FORM = ("mcpServers", "extensionSettings")
 KNOWN_KEYS = tuple(_DEFAULTS)
 
 
@@ -56,19 +64,20 @@ def checked(raw: dict[Any, Any], text: str, path: Path, *, ours: bool) -> tuple[
             value = [name.strip() for name in value.split(",")]
         if key == "defaultThinkingLevel" and value is False:  # how YAML reads a bare `off`
             value = "off"
-        try:
-            msgspec.convert({key: value}, Settings, strict=False)
-        except msgspec.ValidationError as error:
-            cause, _, inner = str(error).partition(" - at `$.")
-            name = inner.rstrip("`") or key
-            problem = f"{_where(path, text, name)}: {name}: {cause}{_choices(name)}"
-            if ours:
-                raise ConfigError(problem) from None
-            notices.append(f"{problem}; {key} is ignored")
-            continue
-        values[key] = value
+        for name, one in _leaves(key, value):
+            try:
+                msgspec.convert(one, Settings, strict=False)
+            except msgspec.ValidationError as error:
+                cause = str(error).partition(" - at `$")[0]
+                problem = f"{_where(path, text, name)}: {name}: {cause}{_choices(name)}"
+                if ours:
+                    raise ConfigError(problem) from None
+                notices.append(f"{problem}; it is ignored")
+            else:
+                values = merged(values, one)
         if ours:
             notices += (f"{_where(path, text, name)}: {_unknown(name)}" for name in _unknown_keys(key, value))
+            notices += (f"{_where(path, text, key)}: {slip}" for slip in _slips(key, value))
     return values, notices
 
 
@@ -87,11 +96,36 @@ def _nested(raw: dict[Any, Any]) -> dict[str, Any]:
     for key, value in raw.items():
         first, _, rest = str(key).partition(".")
         value = {rest: value} if rest else value
-        if isinstance(value, dict) and first not in ("mcpServers", "extensionSettings"):
+        if isinstance(value, dict) and first not in _FREE_FORM:
             value = _nested(value)
         if value is not None:
             values = merged(values, {first: value})
     return values
+
+
+def _leaves(key: str, value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each value alone, with its dotted name, so that a bad one takes no other with it."""
+    if isinstance(value, dict) and value and key not in _FREE_FORM:
+        for inner, item in value.items():
+            yield from ((f"{key}.{name}", {key: one}) for name, one in _leaves(inner, item))
+    else:
+        yield key, {key: value}
+
+
+def _slips(key: str, value: Any) -> Iterator[str]:
+    """Names that are nearly ours. Others may well be an extension's or a model provider's."""
+    known = {
+        "disabledProviders": PROVIDERS,
+        "disabledExtensions": (*BUNDLED, "agents_md"),
+        "tools": (*BUNDLED,),
+    }
+    if key in known:
+        for name in value.get("approval", ()) if key == "tools" else value:
+            if isinstance(name, str) and name not in known[key]:
+                import difflib
+
+                for close in difflib.get_close_matches(name.lower(), known[key], n=1, cutoff=0.85):
+                    yield f"{name} names nothing; did you mean {close}?"
 
 
 def _unknown_keys(key: str, value: Any) -> list[str]:

@@ -11,14 +11,10 @@ from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.options import Switch, expand_path, switched_off
 from cuecard.instructions.sources import Source
 from cuecard.loader.own_files import write_private
+from cuecard.loader.settings import PROVIDERS
 from cuecard.loader.workspace import Workspace
 from cuecard.loader.yaml_files import read_settings
 from cuecard.runtime.rig import CommandError
-
-PROVIDERS = (
-    *("native", "agents-md", "agents", "claude", "claude-md", "codex", "gemini"),
-    *("opencode", "github", "cursor", "cline", "windsurf", "riffer"),
-)
 
 
 def switch(workspace: Workspace, sources: list[Source], extensions: set[str], name: str, *, on: bool) -> str:
@@ -44,7 +40,7 @@ def switch(workspace: Workspace, sources: list[Source], extensions: set[str], na
         covering = [s for s in workspace.options.switches if s.value == name]
         if not (covering or name in PROVIDERS or name in extensions):
             raise CommandError(
-                f"{name} is not a listed file, an extension or a provider ({', '.join(PROVIDERS)})"
+                f"{name} is no listed file, extension, mcp:SERVER or provider ({', '.join(PROVIDERS)})"
             )
     if not on:
         if any(not each.project_only for each in covering):

@@ -1,9 +1,11 @@
 """A directory's settings and trust, read once, and the instructions that follow from them."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cached_property
 
 from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import inside
 from cuecard.instructions.options import Options
 from cuecard.instructions.place import locate
@@ -12,11 +14,19 @@ from cuecard.loader.flags import Flags
 from cuecard.loader.providers import Providers
 from cuecard.sessions.store import Store
 
+_SHORTEST_KEY = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
+
 
 class Workspace:
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
         self.place = locate(flags.cwd, flags.home, flags.env, profile=flags.profile)
+        if (
+            flags.profile not in (None, "default")
+            and self.place.home
+            and not self.place.user_dirs[-1].is_dir()
+        ):
+            raise ConfigError(f"--profile: {self.place.user_dirs[-1]} does not exist")
         self.trusted = trust.granted(self.place)
         user, given = layers.user_layers(self.place), layers.flag_layers(self.place, flags.configs)
         boundary, project = "repo", layers.project_layers(self.place, self.trusted)
@@ -50,6 +60,13 @@ class Workspace:
             for switch in self.options.switches
             if switch.key == key and not switch.project_only and inside(self.place.cwd, switch.under or "/")
         }
+
+    def secrets(self) -> list[str]:
+        """The keys that must never be shown, sent or stored, longest first."""
+        keys = {value.strip() for name, value in self.flags.env.items() if name.endswith("_API_KEY")}
+        with suppress(ConfigError):  # told when a model is needed
+            keys |= self.providers.secrets()
+        return sorted((key for key in keys if len(key) >= _SHORTEST_KEY), key=len, reverse=True)
 
     @cached_property
     def providers(self) -> Providers:

@@ -9,6 +9,7 @@ from cuecard.models.messages import AssistantMessage
 from cuecard.runtime import compaction, events
 from cuecard.runtime.requests import check_request_fits, prepare, send
 from cuecard.runtime.triggers import Watcher
+from cuecard.sessions.images import swap_images
 
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
@@ -31,9 +32,7 @@ class Answer:
             try:
                 await self._stream()
             except ModelError as error:
-                if not (
-                    error.overflow and not self.started and await compaction.make_room(runtime, "overflow")
-                ):
+                if self.started or not await self._mend(error):
                     raise
                 await self._stream()
         except ModelError as error:
@@ -42,6 +41,29 @@ class Answer:
 
     def so_far(self, reason: str) -> AssistantMessage:
         return self._draft.message("aborted", reason)
+
+    async def _mend(self, error: ModelError) -> bool:
+        """Change what the provider refused, if that is ours to change, and say whether to try again."""
+        if error.overflow:
+            return await compaction.make_room(self._runtime, "overflow")
+        return error.status in (400, 415, 422) and "image" in str(error).lower() and self._drop_images(error)
+
+    def _drop_images(self, error: ModelError) -> bool:
+        """Those that no reply has followed. Left in, they would fail every later request too."""
+        messages, thread = self._runtime.history.messages, self._runtime.thread
+        replies = (
+            n for n, m in enumerate(messages, 1) if isinstance(m, AssistantMessage) and not m.error_message
+        )
+        answered = max(replies, default=0)
+        mended = [
+            swap_images(m, lambda data: None, "[The provider refused this image.]")
+            for m in messages[answered:]
+        ]
+        if mended == messages[answered:]:
+            return False
+        thread.compact([*messages[:answered], *mended])
+        self._runtime.events.notify(f"{error}; trying again without the new images", "warning")
+        return True
 
     async def _stream(self) -> None:
         runtime, draft, emit = self._runtime, self._draft, self._runtime.events.emit

@@ -23,6 +23,11 @@ class Approval(Struct, frozen=True):
     reason: str  # completes "This call…"
     call_id: str = ""
     change: FileChange | None = None
+    subagent: str = ""  # such as "task-2", if one is asking
+
+    @property
+    def who(self) -> str:
+        return f"This call of the subagent {self.subagent}" if self.subagent else "This call"
 
 
 class Verdict(Struct, frozen=True):
@@ -59,7 +64,9 @@ class Approvals:
                 )
             change = tool.preview(ctx, arguments) if tool.preview else None
             verdict = await self.ask(
-                Approval(name, arguments, reason, ctx.call.id if ctx.call else "", change)
+                Approval(
+                    name, arguments, reason, ctx.call.id if ctx.call else "", change, ctx.runtime.thread.name
+                )
             )
         if not verdict.allow:
             raise Blocked(f"the user said no: {verdict.reason}" if verdict.reason else "the user said no.")

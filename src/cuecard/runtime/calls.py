@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from cuecard.instructions.candidate import printable
+from cuecard.instructions.discover.formats import is_rule_path
+from cuecard.instructions.files import real
 from cuecard.models.messages import Text, ToolCall, ToolResult
 from cuecard.runtime.calling import FAILURES, describe
 from cuecard.runtime.context import Context
@@ -95,7 +97,10 @@ class Calls:
                 return Output.of(HELD, is_error=True, status="held")
             await runtime.events.guard(BeforeToolCall(call.id, call.name, arguments, tool.access))
             await runtime.approvals.require(ctx, tool, arguments, paths if tool.paths else ())
-            return await tool.run(ctx, copy.deepcopy(arguments))
+            output = await tool.run(ctx, copy.deepcopy(arguments))
+            if tool.access != "read" and any(is_rule_path(str(real(path))) for path in paths):
+                runtime.read_instructions()  # a rule that it has just written governs its next call
+            return output
         except Blocked as refusal:
             return Output.of(f"Refused: {refusal}", is_error=True, status="refused")
         except ToolError as error:

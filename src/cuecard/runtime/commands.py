@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.options import HIDDEN_KEY
 from cuecard.models.errors import ModelError
 from cuecard.models.messages import Image, Text, UserMessage
 from cuecard.runtime.calling import FAILURES, call, describe
@@ -17,7 +18,6 @@ from cuecard.runtime.delivery import by_address, message_from
 from cuecard.runtime.events import CommandOutput
 from cuecard.runtime.loop import Reply
 from cuecard.runtime.rig import Added, CommandError, Submit
-from cuecard.runtime.tools import HIDDEN_KEY
 from cuecard.sessions.entries import SessionError
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def compose(runtime: "Runtime", text: str, images: Sequence[Image] = ()) -> User
     name, args = _split(safe)
     command = runtime.read_instructions().commands.get(name) if name else None
     if not command:
-        if name:
+        if name[:1].isalpha():
             runtime.events.notify(f"/{name} is not a command, so it goes to the model as text", "warning")
         return UserMessage((Text(safe), *images) if safe else tuple(images))
     delivers = [by_address(command.document).delivery] if command.source == "skill" else []
@@ -85,5 +85,5 @@ def compose(runtime: "Runtime", text: str, images: Sequence[Image] = ()) -> User
 
 
 def _split(text: str) -> tuple[str, str]:
-    found = re.match(r"/([\w:.-]+)(?:\s+|$)", text)
+    found = re.match(r"/([^\s/]+)(?:\s+|$)", text)
     return (found[1], text[found.end() :].rstrip()) if found else ("", text)

@@ -1,6 +1,7 @@
 """Makes room by summarising the older messages. Instructions are never summarised: they come back whole."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -74,7 +75,8 @@ async def compact(runtime: "Runtime", focus: str = "") -> Compaction:
     older, recent, before = history.messages[:cut], history.messages[cut:], history.tokens
     if not _talk(older):
         raise NothingToCompact("there is nothing to compact yet")
-    summary = await _summarise(runtime, older, focus)
+    await runtime.start()  # the new system prompt needs the MCP servers' sections
+    summary = await _summarise(runtime, older, runtime.hide_keys(focus))
     text = f"<summary>\nNotes on the earlier part of this conversation:\n\n{summary}\n</summary>"
     kept = [without_reasoning(message) for message in (*_task_in_hand(runtime, older, recent), *recent)]
 
@@ -134,12 +136,19 @@ def _task_in_hand(runtime: "Runtime", older: Sequence[Message], recent: Sequence
 
 
 def _returning(runtime: "Runtime", after: History) -> list[Message]:
-    """The rules and skills in use, newest first while they fit. The rest return when next called for."""
+    """The rules and skills in use, newest first while they fit. The rest return when next called for.
+
+    One that the model has yet to see comes whatever its size, or its call would be held for ever.
+    """
     lost = [old for path, old in runtime.history.delivered.items() if path not in after.delivered]
     found = delivery.current(runtime.instructions, lost)
+    unsent = takewhile(lambda m: not isinstance(m, AssistantMessage), reversed(runtime.history.messages))
+    awaited = {delivered.path for message in unsent for delivered in message.delivers}
     room, back = _room(runtime) // 4, list[delivery.Arrival]()
     for arrival in reversed([a for path, a in found.items() if path not in after.delivered]):
-        if (tokens := estimate_tokens(joined(arrival.document.spans))) <= room:
+        if (
+            tokens := estimate_tokens(joined(arrival.document.spans))
+        ) <= room or arrival.document.path in awaited:
             room -= tokens
             back.insert(0, arrival)
         else:

@@ -22,7 +22,7 @@ from cuecard.models.requests import Conversation, Request
 from cuecard.runtime.events import AutoRetryEnd, AutoRetryStart
 from cuecard.sessions.history import Briefing, History
 from cuecard.sessions.record import Thread
-from cuecard.sessions.snapshots import Snapshot, message_tokens, tool_tokens
+from cuecard.sessions.snapshots import Snapshot, message_tokens, tool_tokens, traced
 
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
@@ -117,8 +117,11 @@ def check_prompt_fits(runtime: "Runtime", briefing: Briefing) -> None:
 def check_request_fits(runtime: "Runtime") -> None:
     history, window = runtime.history, runtime.model.context_window
     if window and history.briefing and (tokens := history.tokens) > window:
-        spans, messages = history.briefing.sent.spans, message_tokens(history.messages)
-        raise ModelError(_too_large(runtime, "the request", tokens, spans, messages))
+        arrived = tuple(span for message in history.messages for span in traced(message))
+        talk = message_tokens(message for message in history.messages if not message.traces)
+        raise ModelError(
+            _too_large(runtime, "the request", tokens, history.briefing.sent.spans + arrived, talk)
+        )
 
 
 def _too_large(runtime: "Runtime", what: str, tokens: int, spans: Spans, messages: int = 0) -> str:

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.options import HIDDEN_KEY
 from cuecard.instructions.place import shorten
 from cuecard.instructions.spans import Prompt
 from cuecard.models.apis import Encoder
@@ -29,7 +31,7 @@ from cuecard.runtime.opening import open_turn, system_prompt
 from cuecard.runtime.requests import prepare
 from cuecard.runtime.rig import Blocked, Busy
 from cuecard.runtime.scratch import Scratch
-from cuecard.runtime.tools import HIDDEN_KEY, Tool
+from cuecard.runtime.tools import Tool
 from cuecard.sessions.history import History
 from cuecard.sessions.record import Record, Thread
 from cuecard.sessions.snapshots import Snapshot
@@ -50,7 +52,7 @@ class Runtime:
         self.client: Client = parent.client if parent else Client(loadout.env)
         self.approvals: Approvals = parent.approvals if parent else Approvals()
         self.scratch: Scratch = parent.scratch if parent else Scratch()
-        self.runaway_patterns: set[str] = parent.runaway_patterns if parent else set()
+        self.patterns: dict[str, Any] = parent.patterns if parent else {}  # compiled, or None for a runaway
         self.context = Context(self)
         self.events: Bus = Bus(self.context, parent.events if parent else None)
         self.inbox = Inbox()

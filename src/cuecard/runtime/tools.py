@@ -16,8 +16,6 @@ from cuecard.runtime.calling import call_aside
 if TYPE_CHECKING:
     from cuecard.runtime.context import Context
 
-HIDDEN_KEY = "[key hidden]"  # what the model sees in place of an API key
-
 Access = Literal["read", "write", "exec"]  # the most that a call can do; decides holds and approvals
 Arguments = dict[str, Any]
 

@@ -73,12 +73,13 @@ class Watcher:
     def _matches(self, trigger: Trigger, pattern: str, text: str, start: int, whole: bool) -> bool:
         import regex
 
-        if pattern in self._runtime.runaway_patterns:
-            return False
+        patterns = self._runtime.patterns
+        if pattern not in patterns:
+            patterns[pattern] = regex.compile(pattern)
         try:
-            found = regex.search(pattern, text, pos=start, timeout=MATCH_SECONDS)
+            found = (compiled := patterns[pattern]) and compiled.search(text, start, timeout=MATCH_SECONDS)
         except TimeoutError:
-            self._runtime.runaway_patterns.add(pattern)
+            patterns[pattern] = None
             self._runtime.events.warn_once(
                 f"{trigger.document.path}: the condition {pattern!r} took over {MATCH_SECONDS} s to match, "
                 "and is off until it is changed"

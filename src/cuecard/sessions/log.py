@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cuecard.sessions.entries import FORMAT_VERSION, Briefed, Entry, Header, SessionError
 
-_OPENING = b'{"type":"session","version":'
+OPENING = b'{"type":"session","version":'
 
 
 class Contents(Struct):
@@ -39,7 +39,7 @@ def read_log(path: Path) -> Contents:
                         contents.problems.append(f"{path}:{number}: a damaged line is left out ({error})")
     except OSError as error:
         raise SessionError(f"cannot read the session {path}: {error.strerror}") from None
-    is_cut_header = _OPENING.startswith(first[: len(_OPENING)])
+    is_cut_header = OPENING.startswith(first[: len(OPENING)])
     if not (is_cut_header or any(isinstance(entry, Header | Briefed) for entry in contents.entries)):
         raise SessionError(f"{path} is not a session of cuecard's")
     return contents

@@ -67,9 +67,10 @@ class Record:
         self._counts[series] += 1
         return self._counts[series]
 
-    def choose(self, choices: Choices) -> None:
+    def choose(self, choices: Choices, *, wait: bool = False) -> None:
+        """With `wait`, they are saved only along with what follows, so a mistyped flag is not kept."""
         if choices != self.choices:
-            self._note(choices)
+            self._note(choices, wait)
             self.choices = choices
 
     def name(self, title: str) -> None:
@@ -92,10 +93,10 @@ class Record:
         if self.log:
             self.log.close()
 
-    def _note(self, entry: Entry) -> None:
+    def _note(self, entry: Entry, wait: bool = False) -> None:
         """A session that never gets a message leaves no file."""
         if self.log:
-            (self.log.write if self.log.started else self.log.add)(entry)
+            (self.log.write if self.log.started and not wait else self.log.add)(entry)
 
     def store(self, kind: type[entries.StoredPrompt | entries.StoredTools], value: object) -> str:
         id = hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]

@@ -14,7 +14,7 @@ from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.place import Place
 from cuecard.models.messages import UserMessage, text_of
 from cuecard.sessions.entries import MAIN, Header, Said, SessionError, Title
-from cuecard.sessions.log import lock
+from cuecard.sessions.log import OPENING, lock
 
 
 class Listed(Struct):
@@ -44,7 +44,7 @@ class Store(Struct, frozen=True):
 
     def paths(self, *, everywhere: bool = False) -> list[Path]:
         """Newest first."""
-        found = self._matching("*") if everywhere else self.here.glob("*.jsonl")
+        found = self._matching("*") if everywhere else filter(_is_log, self.here.glob("*.jsonl"))
         return sorted(found, key=lambda path: path.stat().st_mtime_ns, reverse=True)
 
     def find(self, name: str) -> Path:
@@ -69,6 +69,8 @@ class Store(Struct, frozen=True):
                 yield row
 
     def delete(self, path: Path) -> None:
+        if not _is_log(path):
+            raise SessionError(f"{path} is not a session of cuecard's")
         held = lock(path)
         try:
             path.unlink()
@@ -78,7 +80,18 @@ class Store(Struct, frozen=True):
 
     def _matching(self, pattern: str) -> list[Path]:
         own = [] if self.root == self.here else self.root.glob(f"*/{pattern}.jsonl")
-        return [path for path in (*self.root.glob(f"{pattern}.jsonl"), *own) if path.is_file()]
+        return [path for path in (*self.root.glob(f"{pattern}.jsonl"), *own) if _is_log(path)]
+
+
+def _is_log(path: Path) -> bool:
+    """A directory that the user names may hold other programs' files."""
+    if not os.path.isfile(path):
+        return False
+    if re.fullmatch(r"[0-9a-f]{12}", path.stem):  # by our name for it, even if its first line is damaged
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(OPENING)) == OPENING
+    return False
 
 
 def _describe(path: Path, wanted: str) -> Listed:

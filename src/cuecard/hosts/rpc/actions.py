@@ -157,7 +157,7 @@ async def compact(on: Connection, custom_instructions: str = "") -> Json:
     _must_be_idle(on)
     runtime, before = on.runtime, _calls(on)
     async with runtime.working():
-        done = await compaction.compact(runtime, runtime.hide_keys(custom_instructions))
+        done = await compaction.compact(runtime, custom_instructions)
         kept = {call.id for call in _calls(on)}
         gone = [call for call in before if call.id not in kept and "path" in call.arguments]
 

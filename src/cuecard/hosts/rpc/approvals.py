@@ -59,4 +59,4 @@ def _question(approval: Approval) -> str:
         detail = f"Command: {approval.arguments.get('command')}"
     else:
         detail = f"Arguments: {encode(approval.arguments).decode()}"
-    return visible(f"Allow tool: {approval.tool}\nReason: this call {approval.reason}\n{detail}")
+    return visible(f"Allow tool: {approval.tool}\nReason: {approval.who} {approval.reason}\n{detail}")

@@ -12,7 +12,7 @@ from cuecard.inspection import sources
 from cuecard.inspection.style import count, one_line, short, table
 from cuecard.instructions.sources import Source
 from cuecard.loader.commands import save_request, surveyed
-from cuecard.loader.switches import PROVIDERS
+from cuecard.loader.settings import PROVIDERS
 from cuecard.runtime import commands
 from cuecard.runtime.calling import call_aside
 from cuecard.runtime.rig import Busy, CommandError

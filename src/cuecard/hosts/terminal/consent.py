@@ -30,7 +30,7 @@ async def approve(terminal: "Terminal", approval: Approval) -> Verdict:
         Choice("always", "Always", f"in this session, when {tool} {approval.reason}"),
         Choice("no", "No", "and say why, if you like"),
     ]
-    answer = await screen.ask(Question(f"This call {approval.reason}.{size} Allow it?", choices))
+    answer = await screen.ask(Question(f"{approval.who} {approval.reason}.{size} Allow it?", choices))
     if answer in ("yes", "always"):
         return Verdict(True, always=answer == "always")
     if answer is None:

@@ -49,7 +49,7 @@ def _loaded(terminal: "Terminal", sources: tuple[Source, ...]) -> str:
         return "no instruction files here; an AGENTS.md would go with every request"
     loaded = [source for source in sources if source.status == "loaded"]
     fates = Counter(source.status for source in sources if source.status != "loaded")
-    rest = f" ({sum(source.tokens for source in loaded):,} tokens)"
+    rest = f" ({count(sum(source.tokens for source in loaded), 'token')})"
     rest += "".join(f", {number:,} {status}" for status, number in sorted(fates.items())) + " · /extensions"
     names = ", ".join(short(source.path, place.cwd, place.home) for source in loaded)
     fits = loaded and len(f"· loaded {names}{rest}") <= terminal.screen.width

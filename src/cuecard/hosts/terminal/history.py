@@ -32,7 +32,6 @@ class InputHistory(History):
         if not (path := self._path):
             return
         try:
-            self._runtime.loadout.models()  # the keys in models.yml are known only once it has been read
             make_private_directory(path.parent)
             with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(msgspec.json.encode(self._runtime.hide_keys(string)) + b"\n")
