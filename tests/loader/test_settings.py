@@ -203,3 +203,9 @@ def test_files_that_we_do_not_act_on_are_listed(box):
 def test_front_matter_that_would_be_lost_is_reported(box, front, told):
     box.write({".cursor/rules/a.mdc": f"---\n{front}\n---\nText"})
     assert told in fate(box.path(".cursor/rules/a.mdc")).notices[0]
+
+
+def test_a_command_file_that_a_built_in_hides_is_listed_so(box):
+    box.write({".claude/commands/help.md": "One", ".claude/commands/git/diff.md": "Two"})
+    assert fate(box.path(".claude/commands/help.md")).status == "skipped"
+    assert fate(box.path(".claude/commands/git/diff.md")).status == "deferred"  # it is still /git:diff

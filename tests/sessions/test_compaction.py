@@ -2,7 +2,7 @@ import pytest
 
 from cuecard import Agent
 from support.agents import copies, notices, read, write
-from support.server import Overflow, Status
+from support.server import Length, Overflow, Status
 from support.shapes import check_request
 
 MARKS = ("MARK_ROOT", "MARK_STICKY", "MARK_SUB", "MARK_RULE", "MARK_SKILL")
@@ -85,14 +85,15 @@ async def test_a_transcript_too_long_for_one_request_is_folded_in_parts(box, ser
     assert all(any(copies(request, f"PART_{number}") for request in summaries) for number in range(6))
 
 
-async def test_a_failed_compaction_loses_nothing(server):
+@pytest.mark.parametrize(("failure", "told"), [(Status(400), "HTTP 400"), (Length(), "cut off")])
+async def test_a_failed_compaction_loses_nothing(server, failure, told):
     server.script += [read("big"), "One."]
-    server.side_script.append(Status(400))
+    server.side_script.append(failure)
     async with Agent(save=True) as agent:
         assert "nothing to compact" in (await agent.ask("/compact")).error
         await agent.ask("Start")
         before = await agent.dump("Next")
-        assert "HTTP 400" in (await agent.ask("/compact")).error
+        assert told in (await agent.ask("/compact")).error
         assert await agent.dump("Next") == before
 
 

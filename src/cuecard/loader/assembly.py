@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cuecard.bundled import plan, task
-from cuecard.bundled.index import BUNDLED
-from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.sources import Claim
-from cuecard.loader import commands, extensions, mcp_servers
+from cuecard.loader import commands, extensions
+from cuecard.loader.equipment import loadout_for, registry_for
 from cuecard.loader.extensions import Setup
 from cuecard.loader.flags import Flags
 from cuecard.loader.providers import Providers
@@ -19,7 +19,6 @@ from cuecard.loader.workspace import Workspace
 from cuecard.models.prices import cost
 from cuecard.runtime.events import Event
 from cuecard.runtime.loadout import Loadout
-from cuecard.runtime.rig import Registry
 from cuecard.runtime.runtime import Runtime
 from cuecard.sessions.entries import Choices, SessionError, Spent
 from cuecard.sessions.record import Record
@@ -68,10 +67,9 @@ class Loader:
                 workspace = Workspace(self.flags)
                 loadout, claims = self._assemble(workspace)
                 known = extensions.failures(self.runtime.loadout.registry)
-                if new := [
-                    failure for failure in extensions.failures(loadout.registry) if failure not in known
-                ]:
-                    raise ConfigError(new[0])
+                for failure in extensions.failures(loadout.registry):
+                    if failure not in known:
+                        raise ConfigError(failure)
                 if self.runtime.model_name:
                     workspace.providers.resolve(self.runtime.model_name)
             except ConfigError as error:
@@ -93,12 +91,8 @@ class Loader:
             self.runtime.thread = record.main
             self.runtime.approvals.forget()
             self.runtime.inbox.drain()
-            kept = (
-                record.choices
-                if record.choices.model
-                else replace(old.choices, model=self.runtime.model_name)
-            )
-            self._adopt(record, kept)
+            present = replace(old.choices, model=self.runtime.model_name)
+            self._adopt(record, record.choices if record.choices.model else present)
             if planning:  # it is a guard, so only the user ends it
                 plan.set_planning(self.runtime, True)
 
@@ -136,36 +130,7 @@ class Loader:
             runtime.events.notify("this session is in plan mode; /plan accept or /plan off leaves it")
 
     def _assemble(self, workspace: Workspace) -> tuple[Loadout, list[Claim]]:
-        flags, settings, registry = self.flags, workspace.settings, Registry()
-        registry.sources.update({layer.source.path: layer.source for layer in workspace.layers})
-        off = workspace.switched_off("disabledExtensions")
-        for name, setup in BUNDLED.items():
-            # Plan mode is a guard, so it is there whenever it may be needed.
-            if name not in off or name == "plan":
-                registry.install(setup, "cuecard")
-        registry.install(commands.Commands(self).setup, "cuecard")
-        server_claims = mcp_servers.install(registry, workspace)
-        found = extensions.discover(workspace)
-        for extension in found:
-            extensions.install(registry, extension)
-        for given in self.setups:
-            extensions.install_given(registry, given)
-        # An MCP server's tools are known only once it has started.
-        has_servers = any(source.kind == "mcp" for source in registry.sources.values())
-        named = (name for name in flags.tools or () if not (has_servers and "__" in name))
-        if unknown := [name for name in named if name not in registry.tools]:
-            raise ConfigError(
-                f"there is no tool named {unknown[0]}; the tools are {', '.join(registry.tools)}"
-            )
-
-        def read(agent: str) -> Instructions:
-            if not workspace.place.cwd.is_dir():  # or its instructions would seem to have been deleted
-                raise ConfigError(f"the working directory {workspace.place.cwd} no longer exists")
-            kept, secrets = self.runtime.record.choices, tuple(workspace.secrets())
-            overrides = {name: getattr(kept, name) for name in ("system_prompt", "system_template", "append")}
-            return load(
-                workspace.place, replace(workspace.options, agent=agent, secrets=secrets, **overrides)
-            )
+        registry, claims = registry_for(workspace, commands.Commands(self).setup, self.setups)
 
         @cache
         def models() -> Providers:
@@ -173,25 +138,7 @@ class Loader:
                 self.runtime.events.warn_once(notice)
             return workspace.providers
 
-        loadout = Loadout(
-            place=workspace.place,
-            env=flags.env,
-            read=read,
-            models=models,
-            secrets=workspace.secrets,
-            registry=registry,
-            name=flags.name,
-            settings=workspace.values,
-            context=settings.context,
-            compaction=settings.compaction,
-            tools=replace(settings.tools, approval_mode="yolo") if flags.auto_approve else settings.tools,
-            triggers=settings.ttsr,
-            only_tools=flags.tools,
-            max_steps=flags.max_steps,
-        )
-        claims = [
-            *(layer.claim for layer in workspace.layers),
-            *(each.claim for each in found),
-            *server_claims,
-        ]
-        return loadout, list(filter(None, claims))
+        def read(agent: str) -> Instructions:
+            return workspace.instructions(agent, self.runtime.record.choices)
+
+        return loadout_for(workspace, registry, read, models), claims

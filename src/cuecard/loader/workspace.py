@@ -4,6 +4,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from cuecard.instructions.catalog import Instructions, load
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import inside
@@ -12,6 +14,7 @@ from cuecard.instructions.place import locate
 from cuecard.loader import layers, trust
 from cuecard.loader.flags import Flags
 from cuecard.loader.providers import Providers
+from cuecard.sessions.entries import Choices
 from cuecard.sessions.store import Store
 
 _SHORTEST_KEY = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
@@ -29,17 +32,14 @@ class Workspace:
             raise ConfigError(f"--profile: {self.place.user_dirs[-1]} does not exist")
         self.trusted = trust.granted(self.place)
         user, given = layers.user_layers(self.place), layers.flag_layers(self.place, flags.configs)
-        boundary, project = "repo", layers.project_layers(self.place, self.trusted)
+        project = layers.project_layers(self.place, self.trusted)
         # The settings along the walk can widen the walk, which may bring in more of them.
-        if (wanted := layers.combine([*user, *project, *given])[1].discovery.boundary) != boundary:
+        if (wanted := layers.combine([*user, *project, *given])[1].discovery.boundary) != "repo":
             self.place = locate(flags.cwd, flags.home, flags.env, boundary=wanted, profile=flags.profile)
             project = layers.project_layers(self.place, self.trusted)
         self.layers = [*user, *project, *given]
         self.values, self.settings = layers.combine(self.layers)
         self.options = Options(
-            system_prompt=flags.system_prompt,
-            system_template=flags.system_template,
-            append=flags.append,
             rules=flags.rules,
             context_files=flags.context_files,
             skills=flags.skills,
@@ -50,8 +50,14 @@ class Workspace:
             trusted=self.trusted,
         )
 
-    def instructions(self) -> Instructions:
-        return load(self.place, self.options)
+    def instructions(self, agent: str = "main", choices: Choices | None = None) -> Instructions:
+        """Read the files afresh. A session's `choices` stand in for the prompt flags."""
+        if not self.place.cwd.is_dir():  # or its instructions would seem to have been deleted
+            raise ConfigError(f"the working directory {self.place.cwd} no longer exists")
+        given = choices or self.flags
+        options = replace(self.options, agent=agent, secrets=tuple(self.secrets()), append=given.append)
+        options = replace(options, system_prompt=given.system_prompt, system_template=given.system_template)
+        return load(self.place, options)
 
     def switched_off(self, key: str) -> Collection[str]:
         """What is off for things that are not a project's files, such as bundled extensions and models."""

@@ -14,6 +14,8 @@ from cuecard.sessions.images import swap_images
 if TYPE_CHECKING:
     from cuecard.runtime.runtime import Runtime
 
+_REFUSED = "[The provider refused this image.]"
+
 
 class Answer:
     def __init__(self, runtime: "Runtime") -> None:
@@ -51,14 +53,11 @@ class Answer:
     def _drop_images(self, error: ModelError) -> bool:
         """Those that no reply has followed. Left in, they would fail every later request too."""
         messages, thread = self._runtime.history.messages, self._runtime.thread
-        replies = (
-            n for n, m in enumerate(messages, 1) if isinstance(m, AssistantMessage) and not m.error_message
-        )
-        answered = max(replies, default=0)
-        mended = [
-            swap_images(m, lambda data: None, "[The provider refused this image.]")
-            for m in messages[answered:]
-        ]
+        answered = 0
+        for count, message in enumerate(messages, 1):
+            if isinstance(message, AssistantMessage) and not message.error_message:
+                answered = count
+        mended = [swap_images(message, lambda data: None, _REFUSED) for message in messages[answered:]]
         if mended == messages[answered:]:
             return False
         thread.compact([*messages[:answered], *mended])
@@ -69,9 +68,8 @@ class Answer:
         runtime, draft, emit = self._runtime, self._draft, self._runtime.events.emit
         check_request_fits(runtime)
         request = prepare(runtime, runtime.model, runtime.history)
-        async with aclosing(
-            send(runtime, runtime.thread, runtime.thread.next_label(), request, draft)
-        ) as deltas:
+        label = runtime.thread.next_label()
+        async with aclosing(send(runtime, runtime.thread, label, request, draft)) as deltas:
             async for delta in deltas:
                 if not self.started:
                     self.started = True

@@ -53,7 +53,8 @@ class Turn:
             await self._emit(events.TurnStart())
             for message in incoming:
                 await self._open(message)
-            reply = await self._ask(answer := Answer(runtime))
+            answer = Answer(runtime)
+            reply = await self._ask(answer)
             calls = await self._run_calls(reply)
             await self._deliver_triggered(answer)
             await self._emit(events.TurnEnd(reply, tuple(calls.results)))
@@ -84,7 +85,8 @@ class Turn:
         try:
             reply = await answer.get()
         except asyncio.CancelledError:
-            await self._finish(answer, reply := answer.so_far("interrupted by the user"))
+            reply = answer.so_far("interrupted by the user")
+            await self._finish(answer, reply)
             await self._emit(events.TurnEnd(reply, ()))
             raise
         await self._finish(answer, reply)
@@ -111,9 +113,8 @@ class Turn:
         calls = Calls(runtime, self._add, reason_to_skip)
         await calls.run(reply.calls)
         delivered = runtime.history.delivered
-        if arrivals := [
-            arrival for arrival in calls.arrivals.values() if is_new(arrival.document, delivered)
-        ]:
+        arrivals = [each for each in calls.arrivals.values() if is_new(each.document, delivered)]
+        if arrivals:
             await self._add(instructions_message(arrivals, delivered))
         for arrival in arrivals:
             line = f"{runtime.shorten(arrival.document.path)} arrived, for {runtime.shorten(arrival.via)}"
@@ -124,9 +125,8 @@ class Turn:
         runtime, fired, stopped = self._runtime, answer.fired, answer.stopped
         if not fired:
             return
-        await self._emit(
-            events.TtsrTriggered(tuple({"name": t.name, "path": t.document.path} for t in fired))
-        )
+        rules = tuple({"name": trigger.name, "path": trigger.document.path} for trigger in fired)
+        await self._emit(events.TtsrTriggered(rules))
         arrivals = [Arrival(trigger.document, BY_TRIGGER) for trigger in fired]
         await self._add(instructions_message(arrivals, {}, lead=_STOPPED if stopped else _MATCHED))
         for trigger in fired:
