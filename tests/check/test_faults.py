@@ -44,6 +44,10 @@ FAULTS = {
     "bad-front-matter .cursor/rules/a.mdc:3": {".cursor/rules/a.mdc": rule("globs:\nalwaysApply: ture")},
     "bad-front-matter .claude/rules/a.md:2": {".claude/rules/a.md": rule("globs: '*.md'")},
     "dead-rule .omp/rules/a.md:1": {".omp/rules/a.md": rule('alwaysApply: "true"')},
+    "dead-rule .omp/rules/subagents.mdc:1": {
+        ".omp/rules/subagents.md": rule("alwaysApply: true"),
+        ".omp/rules/subagents.mdc": rule("alwaysApply: true", "Do more."),
+    },
     "dead-rule .claude/rules/a.mdc:1": {".claude/rules/a.mdc": "Do it.\n"},
     "dead-rule .cursor/rules/a.md:1": {".cursor/rules/a.md": rule("alwaysApply: true")},
     "dead-rule .cursor/rules/a.mdc:1": {".cursor/rules/a.mdc": "Do it.\n"},

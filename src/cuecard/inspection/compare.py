@@ -13,8 +13,8 @@ from cuecard.inspection import gaps
 from cuecard.inspection.findings import Finding
 from cuecard.inspection.in_use import agents_in_use
 from cuecard.inspection.style import count
-from cuecard.instructions.agents import DOCUMENTED, RECORDED, candidates
-from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents import DOCUMENTED, RECORDED, inventory
+from cuecard.instructions.agents.disk import Disk, per_disk
 from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
 from cuecard.instructions.agents.site import Site, site_at
 from cuecard.instructions.catalog import Instructions, sources_of
@@ -26,7 +26,7 @@ from cuecard.instructions.spans import Prompt, Spans
 
 Fate = Literal["loaded", "later", "cut", "missed"]
 _FATES: dict[str, Fate] = {"loaded": "loaded", "deferred": "later", "cut": "cut", "skipped": "missed"}
-_KINDS = (*candidates.KINDS, "import")
+_KINDS = (*inventory.KINDS, "import")
 
 
 class Column(Struct, frozen=True):
@@ -85,7 +85,7 @@ def compare(
         )
 
     # A row is a file that is the project's, or that some agent takes.
-    nearby = [file.path for file in candidates.around(site)]
+    nearby = inventory.around(site)
     taken = [path for sources in fates.values() for path, s in sources.items() if s.status != "skipped"]
     wanted = {*taken, *(path for path in nearby if gaps.is_projects(site, path))}
     paths = [path for path in dict.fromkeys([*nearby, *taken]) if path in wanted]
@@ -97,7 +97,7 @@ def compare(
 
 
 def _own_prompt(own: Instructions, site: Site) -> Prompt:
-    folders = own.nested.folders([Path(directory) for directory in candidates.directories_below(site)])
+    folders = own.nested.folders([Path(directory) for directory in inventory.directories_below(site)])
     known = {source.path for source in own.sources}
     below = (s for f in folders for s in sources_of(f.candidates, f.imported) if s.path not in known)
     weakest_first = sorted(below, key=lambda source: source.status != "skipped")
@@ -113,7 +113,7 @@ def _column(
 
 def _cells(site: Site, paths: list[str], sources: dict[str, Source]) -> dict[str, Cell]:
     taken = {
-        site.disk.once(_identities, path)[0]: path
+        _identities(site.disk, path)[0]: path
         for path, s in reversed(sources.items())
         if s.status != "skipped"
     }
@@ -127,14 +127,15 @@ def _cells(site: Site, paths: list[str], sources: dict[str, Source]) -> dict[str
         is_quotable = gaps.is_projects(site, site.disk.real(path))
         twin = None
         if status == "missed":
-            twin = next(filter(None, map(taken.get, site.disk.once(_identities, path))), None)
+            twin = next(filter(None, map(taken.get, _identities(site.disk, path))), None)
         cells[path] = Cell(status, source.tokens, source.reason if is_quotable else "", twin)
     return cells
 
 
+@per_disk
 def _identities(disk: Disk, path: str) -> list[frozenset[str] | str]:
     """What a file says. One that only imports others says what they do."""
-    if said := disk.once(gaps.statements, path):
+    if said := gaps.statements(disk, path):
         return [frozenset(said)]
     try:
         targets = [
@@ -144,7 +145,7 @@ def _identities(disk: Disk, path: str) -> list[frozenset[str] | str]:
         ]
     except Unreadable:
         targets = []
-    return [disk.real(path), *(frozenset(disk.once(gaps.statements, target)) for target in targets[:1])]
+    return [disk.real(path), *(frozenset(gaps.statements(disk, target)) for target in targets[:1])]
 
 
 def _findings(prediction: Prediction) -> Iterator[Finding]:
@@ -159,7 +160,7 @@ def _findings(prediction: Prediction) -> Iterator[Finding]:
 
 def _out_of_reach(site: Site, predictions: list[Prediction]) -> Iterator[Finding]:
     """One finding for all the agents that never look below the working directory, and all the files."""
-    files = [f for d in candidates.directories_below(site) if (f := site.disk.find(d, "AGENTS.md"))]
+    files = [f for d in inventory.directories_below(site) if (f := site.disk.find(d, "AGENTS.md"))]
     agents = [prediction.agent for prediction in predictions if not prediction.agent.looks_below]
     if files and agents:
         *others, last = (

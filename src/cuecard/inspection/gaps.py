@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cuecard.inspection.findings import Finding, Severity
-from cuecard.instructions.agents import candidates, markdown
-from cuecard.instructions.agents.candidates import GENERAL
-from cuecard.instructions.agents.disk import Disk
-from cuecard.instructions.agents.pieces import Piece, front
+from cuecard.instructions.agents import inventory, markdown
+from cuecard.instructions.agents.disk import Disk, per_disk
+from cuecard.instructions.agents.inventory import GENERAL
+from cuecard.instructions.agents.pieces import Piece, files_in, front
 from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
 from cuecard.instructions.agents.site import Site
 from cuecard.instructions.files import Unreadable, inside
@@ -43,17 +43,17 @@ def unread(
     `AGENTS.md` is meant for every agent. Another tool's file counts only where this agent gets nothing.
     """
     site, agent = prediction.site, prediction.agent
-    files = site.disk.once(candidates.in_directory, directory)
+    files = inventory.in_directory(site.disk, directory)
     arriving = files_in(pieces)
     general = sorted((f for f in files if f.name in GENERAL), key=lambda file: GENERAL.index(file.name))
-    file = next((f for f in general if site.disk.once(statements, f.path)), None)
+    file = next((f for f in general if statements(site.disk, f.path)), None)
     if not file or file.path in agent.cuts or carrier(site.disk, file.path, arriving):
         return
     own = [f.name for f in files if f.kind == "context" and f.path in arriving]
     if "AGENTS.override.md" in own or (own and file.name != "AGENTS.md"):
         return
     miss = agent.missed.get(file.path) or agent.why_not(file)
-    if "switched off" not in miss.reason:
+    if miss.cause != "choice":
         because = miss.reason.replace(f"{agent.title} ", "it ", 1)
         because = because.replace(f"does not read {file.name}", "does not look for that name")
         because = f"it {because}" if because.startswith(("is ", "has ")) else because
@@ -72,12 +72,12 @@ def repeats(prediction: Prediction, where: str = "", among: str = "/") -> Iterat
     holders: dict[str, int] = {}  # the first file with each statement
     fresh = {at for at, path in enumerate(paths) if inside(path, among)}
     for at, path in enumerate(paths if fresh else ()):
-        mine = site.disk.once(statements, path)
+        mine = statements(site.disk, path)
         earlier = sorted({holders[line] for line in mine.keys() & holders.keys()})
         holders.update(dict.fromkeys(mine.keys() - holders.keys(), at))
         for before in earlier if is_projects(site, path) else ():
             other = paths[before]
-            theirs = site.disk.once(statements, other)
+            theirs = statements(site.disk, other)
             shared = mine.keys() & theirs.keys()
             size, smaller = _size(shared), min(_size(mine), _size(theirs))
             if fresh.isdisjoint((at, before)) or size < max(min(smaller, LARGE_REPEAT), smaller / 2):
@@ -105,30 +105,22 @@ def is_projects(site: Site, path: str) -> bool:
     return inside(path, site.top)
 
 
-def files_in(pieces: Iterable[Piece]) -> list[str]:
-    """The files whose text `pieces` hold, in order and with repeats."""
-    return [
-        p.path for piece in pieces if piece.kind != "description" for p in (piece, *piece.imports) if p.path
-    ]
-
-
 def carrier(disk: Disk, path: str, arriving: Sequence[str], share: float = NEAR_COPY) -> str | None:
     """The file among `arriving` that is `path`, a link to it, or a copy of it."""
     real = disk.real(path)
     if same := next((other for other in arriving if disk.real(other) == real), None):
         return same
-    mine = disk.once(statements, path)
+    mine = statements(disk, path)
     enough = share * _size(mine)
-    copies = (
-        other for other in arriving if _size(mine.keys() & disk.once(statements, other).keys()) >= enough
-    )
+    copies = (other for other in arriving if _size(mine.keys() & statements(disk, other).keys()) >= enough)
     return next(copies, None) if mine else None
 
 
+@per_disk
 def statements(disk: Disk, path: str) -> dict[str, int]:
     """What a file says, with the line of each: not its headings, comments, imports or front matter."""
     try:
-        file = disk.once(front, path)
+        file = front(disk, path)
     except Unreadable:
         return {}
     found: dict[str, int] = {}

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from cuecard.inspection.gaps import files_in
-from cuecard.instructions.agents import candidates
+from cuecard.instructions.agents import inventory
+from cuecard.instructions.agents.pieces import files_in
 from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
 from cuecard.instructions.files import inside
 
@@ -17,7 +17,7 @@ def why_later(prediction: Prediction, path: Path) -> str:
     arriving = prediction.later([path]).sources
     missed = [
         sources[file.path]
-        for file in candidates.around(site)
+        for file in inventory.around(site).values()
         if file.directory and inside(path, file.directory) and file.path in sources
         if sources[file.path].status in ("skipped", "cut")
     ]

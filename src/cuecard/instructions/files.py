@@ -18,6 +18,10 @@ class Unreadable(Exception):
     """A file that cannot be used. The message is the reason, without the path."""
 
 
+class TooLarge(Unreadable):
+    """A file past our limit, which another program may read all the same."""
+
+
 class Text(Struct, frozen=True):
     text: str  # with no BOM, and LF to end its lines
     problem: str = ""  # what the user should mend, without the path
@@ -36,7 +40,7 @@ def read_bytes(path: Path | str, limit: int = FILE_LIMIT) -> bytes:
     except ValueError:
         raise Unreadable("is not a possible file name") from None
     if len(data) > limit:
-        raise Unreadable(f"is over the limit of {limit / MIB:g} MiB a file")
+        raise TooLarge(f"is over the limit of {limit / MIB:g} MiB a file")
     return data
 
 
@@ -79,6 +83,13 @@ def real(path: Path | str) -> Path:
     return Path(os.path.realpath(path))
 
 
+def absolute(written: str, base: Path | str, home: Path | str | None) -> str:
+    """A path from a setting, a flag or an import, which may start with `~` or be relative to `base`."""
+    if home and (written == "~" or written.startswith("~/")):
+        return os.path.normpath(os.path.join(home, written[1:].lstrip("/")))
+    return os.path.normpath(os.path.join(base, written))
+
+
 def inside(path: Path | str, directory: Path | str) -> bool:
     """Whether `path` is `directory` or lies below it, going by the spelling of two absolute paths."""
     return f"{path}/".startswith(str(directory).rstrip("/") + "/")
@@ -88,7 +99,7 @@ def _check(status: os.stat_result, limit: int) -> int:
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable(f"is {_IRREGULAR.get(stat.S_IFMT(status.st_mode), 'a device')}, not a regular file")
     if status.st_size > limit:
-        raise Unreadable(f"is {status.st_size:,} bytes, over the limit of {limit / MIB:g} MiB a file")
+        raise TooLarge(f"is {status.st_size:,} bytes, over the limit of {limit / MIB:g} MiB a file")
     return status.st_size
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from msgspec import Struct
 
-from cuecard.instructions.files import Unreadable
+from cuecard.instructions.files import Unreadable, inside
 
 EXPANSION_LIMIT = 1000
 LENGTH_LIMIT = 4096
@@ -30,6 +31,10 @@ class Globs(Struct, frozen=True):
         return any(_match(glob, parts) for glob in self.included) and not any(
             _match(glob, parts) for glob in self.excluded
         )
+
+    def covers(self, base: Path | str, path: str) -> bool:
+        """The same for an absolute path, which may lie outside `base`."""
+        return inside(path, base) and self.matches(path[len(str(base)) :])
 
 
 def split_list(texts: Iterable[str]) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import Unreadable, inside, read_text, real
+from cuecard.instructions.files import Unreadable, absolute, inside, read_text, real
 from cuecard.instructions.place import AGENT_DIRS, Place
 from cuecard.instructions.sources import Claim
 
@@ -108,10 +108,7 @@ def switched_off(
 
 
 def expand_path(value: str, base: Path, place: Place) -> Path:
-    """A path from a setting, which may start with `~` or be relative to `base`."""
-    if place.home and (value == "~" or value.startswith("~/")):
-        return Path(os.path.normpath(place.home / value[2:]))
-    return Path(os.path.normpath(base / value))
+    return Path(absolute(value, base, place.home))
 
 
 def _expand_user(value: str) -> str:

@@ -12,7 +12,8 @@ from cuecard.inspection.check.checks_file import Assertion, Checks, Expectation
 from cuecard.inspection.check.project import Project
 from cuecard.inspection.findings import Finding
 from cuecard.inspection.gaps import carrier
-from cuecard.instructions.agents.candidates import KINDS
+from cuecard.instructions.agents.inventory import KINDS
+from cuecard.instructions.agents.pieces import files_in
 from cuecard.instructions.agents.prediction import UNRECORDED
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.render import Facts, render
@@ -53,11 +54,10 @@ def _theirs(project: Project, name: str, directory: str, paths: list[Path]) -> _
     prediction = project.started(name, directory)
     agent = prediction.agent
     pieces = [*agent.sent, *prediction.arriving(paths)]
-    parts = [part for piece in pieces if piece.kind != "description" for part in (piece, *piece.imports)]
     return _Outcome(
         agent.title if agent.version else f"{agent.title} ({UNRECORDED})",
         tuple(span for piece in pieces for span in piece.spans),
-        [part.path for part in parts if part.path and part.path not in agent.cuts],
+        [path for path in files_in(pieces) if path not in agent.cuts],
         lambda: prediction.prompt.sources,
     )
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from cuecard.inspection.findings import Finding, Severity
-from cuecard.instructions.agents import candidates
-from cuecard.instructions.agents.candidates import Candidate
-from cuecard.instructions.agents.disk import Disk, project_files
+from cuecard.instructions.agents import inventory
+from cuecard.instructions.agents.disk import Disk, per_disk, project_files
 from cuecard.instructions.agents.ignore import is_ignored
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.prediction import Prediction
 from cuecard.instructions.agents.site import Site, ancestors
 from cuecard.instructions.files import Unreadable, decode, inside
@@ -21,24 +21,22 @@ _NOT_OURS = re.compile(r"/(?:_*(?:test-?)?fixtures?_*|test[-_]?data|node_modules
 class Project:
     def __init__(self, site: Site) -> None:
         self.site, self.disk, self.root = site.at(site.top), site.disk, site.top
-        below = candidates.directories_below(self.site)
+        below = inventory.directories_below(self.site)
         self.directories = [self.root, *(d for d in below if self.is_ours(f"{d}/"))]
-        self.files: list[Candidate] = [
-            file
-            for directory in self.directories
-            for file in self.disk.once(candidates.in_directory, directory)
+        self.files: list[InstructionFile] = [
+            file for directory in self.directories for file in inventory.in_directory(self.disk, directory)
         ]
         self._started: dict[tuple[str, str], Prediction] = {}
 
     @cached_property
     def names(self) -> list[str]:
         """Every file of the repository, from its root."""
-        return self.disk.once(project_files, self.root)
+        return project_files(self.disk, self.root)
 
     @cached_property
-    def texts(self) -> list[tuple[Candidate, str]]:
+    def texts(self) -> list[tuple[InstructionFile, str]]:
         """Each readable instruction file and its text. Links to one file count once."""
-        found: dict[str, tuple[Candidate, str]] = {}
+        found: dict[str, tuple[InstructionFile, str]] = {}
         for file in sorted(self.files, key=lambda file: self.disk.real(file.path) != file.path):
             if (text := self.text(file.path)) is not None:
                 found.setdefault(self.disk.real(file.path), (file, text))
@@ -61,7 +59,7 @@ class Project:
 
     def text(self, path: str) -> str | None:
         """A file's text, unless it lies outside the repository: such text never reaches a finding."""
-        return self.disk.once(_text, path) if inside(self.disk.real(path), self.root) else None
+        return _text(self.disk, path) if inside(self.disk.real(path), self.root) else None
 
     def is_missing(self, path: str) -> bool:
         """Whether nothing is at `path` in any checkout."""
@@ -72,7 +70,7 @@ class Project:
         if "\0" in path or not inside(path := self.disk.real(os.path.normpath(path)), self.root):
             return True
         steps = ancestors(path)[len(self.site.ancestors) :]
-        return any(step in self._submodules or self.disk.once(_is_ignored, self.root, step) for step in steps)
+        return any(step in self._submodules or is_ignored(self.disk, self.root, step, True) for step in steps)
 
     @cached_property
     def _submodules(self) -> set[str]:
@@ -92,12 +90,9 @@ def line_of(text: str, key: str) -> int:
     return text.count("\n", 0, match.start()) + 1 if match else 1
 
 
+@per_disk
 def _text(disk: Disk, path: str) -> str | None:
     try:
         return decode(disk.data(path)).text
     except Unreadable:
         return None
-
-
-def _is_ignored(disk: Disk, root: str, path: str) -> bool:
-    return is_ignored(disk, root, path, is_directory=True)

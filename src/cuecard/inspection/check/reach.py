@@ -6,7 +6,8 @@ from cuecard.inspection import gaps
 from cuecard.inspection.check.project import Project
 from cuecard.inspection.findings import Finding
 from cuecard.inspection.in_use import agents_in_use
-from cuecard.instructions.agents import RECORDED, candidates
+from cuecard.instructions.agents import RECORDED, inventory
+from cuecard.instructions.agents.pieces import files_in
 from cuecard.instructions.agents.prediction import Prediction
 
 
@@ -34,7 +35,7 @@ def faults(project: Project, named: Sequence[str] | None) -> Iterator[Finding]:
                 ):
                     if not _is_only_far(project, prediction, step, f"{project.root}/{found.path}"):
                         yield found
-    for file in candidates.misspelled(project.disk, project.root):
+    for file in inventory.misspelled(project.disk, project.root):
         if not project.disk.find(project.root, file.name):
             problem = "is not read on Linux, where names are case-sensitive"
             yield project.finding("never-read", "warning", file.path, 1, problem, f"rename it to {file.name}")
@@ -45,4 +46,4 @@ def _is_only_far(project: Project, prediction: Prediction, directory: str, path:
     if path in prediction.agent.missed:
         return False
     agent = project.started(prediction.name, project.root).agent
-    return path in gaps.files_in(agent.sent if directory == project.root else agent.enter(directory))
+    return path in files_in(agent.sent if directory == project.root else agent.enter(directory))

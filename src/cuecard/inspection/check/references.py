@@ -10,7 +10,8 @@ from cuecard.inspection.findings import Finding
 from cuecard.inspection.gaps import finding
 from cuecard.instructions.agents import markdown
 from cuecard.instructions.agents.agent import DOCUMENTS
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
+from cuecard.instructions.agents.pieces import files_in
 from cuecard.instructions.discover.mentions import mentions
 from cuecard.instructions.files import Unreadable, decode, inside
 
@@ -53,7 +54,9 @@ def unreadable(project: Project, path: str) -> Iterator[Finding]:
             yield project.finding("unreadable", "error", path, line, problem, "save it as UTF-8")
 
 
-def _imports(project: Project, top: Candidate, path: str, text: str, followed: set[str]) -> Iterator[Finding]:
+def _imports(
+    project: Project, top: InstructionFile, path: str, text: str, followed: set[str]
+) -> Iterator[Finding]:
     pending = [(path, text)]
     while pending:
         path, text = pending.pop()
@@ -91,22 +94,21 @@ def _names_a_file(project: Project, written: str, base: str) -> bool:
 
 def _refused_imports(project: Project) -> Iterator[Finding]:
     """Files that exist, and that an agent declines to import: too deep, or of the wrong kind."""
-    owners = {"claude": "claude", "gemini": "gemini"}
     for file in project.files:
-        if file.kind == "context" and file.provider in owners and "@" in (project.text(file.path) or ""):
-            prediction = project.started(owners[file.provider], file.directory)
-            sent = {part.path for piece in prediction.agent.sent for part in (piece, *piece.imports)}
-            for path, miss in prediction.agent.missed.items():
-                is_refused = miss.reason.startswith("is imported by") and path.endswith(DOCUMENTS)
-                if is_refused and path not in sent and project.text(path) is not None:
-                    message = (
-                        f"{prediction.agent.title} leaves out {project.site.show(path)}: it {miss.reason}"
-                    )
-                    remedy = "import it from the top file, under a name that ends in .md"
-                    yield finding(prediction, "broken-import", "warning", path, message, remedy)
+        is_importer = file.kind == "context" and file.provider in ("claude", "gemini")
+        if not is_importer or "@" not in (project.text(file.path) or ""):
+            continue
+        prediction = project.started(file.provider, file.directory)
+        agent, sent = prediction.agent, set(files_in(prediction.agent.sent))
+        for path, miss in agent.missed.items():
+            is_refused = miss.cause == "import" and path.endswith(DOCUMENTS)
+            if is_refused and path not in sent and project.text(path) is not None:
+                message = f"{agent.title} leaves out {project.site.show(path)}: it {miss.reason}"
+                remedy = "import it from the top file, under a name that ends in .md"
+                yield finding(prediction, "broken-import", "warning", path, message, remedy)
 
 
-def _links(project: Project, file: Candidate, text: str) -> Iterator[Finding]:
+def _links(project: Project, file: InstructionFile, text: str) -> Iterator[Finding]:
     if "](" not in text:
         return
     folders = [os.path.dirname(p) for p in (file.path, project.disk.real(file.path))]

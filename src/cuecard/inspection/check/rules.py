@@ -9,8 +9,8 @@ from cuecard.inspection.check.project import Project, line_of
 from cuecard.inspection.findings import Finding
 from cuecard.inspection.gaps import finding
 from cuecard.instructions import front_matter
-from cuecard.instructions.agents.candidates import Candidate
 from cuecard.instructions.agents.claude_files import scope
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.files import Unreadable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.globs import compile_globs, split_list
@@ -31,7 +31,6 @@ _MANUAL_BY_DEFAULT = {  # and what would change that
 _SCOPES = ("globs", "paths", "applyTo")
 _TRIGGERS = ("always_on", "glob", "model_decision", "manual")
 _WHEN = (*_SCOPES, "alwaysApply", "trigger", "description", "condition", "ttsr_trigger", "astCondition")
-_ON_PURPOSE = ("switched off", "same file", "same text", "subagents")
 _WILDCARD = r"\[.*?\]|[*?]"
 
 
@@ -64,7 +63,9 @@ def front_matter_faults(project: Project, path: str, head: FrontMatter) -> Itera
         yield project.finding("bad-front-matter", "error", path, line, what, remedy or "write it as YAML")
 
 
-def _bad_front_matter(project: Project, file: Candidate, text: str, head: FrontMatter) -> Iterator[Finding]:
+def _bad_front_matter(
+    project: Project, file: InstructionFile, text: str, head: FrontMatter
+) -> Iterator[Finding]:
     yield from front_matter_faults(project, file.path, head)
     allowed = {"alwaysApply": ("true", "false"), "trigger": _TRIGGERS if file.provider == "windsurf" else ()}
     for key, words in allowed.items():
@@ -82,7 +83,7 @@ def _bad_front_matter(project: Project, file: Candidate, text: str, head: FrontM
         yield project.finding("bad-front-matter", "warning", file.path, line, problem, "call the key `paths`")
 
 
-def _dead(project: Project, file: Candidate, head: FrontMatter) -> Finding | None:
+def _dead(project: Project, file: InstructionFile, head: FrontMatter) -> Finding | None:
     folder = file.name.partition("/")[0]
     if not head.body.strip():
         return project.finding("dead-rule", "warning", file.path, 1, "has no text", "write it, or remove it")
@@ -91,7 +92,7 @@ def _dead(project: Project, file: Candidate, head: FrontMatter) -> Finding | Non
         miss = prediction.agent.missed.get(file.path)
         if owner == "claude" and not file.path.endswith(".md"):
             miss = prediction.agent.why_not(file)
-        if miss and not any(words in miss.reason for words in _ON_PURPOSE):
+        if miss and miss.cause not in ("choice", "repeat"):
             message = f"{project.site.show(file.path)} never arrives: {miss.reason}"
             return finding(prediction, "dead-rule", "error", file.path, message, miss.remedy or "remove it")
     if file.kind == "rule" and folder in _MANUAL_BY_DEFAULT and not any(head.items(key) for key in _WHEN):
@@ -102,14 +103,14 @@ def _dead(project: Project, file: Candidate, head: FrontMatter) -> Finding | Non
 
 
 def _unmatched(
-    project: Project, search: "_Search", file: Candidate, text: str, globs: tuple[str, ...]
+    project: Project, search: "_Search", file: InstructionFile, text: str, globs: tuple[str, ...]
 ) -> Iterator[Finding]:
     """A rule none of whose globs match, and any glob for a directory that is not there."""
     wanted = [glob for glob in globs if not glob.startswith("!")]
     bases = dict.fromkeys((file.directory, project.root))  # tools differ on where a nested rule's start
     covers = None
     if file.provider == "claude":
-        if not (limit := project.disk.once(scope, file.path, file.directory)):
+        if not (limit := scope(project.disk, file.path, file.directory)):
             return
         bases, covers = {file.directory: None}, limit.covers
     idle = [glob for glob in wanted if not any(search.matches(base, glob, covers) for base in bases)]
@@ -152,7 +153,7 @@ class _Search:
                 found.setdefault(name, set()).add(file.path)
         return found
 
-    def is_named_elsewhere(self, file: Candidate) -> bool:
+    def is_named_elsewhere(self, file: InstructionFile) -> bool:
         return bool(self._named.get(os.path.basename(file.path), set()) - {file.path})
 
     def matches(self, base: str, glob: str, covers: Callable[[str], bool] | None) -> bool:

@@ -2,25 +2,34 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
 from cuecard.instructions.agents import settings
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece, spliced
 from cuecard.instructions.agents.site import Site
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import MIB, TOTAL_LIMIT, Unreadable, inside
+from cuecard.instructions.files import MIB, TOTAL_LIMIT, TooLarge, Unreadable, inside
 from cuecard.instructions.spans import Span
 
 # Imports that look like this are worth a word when they fail. Other `@words` are mentions and packages.
 DOCUMENTS = (".md", ".mdc", ".mdx", ".markdown", ".txt", ".rst")
 
 
+# Why a file is missed: the user chose that, its text arrives anyway, an import is refused, or none of those.
+Cause = Literal["choice", "repeat", "import", "other"]
+
+
 class Miss(Struct, frozen=True):
     reason: str
     remedy: str = ""
+    cause: Cause = "other"
+
+
+def switched_off(by: str) -> Miss:
+    return Miss(f"is switched off by {by}", cause="choice")
 
 
 class Cut(Struct, frozen=True):
@@ -60,9 +69,10 @@ class Agent:
     def on_read(self, path: str) -> list[Piece]:
         """What reading `path` adds, in order, if nothing was read before."""
         below = [piece for directory in self.site.down_to(path) for piece in self.enter(directory)]
-        return [p for p in below if not p.when or p.when(path)] + self.woken(path)
+        woken = [piece for piece in self.waiting if piece.when and piece.when(path)]
+        return [piece for piece in below if not piece.when or piece.when(path)] + woken
 
-    def adopt(self, file: Candidate) -> str:
+    def adopt(self, file: InstructionFile) -> str:
         """The smallest change that brings it the text of a context file whose name it does not read."""
         from shlex import join
 
@@ -71,15 +81,14 @@ class Agent:
             return f"move what every agent should know into {own}"
         return f"link to it: {join(['ln', '-s', file.name, own])}"
 
-    def why_not(self, file: Candidate) -> Miss:
+    def why_not(self, file: InstructionFile) -> Miss:
         """Why a file that `start` and `enter` never looked at is not loaded."""
         cwd = self.site.cwd
         if not file.directory:
             return Miss(f"is a global file that {self.title} does not read")
         if file.name not in self.reads:
-            return Miss(
-                f"{self.title} does not read {file.name}", self.adopt(file) * (file.kind == "context")
-            )
+            remedy = self.adopt(file) if file.kind == "context" else ""
+            return Miss(f"{self.title} does not read {file.name}", remedy)
         if file.is_misspelled:
             return Miss("names are case-sensitive on Linux", f"rename it to {file.name}")
         start_there = f"start {self.title} in {self.site.show(file.directory)}"
@@ -93,24 +102,52 @@ class Agent:
     def looks_below(self) -> bool:
         return type(self).enter is not Agent.enter
 
-    # Shared steps.
+    # The ledger. The first reason given for a file stands, and no path (None) is passed over.
 
-    def woken(self, path: str) -> list[Piece]:
-        return [piece for piece in self.waiting if piece.when and piece.when(path)]
-
-    def miss(self, path: str | None, reason: str, remedy: str = "") -> None:
+    def miss(self, path: str | None, reason: str, remedy: str = "", cause: Cause = "other") -> None:
         if path and path not in self.missed:
-            self.missed[path] = Miss(reason, remedy)
+            self.missed[path] = Miss(reason, remedy, cause)
+
+    def switch_off(self, path: str | None, by: str) -> None:
+        if path:
+            self.missed.setdefault(path, switched_off(by))
+
+    def hide(self, path: str, winner: str, remedy: str = "") -> None:
+        shown = self.site.show(winner)
+        reason = f"{shown} exists, and {self.title} reads that in its place"
+        self.miss(path, reason, remedy or f"merge it into {shown}")
+
+    def repeat(self, path: str, relation: str, first: str) -> None:
+        self.miss(path, f"{relation} {self.site.show(first)}", cause="repeat")
+
+    def refuse_import(self, path: str, importer: str, why: str) -> None:
+        self.miss(path, f"is {self.imported_by(importer)}, {why}", cause="import")
 
     def not_modelled(self, what: str) -> None:
         self.notes.append(f"{self.title}: {what} is not modelled, and may change what it loads")
 
+    # Shared words.
+
+    def imported_by(self, importer: str) -> str:
+        return f"imported by {self.site.show(importer)}"
+
+    def on_entering(self, directory: str) -> str:
+        return f"when it reads a file in {self.site.show(directory)}"
+
+    def import_into(self, importer: str, path: str) -> str:
+        line = f"@{os.path.relpath(path, os.path.dirname(importer))}"
+        return f"add the line {line} to {self.site.show(importer)}"
+
+    # Shared steps.
+
     def read(self, path: str | None) -> str | None:
         """A file's text; None, with the reason in the ledger, if it has none to give."""
+        if not path:
+            return None
         try:
-            return self.disk.text(path) if path else None
+            return self.disk.text(path)
         except Unreadable as error:
-            if path and "over the limit" in str(error):
+            if isinstance(error, TooLarge):
                 self.not_modelled(f"{self.site.show(path)}, which {error},")
             self.miss(path, str(error))
             return None
@@ -142,9 +179,15 @@ class Agent:
                 winner = path
         return winner
 
-    def hide(self, path: str, winner: str) -> None:
-        shown = self.site.show(winner)
-        self.miss(path, f"{shown} exists, and {self.title} reads that in its place", f"merge it into {shown}")
+    def unseen(self, paths: Iterable[str], seen: dict[str, str]) -> list[str]:
+        """The first way to each file. `seen` gathers those ways, by real path."""
+        new = []
+        for path in dict.fromkeys(paths):
+            if (first := seen.setdefault(self.disk.real(path), path)) == path:
+                new.append(path)
+            else:
+                self.repeat(path, "is the same file as", first)
+        return new
 
     def given(self, flag: str, kind: str, values: Iterable[str], *, or_file: bool = True) -> list[Piece]:
         """Text from a flag, or from the file that the flag names."""
@@ -165,11 +208,17 @@ class Agent:
             self.notes.append(f"{self.title}: cannot use {shown} ({error}); predicting without it")
             return {}
 
+    def settings_at(self, written: str) -> dict[str, Any]:
+        """The settings in a file that a flag or a variable names."""
+        return self.settings(*os.path.split(self.site.absolute(written)))
+
     def import_text(self, path: str, importer: str) -> str | None:
         """An imported file's text. Imports can multiply, so they are counted against a limit."""
-        if "\0" in path or not self.disk.is_file(path):
-            if "\0" not in path and path.endswith(DOCUMENTS) and self.disk.sees(path):
-                self.miss(path, f"is imported by {self.site.show(importer)}, but is not a file")
+        if "\0" in path:
+            return None
+        if not self.disk.is_file(path):
+            if path.endswith(DOCUMENTS) and self.disk.sees(path):
+                self.refuse_import(path, importer, "but is not a file")
             return None
         text = self.read(path)
         self._imported += max(len(text or ""), 512)

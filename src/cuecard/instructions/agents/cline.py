@@ -3,8 +3,8 @@
 import os
 
 from cuecard.instructions.agents.agent import Miss
-from cuecard.instructions.agents.candidates import Candidate
 from cuecard.instructions.agents.documented import ALWAYS, Documented, Mode
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.front_matter import FrontMatter
 
 _NOT_RULES = ("workflows", "hooks", "skills")
@@ -24,7 +24,7 @@ class Cline(Documented):
                 self.keep(self.rule(path, root))
         self.keep(self.files(root, self.reads[2:]))
 
-    def why_not(self, file: Candidate) -> Miss:
+    def why_not(self, file: InstructionFile) -> Miss:
         if file.name in self.reads and file.directory and not file.is_misspelled:
             return Miss(f"Cline reads {file.name} only at the root of the workspace")
         return super().why_not(file)

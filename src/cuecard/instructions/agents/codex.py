@@ -5,13 +5,13 @@ from typing import Any
 
 from cuecard.instructions.agents import settings
 from cuecard.instructions.agents.agent import Agent, Cut
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece, spliced
 from cuecard.instructions.agents.settings import setting, texts
 from cuecard.instructions.spans import Span
 
 BUDGET = 32_768
-_TRUSTED = " (if you trust the project in Codex)"
+_ORIGIN = ""  # the key under which a layer of settings holds the path of its own file
 
 
 class Codex(Agent):
@@ -28,14 +28,16 @@ class Codex(Agent):
         project = [self._config(directory, ".codex/config.toml") for directory in walk]
         layers = [user, *project, *flags]
         if any(key.startswith(("project_doc", "model_instr", "developer_")) for c in project for key in c):
-            self.notes.append(f"Codex: the project's .codex/config.toml applies{_TRUSTED}")
+            self.notes.append(
+                "Codex: the project's .codex/config.toml applies (if you trust the project in Codex)"
+            )
         if setting(layers, "profile"):
             self.not_modelled("the setting profile")
 
         for named in texts(setting(layers, "model_instructions_file")):
             self.sent += self.whole(named, "named by model_instructions_file", "system", bom=True)
         for text in texts(setting(layers, "developer_instructions")):
-            origin = next(c for c in reversed(layers) if "developer_instructions" in c).get("")
+            origin = next(c for c in reversed(layers) if "developer_instructions" in c).get(_ORIGIN)
             span = Span(text, "append", origin)
             self.sent.append(Piece(origin or "", "append", (span,), "sets developer_instructions"))
 
@@ -52,7 +54,7 @@ class Codex(Agent):
         found = [path for directory in walk if (path := self.first(directory, names))]
         self._spend(found, max(budget, 0) if isinstance(budget, int) else BUDGET)
 
-    def adopt(self, file: Candidate) -> str:
+    def adopt(self, file: InstructionFile) -> str:
         if "/" in file.name or self.disk.find(file.directory, "AGENTS.md"):
             return super().adopt(file)
         return f'add project_doc_fallback_filenames = ["{file.name}"] to .codex/config.toml'
@@ -74,13 +76,13 @@ class Codex(Agent):
                 )
                 piece = Piece(piece.path, piece.kind, spliced(piece.path, piece.kind, kept))
             left = max(left - len(data), 0)
-            self.sent += [piece] if piece.spans else []
+            if piece.spans:
+                self.sent.append(piece)
 
     def _config(self, directory: str | None, name: str) -> dict[str, Any]:
-        """A layer of settings, with its own path under the empty key."""
         if not (path := self.disk.find(directory, name)):
             return {}
-        return self._anchored(self.settings(directory, name), os.path.dirname(path)) | {"": path}
+        return self._anchored(self.settings(directory, name), os.path.dirname(path)) | {_ORIGIN: path}
 
     def _overrides(self) -> list[dict[str, Any]]:
         layers = []
@@ -93,6 +95,7 @@ class Codex(Agent):
         return [self._anchored(layer, self.site.cwd) for layer in layers]
 
     def _anchored(self, layer: dict[str, Any], base: str) -> dict[str, Any]:
+        """The layer, with its one path made absolute."""
         key = "model_instructions_file"
         paths = texts(layer.get(key))
         return layer | {key: self.site.absolute(paths[0], base)} if paths else layer

@@ -5,33 +5,27 @@ Paths here are absolute strings: a check asks for millions, and `pathlib` would 
 
 import os
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
-from typing import Any, TypeVar, cast
+from functools import cache, cached_property, wraps
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from cuecard.instructions import files
 from cuecard.instructions.files import Unreadable, inside
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 class Disk:
     def __init__(self, within: str | None = None, without: str | None = None) -> None:
         """Only the project files of `within` are seen, and nothing directly in the directory `without`."""
         self.within, self.without = within, without
-        self._results: dict[tuple[Any, ...], Any] = {}
+        self.results: dict[tuple[Any, ...], Any] = {}  # of the `per_disk` functions
         self.entries = cache(self._entries)
         self.find = cache(self._find)
         self.real = cache(self._real)
         self.is_file = cache(self._is_file)
         self.data = cache(self._data)
         self.listing = cache(self._listing)
-
-    def once(self, function: Callable[..., T], *args: Any) -> T:
-        """`function(self, *args)`, worked out only the first time."""
-        key = (function, *args)
-        if key not in self._results:
-            self._results[key] = function(self, *args)
-        return cast(T, self._results[key])
 
     def text(self, path: str) -> str:
         """The text as these agents read it: UTF-8 whatever it holds, with any BOM and CRLF."""
@@ -45,8 +39,9 @@ class Disk:
     @cached_property
     def _known(self) -> set[str]:
         """The project's files and the directories that lead to them."""
+        assert self.within
         known = {"", ".git"}
-        for name in self.once(project_files, self.within):
+        for name in project_files(self, self.within):
             while name not in known:
                 known.add(name)
                 name = name.rpartition("/")[0]
@@ -80,21 +75,35 @@ class Disk:
             raise Unreadable("is not a file of the project")
         return files.read_bytes(path)
 
-    def _listing(self, folder: str | None, deep: bool) -> tuple[str, ...]:
-        """What a folder holds apart from folders, in the file system's order."""
-        return tuple(self._walk(folder, deep, set())) if folder else ()
+    def _listing(self, folder: str | None) -> tuple[str, ...]:
+        """The files in a folder at any depth, in the file system's order."""
+        return tuple(self._walk(folder, set())) if folder else ()
 
-    def _walk(self, folder: str, deep: bool, entered: set[str]) -> Iterator[str]:
+    def _walk(self, folder: str, entered: set[str]) -> Iterator[str]:
         if self.real(folder) in entered:
             return
         entered.add(self.real(folder))
         for entry in self.entries(folder).values():
-            if not os.path.isdir(entry.path):
+            if os.path.isdir(entry.path):
+                yield from self._walk(entry.path, entered)
+            else:
                 yield entry.path
-            elif deep:
-                yield from self._walk(entry.path, deep, entered)
 
 
+def per_disk(function: Callable[[Disk, *Args], T]) -> Callable[[Disk, *Args], T]:
+    """Like `functools.cache`, but the results live and die with the disk that is the first argument."""
+
+    @wraps(function)
+    def cached(disk: Disk, /, *args: *Args) -> T:
+        key = (function, *args)
+        if key not in disk.results:
+            disk.results[key] = function(disk, *args)
+        return cast(T, disk.results[key])
+
+    return cached
+
+
+@per_disk
 def project_files(disk: Disk, top: str) -> list[str]:
     """The files under `top` that git does not ignore, as relative paths. Without git, all but packages."""
     import subprocess

@@ -3,16 +3,17 @@
 None of those documents gives the order on the wire, so files come outermost first.
 """
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from cuecard.instructions.agents.agent import Agent, Cut
-from cuecard.instructions.agents.pieces import Piece, front, spliced
+from cuecard.instructions.agents.pieces import ON_REQUEST, Piece, description, front, spliced
 from cuecard.instructions.files import Unreadable, inside
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.globs import compile_globs, split_list
-from cuecard.instructions.spans import Span
 
-ALWAYS, DESCRIBED, MANUAL = "always on", "described", "only when you mention or attach it"
+ALWAYS, DESCRIBED, MANUAL = "always on", ON_REQUEST, "only when you mention or attach it"
 Mode = str | list[str]  # one of those three, or the globs that bring the rule
 
 
@@ -38,7 +39,7 @@ class Documented(Agent):
         self, folder: str | None, base: str, ending: str | tuple[str, ...], without: tuple[str, ...] = ()
     ) -> list[Piece]:
         pieces = []
-        for path in sorted(self.disk.listing(folder, True)):
+        for path in sorted(self.disk.listing(folder)):
             if path.startswith(tuple(f"{folder}/{name}/" for name in without)):
                 continue
             if path.endswith(ending):
@@ -51,7 +52,7 @@ class Documented(Agent):
     def rule(self, path: str, base: str) -> list[Piece]:
         if not self.whole(path, ""):
             return []
-        file = self.disk.once(front, path)
+        file = front(self.disk, path)
         piece = Piece(path, "rule", spliced(path, "rule", file.body, line=file.line), ALWAYS)
         mode = self.mode(file)
         if not file.body.strip():
@@ -60,9 +61,7 @@ class Documented(Agent):
         if isinstance(mode, list):
             return self._scoped(piece, split_list(mode), base)
         if mode == DESCRIBED:
-            named = Piece(path, "description", (Span(file.text("description"), "rule", path),))
-            reason = "only its description is sent; the model may ask for the rest"
-            return [named, replace(piece, reason=reason, when=_never)]
+            return [description(path, file.text("description")), replace(piece, reason=mode, when=_never)]
         return [piece if mode == ALWAYS else replace(piece, reason=mode, when=_never)]
 
     def limited(self, pieces: list[Piece], limit: int) -> list[Piece]:
@@ -91,9 +90,7 @@ class Documented(Agent):
         if globs.match_all:
             return [piece]
         reason = f"when it works on a file that matches {', '.join(patterns)}"
-        return [
-            replace(piece, reason=reason, when=lambda p: inside(p, base) and globs.matches(p[len(base) :]))
-        ]
+        return [replace(piece, reason=reason, when=partial(globs.covers, base))]
 
 
 def _never(_: str) -> bool:

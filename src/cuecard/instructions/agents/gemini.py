@@ -5,7 +5,7 @@ import re
 from bisect import bisect
 
 from cuecard.instructions.agents.agent import DOCUMENTS, Agent, Miss
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Edit, Piece, spliced
 from cuecard.instructions.agents.settings import setting, texts
 from cuecard.instructions.files import inside
@@ -29,7 +29,7 @@ class Gemini(Agent):
         self.markers = [".git"] if markers is None else texts(markers)
         if setting(layers, "context", "importFormat") == "flat":
             self.not_modelled("context.importFormat")
-        if self.disk.entries(f"{home}/extensions").keys() - {"extension-enablement.json"} if home else False:
+        if home and self.disk.entries(f"{home}/extensions").keys() - {"extension-enablement.json"}:
             self.not_modelled("the context of its extensions")
         self.args.has("-p")
         self._system_prompt()
@@ -41,21 +41,21 @@ class Gemini(Agent):
         starts = [site.cwd, *(self.disk.real(site.absolute(name)) for name in others)]
         walks = [directory for start in starts for directory in site.at(start).walk(self._top(start))]
         self.seen: dict[str, str] = {}  # by real path
-        users = self._unseen(self._files(home), self.seen)
-        project = self._unseen([p for d in walks if d != home for p in self._files(d)], self.seen)
+        users = self.unseen(self._files(home), self.seen)
+        project = self.unseen([p for d in walks if d != home for p in self._files(d)], self.seen)
         self.sent += self._expanded(users, "the global file")
         self.sent += self._expanded(sorted(project), f"between the root and here{_TRUSTED}")
 
     def enter(self, directory: str) -> list[Piece]:
-        paths = self._unseen(self._files(directory), dict(self.seen))
-        return self._expanded(paths, f"when it reads a file in {self.site.show(directory)}")
+        paths = self.unseen(self._files(directory), dict(self.seen))
+        return self._expanded(paths, self.on_entering(directory))
 
-    def adopt(self, file: Candidate) -> str:
+    def adopt(self, file: InstructionFile) -> str:
         if own := self.disk.find(file.directory, "GEMINI.md"):
             return f"add the line @./{file.name} to {self.site.show(own)}"
         return f'add "{file.name}" to context.fileName in .gemini/settings.json'
 
-    def why_not(self, file: Candidate) -> Miss:
+    def why_not(self, file: InstructionFile) -> Miss:
         if file.name == ".gemini/system.md":
             return Miss("is read only in the working directory, with GEMINI_SYSTEM_MD=1")
         if file.name in self.names and file.directory and not file.is_misspelled:
@@ -74,12 +74,6 @@ class Gemini(Agent):
     def _files(self, directory: str | None) -> list[str]:
         return [path for name in self.names if (path := self.disk.find(directory, name))]
 
-    def _unseen(self, paths: list[str], seen: dict[str, str]) -> list[str]:
-        for path in paths:
-            if (first := seen.setdefault(self.disk.real(path), path)) != path:
-                self.miss(path, f"is the same file as {self.site.show(first)}")
-        return [path for path in dict.fromkeys(paths) if seen[self.disk.real(path)] == path]
-
     def _expanded(self, paths: list[str], reason: str) -> list[Piece]:
         pieces = []
         for piece in (piece for path in paths for piece in self.whole(path, reason, bom=True)):
@@ -93,23 +87,23 @@ class Gemini(Agent):
     def _edits(
         self, path: str, text: str, top: str, chain: tuple[str, ...], imports: list[Piece]
     ) -> list[Edit]:
+        """`chain` holds the imports that led here, `top` bounds them, and `imports` gathers them all."""
         edits: list[Edit] = [(0, 1, ())] if text.startswith("\ufeff") and not chain else []
         if "@" not in text:
             return edits
         code = [edge for match in _BACKTICKS.finditer(text) for edge in match.span()]
-        by = f"imported by {self.site.show(path)}"
+        is_deep = len(chain) >= HOPS
         for match in _IMPORT.finditer(text):
             target = os.path.normpath(os.path.join(os.path.dirname(path), match[1]))
-            if bisect(code, match.start()) % 2 or target in chain or "\0" in target:
+            in_code = bisect(code, match.start()) % 2 == 1
+            if in_code or target in chain or "\0" in target:
                 continue
-            if len(chain) >= HOPS or not inside(self.disk.real(target), top):
-                why = (
-                    f"more than {HOPS} imports deep" if len(chain) >= HOPS else "from outside its repository"
-                )
+            if is_deep or not inside(self.disk.real(target), top):
+                why = f"more than {HOPS} imports deep" if is_deep else "from outside its repository"
                 if target.endswith(DOCUMENTS):
-                    self.miss(target, f"is {by}, {why}")
+                    self.refuse_import(target, path, why)
             elif (inner := self.import_text(target, path)) is not None:
-                imports.append(Piece(target, "import", (), by))
+                imports.append(Piece(target, "import", (), self.imported_by(path)))
                 inner_edits = self._edits(target, inner, top, (*chain, target), imports)
                 edits.append((*match.span(), spliced(target, "import", inner, inner_edits)))
         return edits

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents.disk import Disk, per_disk
 from cuecard.instructions.agents.site import ancestors
 from cuecard.instructions.files import Unreadable, inside
 from cuecard.instructions.globs import Globs, compile_globs
@@ -41,10 +41,11 @@ def covers(among: Sequence[Pattern], relative: str) -> bool:
     return any(verdict(among, path, path != relative) for path in leading)
 
 
-def is_ignored(disk: Disk, repo: str, path: str, *, is_directory: bool = False) -> bool:
+@per_disk
+def is_ignored(disk: Disk, repo: str, path: str, is_directory: bool) -> bool:
     """Whether the repository's ignore files match this very path; the directories above it do not count."""
     for directory in reversed([d for d in ancestors(path)[:-1] if inside(d, repo)]):
-        among = disk.once(_ignore_file, directory)
+        among = _ignore_file(disk, directory)
         found = verdict(among, path[len(directory) :].lstrip("/"), is_directory)
         if found is not None:
             return found
@@ -59,6 +60,7 @@ def verdict(among: Sequence[Pattern], relative: str, is_directory: bool = False)
     return None
 
 
+@per_disk
 def _ignore_file(disk: Disk, directory: str) -> tuple[Pattern, ...]:
     path = disk.find(directory, ".gitignore")
     try:

@@ -1,4 +1,7 @@
-"""Where Markdown is prose, as opposed to code or a comment."""
+"""Where Markdown is prose, as opposed to code or a comment, by Claude Code's reading.
+
+cuecard's own reading, in `discover/mentions.py`, differs: it follows imports inside HTML blocks.
+"""
 
 import re
 from collections.abc import Iterator
@@ -72,12 +75,9 @@ def prose(text: str) -> str:
 
 def headings(text: str) -> list[tuple[int, str]]:
     """Each heading's line and title."""
-    found = (re.match(r"#{1,6}[ \t]+(\S.*)", line) for line in _without_code(text).split("\n"))
+    text = blanked(text, [(start, end) for _, start, end in blocks(text)])
+    found = (re.match(r"#{1,6}[ \t]+(\S.*)", line) for line in text.split("\n"))
     return [(number, match[1].strip("# \t\r")) for number, match in enumerate(found, 1) if match]
-
-
-def _without_code(text: str) -> str:
-    return blanked(text, [(start, end) for _, start, end in blocks(text)])
 
 
 def blanked(text: str, ranges: list[tuple[int, int]]) -> str:

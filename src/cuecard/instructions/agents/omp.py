@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cuecard.instructions.agents import omp_text
 from cuecard.instructions.agents.agent import Agent, Miss
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.omp_rules import Rules
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.settings import setting, texts
@@ -20,13 +20,8 @@ class Omp(Agent):
     title = "omp"
     version = "18.2.3"
     reads = (
-        *(
-            "AGENTS.md",
-            "CLAUDE.md",
-            ".claude/CLAUDE.md",
-            ".gemini/GEMINI.md",
-            ".github/copilot-instructions.md",
-        ),
+        *("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md"),
+        *(".gemini/GEMINI.md", ".github/copilot-instructions.md"),
         *(".omp/AGENTS.md", ".omp/RULES.md", ".omp/SYSTEM.md", ".omp/APPEND_SYSTEM.md", ".omp/rules"),
         *(".agent/AGENTS.md", ".agents/AGENTS.md", ".agent/rules", ".agents/rules"),
         *(".cursor/rules", ".windsurf/rules", ".clinerules", ".github/instructions"),
@@ -34,6 +29,7 @@ class Omp(Agent):
     stops_at = "for this file, the repository's root or the home directory"
 
     def start(self) -> None:
+        self._locate()
         self._configure()
         system = self._prompt_file("SYSTEM.md", "system", "--system-prompt")
         append = self._prompt_file("APPEND_SYSTEM.md", "append", "--append-system-prompt")
@@ -41,21 +37,18 @@ class Omp(Agent):
         rules = Rules(self).collect(system + append + context)
         self.sent = system + append + context + rules if system else rules + context + append
 
-    def adopt(self, file: Candidate) -> str:
+    def adopt(self, file: InstructionFile) -> str:
         if own := self.chosen.get(file.directory):
-            return (
-                f"add the line @{os.path.relpath(file.path, os.path.dirname(own))} to {self.site.show(own)}"
-            )
+            return self.import_into(own, file.path)
         return super().adopt(file)
 
-    def why_not(self, file: Candidate) -> Miss:
+    def why_not(self, file: InstructionFile) -> Miss:
         if file.directory and not self.cwd:
             return Miss("omp leaves the home directory for a temporary one", "pass --allow-home")
         if not file.directory and file.provider != "native":
             return Miss(f"omp reads it only if enabledProviders names {file.provider}")
-        if file.name in (".omp/AGENTS.md", ".omp/RULES.md") and file.directory in self.site.walk(
-            self.site.repo
-        ):
+        in_repo = file.directory in self.site.walk(self.site.repo)
+        if in_repo and file.name in (".omp/AGENTS.md", ".omp/RULES.md"):
             return Miss("omp looks only in the nearest .omp/ that holds anything")
         if file.kind == "template":
             return Miss(f"omp {self.version} does not read templates; later releases do")
@@ -73,14 +66,14 @@ class Omp(Agent):
 
     def allows(self, path: str, provider: str, identity: str) -> bool:
         if provider in self.disabled_providers:
-            self.miss(path, f"is switched off by disabledProviders: {provider}")
+            self.switch_off(path, f"disabledProviders: {provider}")
         elif identity in self.disabled_items:
-            self.miss(path, f"is switched off by disabledExtensions: {identity}")
+            self.switch_off(path, f"disabledExtensions: {identity}")
         else:
             return True
         return False
 
-    def _configure(self) -> None:
+    def _locate(self) -> None:
         site, args = self.site, self.args
         args.has("-p")
         self.home = site.user("native")
@@ -90,15 +83,9 @@ class Omp(Agent):
         self.cwd = site.cwd if stays else None
         self.ancestors = site.ancestors[::-1] if stays else ()  # nearest first
         in_repo = site.walk(site.repo)
-        # omp makes `~/.omp` on its first run, so that one is never empty.
-        self.nearest = next(
-            (
-                f"{d}/.omp" if d != "/" else "/.omp"
-                for d in self.ancestors
-                if d in in_repo and (d == site.home or self.disk.entries(os.path.join(d, ".omp")))
-            ),
-            None,
-        )
+        folders = {d: os.path.join(d, ".omp") for d in self.ancestors if d in in_repo}
+        # The nearest that holds anything. omp makes `~/.omp` on its first run, so that one is never empty.
+        self.nearest = next((f for d, f in folders.items() if d == site.home or self.disk.entries(f)), None)
         shared = site.walk(site.repo or site.home)
         self.shared = [  # the folders that agents have in common
             os.path.join(d, name)
@@ -107,9 +94,11 @@ class Omp(Agent):
             for name in (".agent", ".agents")
         ]
 
+    def _configure(self) -> None:
+        site, args = self.site, self.args
         extra = [*filter(None, site.env.get("PI_CONFIG_FILES", "").split(":")), *args.values("--config")]
         layers = [self.settings(self.home, "config.yml"), self.settings(self.cwd, ".omp/config.yml")]
-        layers += [self.settings(*os.path.split(site.absolute(name))) for name in extra]
+        layers += [self.settings_at(name) for name in extra]
         self.enabled = texts(setting(layers, "enabledProviders"))
         providers = setting(layers, "disabledProviders")
         self.disabled_providers = texts(providers)
@@ -175,16 +164,10 @@ class Omp(Agent):
             if not text.removeprefix("\ufeff") and provider != "claude":  # only Claude's wins while empty
                 self.miss(path, "is empty")
             elif (winner := self.chosen.setdefault(place, path)) != path:
-                line = f"@{os.path.relpath(path, os.path.dirname(winner))}"
-                shown = self.site.show(winner)
-                reason = f"{shown} exists, and omp reads that in its place"
-                self.miss(path, reason, f"add the line {line} to {shown}")
-        pieces = [
-            piece
-            for place in (_GLOBAL, *self.site.ancestors)
-            if place in self.chosen
-            for piece in omp_text.with_imports(
-                self, self.chosen[place], "at or above the working directory" if place else "the global file"
-            )
-        ]
+                self.hide(path, winner, self.import_into(winner, path))
+        pieces = []
+        for place in (_GLOBAL, *self.site.ancestors):
+            if path := self.chosen.get(place):
+                reason = "the global file" if place == _GLOBAL else "at or above the working directory"
+                pieces += omp_text.with_imports(self, path, reason)
         return [p for at, p in enumerate(pieces) if not omp_text.is_repeat(self, p, pieces[at + 1 :])]

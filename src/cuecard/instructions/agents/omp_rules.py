@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from cuecard.instructions.agents import markdown, omp_text
 from cuecard.instructions.agents.ignore import is_ignored
-from cuecard.instructions.agents.pieces import Piece, front, spliced
+from cuecard.instructions.agents.pieces import ON_REQUEST, Piece, description, front, spliced
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.globs import split_list
-from cuecard.instructions.spans import Span
 
 if TYPE_CHECKING:
     from cuecard.instructions.agents.omp import Omp
@@ -22,51 +21,48 @@ _Offer = tuple[str, str | None, str]  # provider, path, name
 class Rules:
     def __init__(self, agent: "Omp") -> None:
         self.agent, self.disk = agent, agent.disk
+        self.bodies: list[Piece] = []
+        self.descriptions: list[Piece] = []
 
     def collect(self, sent: list[Piece]) -> list[Piece]:
         """The always-on rules that `sent` does not already hold, then the descriptions of the others."""
         agent = self.agent
         is_off = agent.args.has("--no-rules")
         names: dict[str, str] = {}
-        bodies: list[Piece] = []
-        descriptions: list[Piece] = []
         for provider, path, name in self._offers():
             if not path or not agent.allows(path, provider, f"rule:{name}") or agent.read(path) is None:
                 continue
-            file = self.disk.once(front, path)
+            file = front(self.disk, path)
+            audience = split_list(file.items("agents"))
             if is_off or _word(file, "enabled") == "false":
-                agent.miss(path, f"is switched off by {'--no-rules' if is_off else '`enabled: false`'}")
+                agent.switch_off(path, "--no-rules" if is_off else "`enabled: false`")
             elif (first := names.setdefault(name, path)) != path:
                 agent.miss(path, f"{agent.site.show(first)} has the same name, and comes first", "rename it")
-            elif (agents := split_list(file.items("agents"))) and not any(
-                fnmatchcase("main", a) for a in agents
-            ):
-                agent.miss(path, "is for subagents only")
+            elif audience and not any(fnmatchcase("main", glob) for glob in audience):
+                agent.miss(path, "is for subagents only", cause="choice")
             else:
-                self._sort(provider, path, name, file, bodies, descriptions)
-        return [piece for piece in bodies if not omp_text.is_repeat(agent, piece, sent)] + descriptions
+                self._sort(provider, path, name, file)
+        return [rule for rule in self.bodies if not omp_text.is_repeat(agent, rule, sent)] + self.descriptions
 
-    def _sort(
-        self, provider: str, path: str, name: str, file: FrontMatter, bodies: list[Piece], named: list[Piece]
-    ) -> None:
+    def _sort(self, provider: str, path: str, name: str, file: FrontMatter) -> None:
         text = file.body.replace("\r\n", "\n")
         spans = spliced(path, "rule", text, [(*found, ()) for found in markdown.comments(text)], file.line)
         is_always = name in _STICKY or _word(file, "alwaysApply") == "true"
         if provider == "github":
             is_always = bool({"*", "**", "**/*"} & set(split_list(file.items("applyTo"))))
-        description = file.text("description")
+        summary = file.text("description")
         if file.items("condition", "ttsr_trigger") or file.items("astCondition"):
             self.agent.waiting.append(
                 Piece(path, "rule", spans, "when the model's output meets its condition")
             )
         elif is_always and any(span.text.strip() for span in spans):
-            bodies.append(Piece(path, "rule", spans, "always on"))
+            self.bodies.append(Piece(path, "rule", spans, "always on"))
         elif is_always:
             self.agent.miss(path, "is empty")
-        elif description or provider == "github":  # omp makes up a description for those
-            named += [Piece(path, "description", (Span(description, "rule", path),))] if description else []
-            reason = "only its description is sent; the model may ask for the rest"
-            self.agent.waiting.append(Piece(path, "rule", spans, reason))
+        elif summary or provider == "github":  # omp makes up a description for those
+            if summary:
+                self.descriptions.append(description(path, summary))
+            self.agent.waiting.append(Piece(path, "rule", spans, ON_REQUEST))
         else:
             reason = "omp sends nothing of a rule with no `alwaysApply: true`, description or condition"
             self.agent.miss(path, reason, "add `alwaysApply: true` or a description to its front matter")
@@ -95,7 +91,7 @@ class Rules:
         self, provider: str, folder: str | None, endings: tuple[str, ...] = (".md", ".mdc")
     ) -> Iterator[_Offer]:
         agent, repo = self.agent, self.agent.site.repo
-        for path in sorted(self.disk.listing(folder, True)):
+        for path in sorted(self.disk.listing(folder)):
             directory, name = os.path.split(path)
             ending = next((ending for ending in endings if name.endswith(ending)), None)
             if not name.endswith((".md", ".mdc")):
@@ -104,7 +100,7 @@ class Rules:
                 agent.miss(path, f"omp reads only *{' and *'.join(endings)} here", "rename it")
             elif directory != folder and provider != "github":
                 agent.miss(path, "omp does not look in folders within a rules folder", "move it up")
-            elif repo and self.disk.once(is_ignored, repo, path):
+            elif repo and is_ignored(self.disk, repo, path, False):
                 agent.miss(path, "omp skips rules that git ignores")
             else:
                 yield provider, path, name.removesuffix(ending)

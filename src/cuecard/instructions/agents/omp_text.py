@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from cuecard.instructions.agents.agent import DOCUMENTS, Agent
-from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents.disk import Disk, per_disk
 from cuecard.instructions.agents.pieces import Edit, Piece, spliced
 
 HOPS = 5
@@ -13,7 +13,7 @@ _MARKS = re.compile(r"`+|(?<![^ \t])@([./~A-Za-z0-9_-]\S*)")
 _FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})")
 
 
-def text_of(agent: Agent, path: str) -> str | None:
+def _text_of(agent: Agent, path: str) -> str | None:
     """Alone among the agents, omp knows UTF-16 by its BOM, and turns CRLF into LF."""
     if (text := agent.read(path)) is None:
         return None
@@ -23,7 +23,7 @@ def text_of(agent: Agent, path: str) -> str | None:
 
 
 def plain(agent: Agent, path: str, kind: str, reason: str) -> list[Piece]:
-    text = text_of(agent, path)
+    text = _text_of(agent, path)
     if text and text.strip():
         return [Piece(path, kind, spliced(path, kind, text), reason)]
     agent.miss(path, "is empty")
@@ -34,41 +34,37 @@ def with_imports(agent: Agent, path: str, reason: str) -> list[Piece]:
     imports: dict[str, Piece] = {}
 
     def edits(importer: str, text: str, hops: int) -> Iterator[Edit]:
-        by = f"imported by {agent.site.show(importer)}"
         for start, written in _imports(text) if "@" in text else ():
             target = agent.site.absolute(written, os.path.dirname(importer))
             if target == path or target in imports:
                 continue
             if hops >= HOPS:
-                agent.miss(target if target.endswith(DOCUMENTS) else None, f"is {by}, more than {HOPS} deep")
+                if target.endswith(DOCUMENTS):
+                    agent.refuse_import(target, importer, f"more than {HOPS} deep")
             elif agent.import_text(target, importer) is not None:
-                imports[target] = Piece(target, "import", (), by)
-                inner = text_of(agent, target) or ""
+                imports[target] = Piece(target, "import", (), agent.imported_by(importer))
+                inner = _text_of(agent, target) or ""
                 spans = spliced(target, "import", inner, edits(target, inner, hops + 1))
                 yield start, start + 1 + len(written), spans
 
-    return [
-        Piece(
-            path,
-            "context",
-            spliced(path, "context", p.text, edits(path, p.text, 0)),
-            reason,
-            (*imports.values(),),
-        )
-        for p in plain(agent, path, "context", reason)
-    ]
+    pieces = []
+    for piece in plain(agent, path, "context", reason):
+        spans = spliced(path, "context", piece.text, edits(path, piece.text, 0))
+        pieces.append(Piece(path, "context", spans, reason, tuple(imports.values())))
+    return pieces
 
 
 def is_repeat(agent: Agent, piece: Piece, others: Sequence[Piece]) -> bool:
     """Whether the paragraphs of `piece` stand, together and in order, in one of `others`."""
     for other in others:
-        if agent.disk.once(_paragraphs, piece.text) in agent.disk.once(_paragraphs, other.text):
-            for path in (piece.path, *(imported.path for imported in piece.imports)):
-                agent.miss(path, f"has the same text as part or all of {agent.site.show(other.path)}")
+        if _paragraphs(agent.disk, piece.text) in _paragraphs(agent.disk, other.text):
+            for file in piece.files:
+                agent.repeat(file.path, "has the same text as part or all of", other.path)
             return True
     return False
 
 
+@per_disk
 def _paragraphs(_: Disk, text: str) -> str:
     """The paragraphs between NULs, so that a run of them can be sought as text."""
     parts, in_fence = [], False
@@ -83,7 +79,10 @@ def _imports(text: str) -> Iterator[tuple[int, str]]:
     fence, offset = "", 0
     for line in text.split("\n"):
         if mark := _FENCE.match(line):
-            fence = mark[1] if not fence else "" if mark[1].startswith(fence) else fence
+            if not fence:
+                fence = mark[1]
+            elif mark[1].startswith(fence):
+                fence = ""
         elif not fence and "@" in line:
             in_code = False
             for match in _MARKS.finditer(line):

@@ -5,48 +5,34 @@ from typing import Any
 
 from cuecard.instructions.agents import settings
 from cuecard.instructions.agents.agent import Agent
-from cuecard.instructions.agents.candidates import Candidate
-from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents.disk import Disk, per_disk
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.settings import texts
 
 _CONFIGS = ("opencode.json", "opencode.jsonc")
+_NO_CLAUDE = ("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_PROMPT")
+_NO_PROJECT = "OPENCODE_DISABLE_PROJECT_CONFIG"
+_LIST_IT = 'list it under "instructions" in opencode.json'
 
 
-class OpenCode(Agent):
+class Opencode(Agent):
     title = "OpenCode"
     version = "1.19.5"
     reads = ("AGENTS.md", "CLAUDE.md", "CONTEXT.md")
     stops_at = "the repository's root"
 
     def start(self) -> None:
-        site, find = self.site, self.disk.find
-        off = [f"OPENCODE_DISABLE_{what}" for what in ("CLAUDE_CODE", "CLAUDE_CODE_PROMPT", "PROJECT_CONFIG")]
-        no_claude, no_project = next(filter(site.switch, off[:2]), ""), site.switch(off[2])
+        site = self.site
+        no_claude, no_project = next(filter(site.switch, _NO_CLAUDE), ""), site.switch(_NO_PROJECT)
         self.names = [name for name in self.reads if not (no_claude and name == "CLAUDE.md")]
         home, walk = site.user("opencode"), site.walk(site.repo)[::-1]
 
-        own = self.first(home, ["AGENTS.md"])
-        claudes = self.first(site.in_home(".claude"), ["CLAUDE.md"])
-        if own and claudes:
-            self.hide(claudes, own)
-        for path in (claudes, *(find(d, "CLAUDE.md") for d in walk)) if no_claude else ():
-            self.miss(path, f"is switched off by {no_claude}")
-        reasons = {own or (None if no_claude else claudes): "the global file"}
-
-        winner = None
-        for name in self.names:
-            paths = [path for directory in walk if (path := self.first(directory, [name]))]
-            for path in paths:
-                if no_project:
-                    self.miss(path, f"is switched off by {off[2]}")
-                elif winner:
-                    why = f"{site.show(winner)} exists, and OpenCode reads one name along the whole walk"
-                    self.miss(path, why, 'list it under "instructions" in opencode.json')
-                else:
-                    reasons.setdefault(path, "between here and the root")
-            winner = winner or next(iter(paths), None)
-
+        reasons = {self._global(home, no_claude): "the global file"}  # by path, so each file loads once
+        for directory in walk if no_claude else ():
+            self.switch_off(self.disk.find(directory, "CLAUDE.md"), no_claude)
+        for path in self._project(walk, no_project):
+            reasons.setdefault(path, "between here and the root")
         walk = () if no_project else walk
         for pattern in self._instructions(home, walk):
             for path in self._matches(pattern, walk or ((home,) if home else ())):
@@ -57,19 +43,43 @@ class OpenCode(Agent):
         path = self.first(directory, self.names)  # here the name is picked afresh
         if any(piece.path == path for piece in self.sent):
             return []
-        return self.whole(path, f"when it reads a file in {self.site.show(directory)}")
+        return self.whole(path, self.on_entering(directory))
 
     def on_read(self, path: str) -> list[Piece]:
         return [piece for piece in reversed(super().on_read(path)) if piece.path != path]
 
-    def adopt(self, file: Candidate) -> str:
-        return 'list it under "instructions" in opencode.json'
+    def adopt(self, file: InstructionFile) -> str:
+        return _LIST_IT
+
+    def _global(self, home: str | None, no_claude: str) -> str | None:
+        own = self.first(home, ["AGENTS.md"])
+        claudes = self.first(self.site.in_home(".claude"), ["CLAUDE.md"])
+        if own and claudes:
+            self.hide(claudes, own)
+        elif no_claude:
+            self.switch_off(claudes, no_claude)
+            return own
+        return own or claudes
+
+    def _project(self, walk: tuple[str, ...], is_off: bool) -> list[str]:
+        """Every file of the first name that any directory has."""
+        chosen: list[str] = []
+        for name in self.names:
+            paths = [path for directory in walk if (path := self.first(directory, [name]))]
+            for path in paths:
+                if is_off:
+                    self.switch_off(path, _NO_PROJECT)
+                elif chosen:
+                    why = "exists, and OpenCode reads one name along the whole walk"
+                    self.miss(path, f"{self.site.show(chosen[0])} {why}", _LIST_IT)
+            chosen = chosen or paths
+        return [] if is_off else chosen
 
     def _instructions(self, home: str | None, walk: tuple[str, ...]) -> list[str]:
         env = self.site.env
         layers: list[dict[str, Any]] = [self.settings(home, name) for name in ("config.json", *_CONFIGS)]
         if env.get("OPENCODE_CONFIG"):
-            layers.append(self.settings(*os.path.split(self.site.absolute(env["OPENCODE_CONFIG"]))))
+            layers.append(self.settings_at(env["OPENCODE_CONFIG"]))
         layers += [self.settings(directory, name) for directory in reversed(walk) for name in _CONFIGS]
         layers += [self.settings(directory, f".opencode/{name}") for directory in walk for name in _CONFIGS]
         try:
@@ -90,9 +100,10 @@ class OpenCode(Agent):
         elif "**" in pattern and not self.site.repo:  # it would search the whole disk
             self.not_modelled("`**` under `instructions`, above a directory that is in no repository,")
             directories = directories[:1]
-        return [path for directory in directories for path in self.disk.once(_glob, directory, pattern)]
+        return [path for directory in directories for path in _glob(self.disk, directory, pattern)]
 
 
+@per_disk
 def _glob(disk: Disk, directory: str, pattern: str) -> list[str]:
     from wcmatch import _wcparse, glob
 

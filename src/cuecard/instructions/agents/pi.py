@@ -27,20 +27,18 @@ class Pi(Agent):
         chosen = {directory: self.first(directory, _NAMES) for directory in self.site.ancestors}
         if self.args.has("--no-context-files", "-nc"):
             for path in (users, *chosen.values()):
-                self.miss(path, "is switched off by --no-context-files")
+                self.switch_off(path, "--no-context-files")
             return
         main, own = self.site.main_checkout, chosen.get(self.site.root)
         if main and own and chosen[main] == os.path.join(main, os.path.basename(own)):
             self.miss(chosen.pop(main), "belongs to the main checkout, and this worktree has its own")
 
         # Of several ways to one file, the global one wins, then the nearest.
-        ways: dict[str, str] = {}
-        for path in filter(None, (users, *reversed(chosen.values()))):
-            if (first := ways.setdefault(self.disk.real(path), path)) != path:
-                self.miss(path, f"is the same file as {self.site.show(first)}")
+        paths = self.unseen(filter(None, (users, *reversed(chosen.values()))), {})
         self.sent += self.whole(users, "the global file")
-        for path in reversed(ways.values()):
-            self.sent += self.whole(path, "at or above the working directory") if path != users else []
+        for path in reversed(paths):
+            if path != users:
+                self.sent += self.whole(path, "at or above the working directory")
 
     def _prompt_file(self, home: str | None, name: str, kind: str, flag: str, trusted: bool) -> list[Piece]:
         project, users = self.disk.find(self.site.cwd, f".pi/{name}"), self.disk.find(home, name)

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec import Struct
 
 from cuecard.instructions import front_matter
-from cuecard.instructions.agents.disk import Disk
+from cuecard.instructions.agents.disk import Disk, per_disk
 from cuecard.instructions.candidate import printable
 from cuecard.instructions.files import Unreadable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.spans import Span, Spans, joined
+
+ON_REQUEST = "only its description is sent; the model may ask for the rest"
 
 Edit = tuple[int, int, Sequence[Span]]  # what stands in place of text[start:end]
 
@@ -26,6 +28,20 @@ class Piece(Struct, frozen=True):
     def text(self) -> str:
         return joined(self.spans)
 
+    @property
+    def files(self) -> tuple["Piece", ...]:
+        """Each file whose text it holds: its own, then its imports."""
+        return (self, *self.imports) if self.path and self.kind != "description" else ()
+
+
+def files_in(pieces: Iterable[Piece]) -> list[str]:
+    """The files whose text `pieces` hold, in order and with repeats."""
+    return [file.path for piece in pieces for file in piece.files]
+
+
+def description(path: str, text: str) -> Piece:
+    return Piece(path, "description", (Span(text, "rule", path),))
+
 
 def spliced(path: str, kind: str, text: str, edits: Iterable[Edit] = (), line: int = 1) -> Spans:
     """The spans of `text`, which starts on `line` of its file. Edits come in order."""
@@ -40,6 +56,7 @@ def spliced(path: str, kind: str, text: str, edits: Iterable[Edit] = (), line: i
     return tuple(spans)
 
 
+@per_disk
 def front(disk: Disk, path: str) -> FrontMatter:
     """A file's front matter, and its body with the line ends that it has on disk."""
     text = disk.text(path).removeprefix("\ufeff")

@@ -1,13 +1,14 @@
 """An agent's ledger as a prompt and its sources."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
-from cuecard.instructions.agents import AGENTS, candidates
+from cuecard.instructions.agents import AGENTS, inventory
 from cuecard.instructions.agents.agent import Agent
-from cuecard.instructions.agents.candidates import Candidate
+from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.site import Site
 from cuecard.instructions.candidate import printable
@@ -23,7 +24,7 @@ def model_of(name: str) -> type[Agent]:
     if name not in AGENTS:
         raise ConfigError(f"there is no agent called {name!r}; choose from {', '.join(AGENTS)}")
     module = import_module(f"cuecard.instructions.agents.{name}")
-    model: type[Agent] = getattr(module, "OpenCode" if name == "opencode" else name.capitalize())
+    model: type[Agent] = getattr(module, name.capitalize())
     return model
 
 
@@ -42,7 +43,7 @@ class Prediction:
     def entered(self) -> dict[str, list[Piece]]:
         """What each directory below could add later."""
         return {
-            directory: self.agent.enter(directory) for directory in candidates.directories_below(self.site)
+            directory: self.agent.enter(directory) for directory in inventory.directories_below(self.site)
         }
 
     @cached_property
@@ -55,9 +56,9 @@ class Prediction:
         for path, cut in agent.cuts.items():
             tokens = sources[path].tokens if path in sources else 0
             sources[path] = self._source(path, "cut", cut.reason, tokens, remedy=cut.remedy)
-        for path in dict.fromkeys([*self._candidates, *agent.missed]):
+        for path in dict.fromkeys([*self._files_around, *agent.missed]):
             if path not in sources:
-                miss = agent.missed.get(path) or agent.why_not(self._candidates[path])
+                miss = agent.missed.get(path) or agent.why_not(self._files_around[path])
                 sources[path] = self._source(path, "skipped", miss.reason, remedy=miss.remedy)
         return Prompt(tuple(Block(piece.spans) for piece in agent.sent), tuple(sources.values()))
 
@@ -80,27 +81,26 @@ class Prediction:
         return list(arrived.values())
 
     @cached_property
-    def _candidates(self) -> dict[str, Candidate]:
-        return {file.path: file for file in candidates.around(self.site)}
+    def _files_around(self) -> dict[str, InstructionFile]:
+        return inventory.around(self.site)
 
     def _sources(self, pieces: Iterable[Piece], status: Status) -> dict[str, Source]:
         first: dict[str, Piece] = {}
-        tokens: dict[str | None, int] = {}
+        tokens = Counter[str | None]()
         for piece in pieces:
-            if piece.path and piece.kind != "description":
-                for part in (piece, *piece.imports):
-                    first.setdefault(part.path, part)
-                for span in piece.spans:
-                    tokens[span.path] = tokens.get(span.path, 0) + estimate_tokens(span.text)
+            for file in piece.files:
+                first.setdefault(file.path, file)
+            for span in piece.spans if piece.files else ():
+                tokens[span.path] += estimate_tokens(span.text)
         return {
-            path: self._source(path, status, piece.reason, tokens.get(path, 0), kind=piece.kind)
+            path: self._source(path, status, piece.reason, tokens[path], kind=piece.kind)
             for path, piece in first.items()
         }
 
     def _source(
         self, path: str, status: Status, reason: str, tokens: int = 0, *, kind: str = "", remedy: str = ""
     ) -> Source:
-        file = self._candidates.get(path)
+        file = self._files_around.get(path)
         notices = [f"{path} is cut: {reason}"] if status == "cut" else []
         if status in ("loaded", "cut") and self._is_garbled(path):
             notices.append(f"{path} is not UTF-8, which is how {self.agent.title} reads it; save it as UTF-8")

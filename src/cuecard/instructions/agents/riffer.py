@@ -21,6 +21,6 @@ class Riffer(Agent):
             path = self.disk.find(directory, "AGENTS.md")
             reason = "the global file" if directory == home else "at or above the working directory"
             if off:
-                self.miss(path, f"is switched off by {off}")
+                self.switch_off(path, off)
             else:
                 self.sent += self.whole(path, reason, bom=True)

@@ -12,10 +12,9 @@ _STRING = r'("(?:[^"\\\n]|\\.)*"?)'
 def parse(text: str, name: str) -> dict[str, Any]:
     """Read TOML, YAML or JSON with comments, going by the file's name. Raises ValueError."""
     text = text.removeprefix("\ufeff")
+    load = _toml if name.endswith(".toml") else _yaml if name.endswith(".yml") else _json
     try:
-        data = (
-            _toml(text) if name.endswith(".toml") else _yaml(text) if name.endswith(".yml") else _json(text)
-        )
+        data = load(text)
     except RecursionError:
         raise ValueError("nested too deeply") from None
     if not isinstance(data, dict):

@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.instructions.agents.disk import Disk
-from cuecard.instructions.files import inside, real
+from cuecard.instructions.agents.disk import Disk, per_disk
+from cuecard.instructions.files import absolute, inside, real
 from cuecard.instructions.place import Place, locate, main_checkout
 
 
@@ -36,7 +36,7 @@ class Site(Struct, frozen=True):
     def main_checkout(self) -> str | None:
         """The main checkout, when this is a worktree that lies inside it."""
         repo = self.repo
-        main = repo and self.disk.once(_main_checkout, repo)
+        main = repo and _main_checkout(self.disk, repo)
         return main if repo and main and inside(repo, main) else None
 
     def nearest(self, *names: str) -> str | None:
@@ -84,13 +84,6 @@ def site_at(cwd: Path, home: Path | None, env: Mapping[str, str], *, fenced: boo
     return Site(disk, env, place, str(account) if account else None, top, start, ancestors(start))
 
 
-def absolute(written: str, base: str, home: str | None) -> str:
-    """A path from a setting, a flag or an import. `~` is the home directory."""
-    if home and (written == "~" or written.startswith("~/")):
-        written = home + written[1:]
-    return os.path.normpath(os.path.join(base, written))
-
-
 def ancestors(directory: str) -> tuple[str, ...]:
     found = ["/"]
     for part in filter(None, directory.split("/")):
@@ -98,6 +91,7 @@ def ancestors(directory: str) -> tuple[str, ...]:
     return tuple(found)
 
 
+@per_disk
 def _main_checkout(_: Disk, repo: str) -> str | None:
     main = main_checkout(Path(repo))
     return str(main) if main else None

@@ -10,11 +10,11 @@ from msgspec import Struct
 
 from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.documents import Document
-from cuecard.instructions.files import Unreadable
+from cuecard.instructions.files import Unreadable, inside
 from cuecard.instructions.globs import Globs, compile_globs, split_list
 from cuecard.instructions.options import Options
 from cuecard.instructions.resolve.once import skip_as_repeat, text_key
-from cuecard.instructions.resolve.triggers import Condition, condition_of, covers
+from cuecard.instructions.resolve.triggers import Condition, condition_of
 
 Mode = Literal["always", "scoped", "described", "manual", "triggered"]
 
@@ -42,10 +42,7 @@ class Scoped(Struct, frozen=True):
     documents: tuple[Document, ...]
 
     def governs(self, path: str) -> bool:
-        return covers(self.globs or _EVERYTHING, self.base, path)
-
-
-_EVERYTHING = Globs(("**",), (("**",),))
+        return self.globs.covers(self.base, path) if self.globs else inside(path, self.base)
 
 
 def classify(candidates: Iterable[Candidate], options: Options) -> list[Rule]:

@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.documents import Document
-from cuecard.instructions.files import inside
 from cuecard.instructions.globs import Globs, compile_globs, split_list
 from cuecard.instructions.options import InterruptMode
 
@@ -48,16 +47,12 @@ class Trigger(Struct, frozen=True):
 
     def _covers(self, globs: Globs, paths: Sequence[Path]) -> bool:
         spellings = (spell(self.base / p) for p in paths for spell in (os.path.normpath, os.path.realpath))
-        return not globs.patterns or any(covers(globs, self.base, path) for path in spellings)
+        return not globs.patterns or any(globs.covers(self.base, path) for path in spellings)
 
 
 class Condition(Struct, frozen=True):
     patterns: tuple[str, ...]
     scope: tuple[Watch, ...]
-
-
-def covers(globs: Globs, base: Path, path: str) -> bool:
-    return inside(path, base) and globs.matches(path[len(str(base)) :])
 
 
 def condition_of(rule: Candidate) -> Condition | None:

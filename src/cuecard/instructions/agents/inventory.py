@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from cuecard.instructions.agents.disk import Disk, project_files
+from cuecard.instructions.agents.disk import Disk, per_disk, project_files
 from cuecard.instructions.agents.site import Site
 from cuecard.instructions.discover import formats
 from cuecard.instructions.discover.formats import Format
@@ -27,7 +27,7 @@ _SIGNS = {row.location.partition("/")[0] for row in _PROJECT}  # what makes a di
 _SPELLINGS = {row.location.lower(): row for row in _PROJECT if row.location in GENERAL}
 
 
-class Candidate(Struct, frozen=True):
+class InstructionFile(Struct, frozen=True):
     path: str
     directory: str  # the one that it speaks for; empty for the user's files
     name: str  # its file or folder within that directory, rightly spelled
@@ -39,20 +39,21 @@ class Candidate(Struct, frozen=True):
         return self.kind == "context" and not self.path.endswith(self.name)
 
 
-def in_directory(disk: Disk, directory: str) -> tuple[Candidate, ...]:
+@per_disk
+def in_directory(disk: Disk, directory: str) -> tuple[InstructionFile, ...]:
     present = _SIGNS & disk.entries(directory).keys()
     return tuple(
-        Candidate(path, directory, row.location, row.provider, row.kind)
+        InstructionFile(path, directory, row.location, row.provider, row.kind)
         for row in _PROJECT
         if row.location.partition("/")[0] in present
         for path in _files(disk, directory, row)
     )
 
 
-def misspelled(disk: Disk, directory: str) -> list[Candidate]:
+def misspelled(disk: Disk, directory: str) -> list[InstructionFile]:
     """Names in the wrong case. Sought only on the walk: `docs/gemini.md` is a page about the subject."""
     return [
-        Candidate(entry.path, directory, row.location, row.provider, row.kind)
+        InstructionFile(entry.path, directory, row.location, row.provider, row.kind)
         for name, entry in sorted(disk.entries(directory).items())
         if (row := _SPELLINGS.get(name.lower())) and row.location != name
     ]
@@ -62,23 +63,23 @@ def directories_below(site: Site) -> list[str]:
     """The directories under `cwd` that may hold instructions, leaving out what git ignores."""
     if inside(site.home or "/", site.cwd) and site.cwd != site.disk.within:
         return []  # not a project, and far too much to search
-    return site.disk.once(_directories_below, site.cwd)
+    return _directories_below(site.disk, site.cwd)
 
 
-def around(site: Site) -> list[Candidate]:
-    """The user's files, then those of each directory from `/` to `cwd`, and of those below it."""
+def around(site: Site) -> dict[str, InstructionFile]:
+    """By path: the user's files, then those of each directory from `/` to `cwd`, and of those below it."""
     disk = site.disk
     found = [
-        Candidate(path, "", row.location, row.provider, row.kind)
+        InstructionFile(path, "", row.location, row.provider, row.kind)
         for row in _USER
         for path in _files(disk, site.user(row.provider), row)
     ]
-    found += (file for d in site.ancestors for file in (*disk.once(in_directory, d), *misspelled(disk, d)))
-    found += (file for d in directories_below(site) for file in disk.once(in_directory, d))
-    unique: dict[str, Candidate] = {}
+    found += (file for d in site.ancestors for file in (*in_directory(disk, d), *misspelled(disk, d)))
+    found += (file for d in directories_below(site) for file in in_directory(disk, d))
+    unique: dict[str, InstructionFile] = {}
     for file in found:
         unique.setdefault(file.path, file)
-    return list(unique.values())
+    return unique
 
 
 def _files(disk: Disk, directory: str | None, row: Format) -> list[str]:
@@ -86,13 +87,14 @@ def _files(disk: Disk, directory: str | None, row: Format) -> list[str]:
     if path and row.suffixes and os.path.isdir(path):
         others = tuple(f"{path}/{name}/" for name in row.without)
         endings = (".md", ".mdc", *row.suffixes)
-        return sorted(f for f in disk.listing(path, True) if f.endswith(endings) and not f.startswith(others))
+        return sorted(f for f in disk.listing(path) if f.endswith(endings) and not f.startswith(others))
     return [path] if path else []
 
 
+@per_disk
 def _directories_below(disk: Disk, top: str) -> list[str]:
     sign = re.compile(f"/(?:{'|'.join(map(re.escape, _SIGNS))})(?:/|$)")
-    matches = filter(None, map(sign.search, disk.once(project_files, top)))
+    matches = filter(None, map(sign.search, project_files(disk, top)))
     # What lies in a tool's own folder, such as `.claude/CLAUDE.md`, speaks for the directory above.
     names = {match.string[: match.start()] for match in matches}
     found = (f"{top}/{name}" for name in names if name.partition("/")[0] not in _SIGNS)
