@@ -52,7 +52,8 @@ class Connection:
         server = self.server
 
         def hide(text: str) -> str:
-            return ctx.runtime.hide_keys(server.hide(text))
+            """Ours too, since a long result is cut and saved before the runtime sees it."""
+            return ctx.runtime.hide_keys(server.hide_keys(text))
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             ctx.progress(hide(message or f"{progress:g}" + (f" of {total:g}" if total else "")))
@@ -113,15 +114,13 @@ class Connection:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if child and child.status is not None:
-            cause = f"exited with status {child.status}"
-            cause = cause if child.status >= 0 else f"was ended by signal {-child.status}"
+            status = child.status
+            cause = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
         elif isinstance(error, Failure):
             cause = str(error)
         else:
             cause = f"failed: {' '.join(str(error).split()) or type(error).__name__}"
-        cause, said = (
-            self.server.hide(t, everything=True) for t in (cause, child.last_words if child else "")
-        )
+        said = self.server.hide_values(child.last_words) if child else ""
         lines = [line.strip() for line in said.split("\n") if line.strip()][-_LAST_LINES:]
         last_words = f"; its last words: {' | '.join(lines)[-_LAST_CHARACTERS:]}" if lines else ""
-        return cause[: 2 * _LAST_CHARACTERS] + last_words
+        return self.server.hide_values(cause)[: 2 * _LAST_CHARACTERS] + last_words

@@ -3,8 +3,7 @@
 import hashlib
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +17,7 @@ from cuecard.instructions.sources import Source
 _VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
 _KEY_NAME = r"(?i)key|token|secret|pass|auth|credential|cookie|(?<![a-z])pat(?![a-z])"
 _USER_INFO = r"(?<=://)[^/@\s]+@"
+_QUERY = r"[?&]([^=&]+)=([^&]+)"
 _HTTP = ("http", "streamable-http", "streamable_http", "streamableHttp")
 _SHORTEST_KEY = 8  # anything shorter may be an ordinary word
 
@@ -59,7 +59,7 @@ class Entry(Struct, frozen=True, rename="camel"):
         return ", ".join(parts)
 
 
-class Server(Struct, frozen=True, dict=True):
+class Server(Struct, frozen=True):
     name: str
     source: Source
     argv: tuple[str, ...]  # empty for one that is reached over HTTP
@@ -67,7 +67,8 @@ class Server(Struct, frozen=True, dict=True):
     url: str
     env: dict[str, str]
     headers: dict[str, str]
-    variables: dict[str, str]  # those that the entry names
+    keys: list[str]  # the values that look like keys
+    values: list[str]  # those and all the others that it is given
     startup_timeout: float
     tool_timeout: float
 
@@ -75,26 +76,13 @@ class Server(Struct, frozen=True, dict=True):
     def prefix(self) -> str:
         return tool_prefix(self.name)
 
-    def hide(self, text: str, *, everything: bool = False) -> str:
-        """Hide the values that look like keys.
+    def hide_keys(self, text: str) -> str:
+        """For results. They need most other values, which are paths and names."""
+        return _hide(self.keys, text)
 
-        A failure's report hides `everything`. A result cannot, as most values are paths and names it needs.
-        """
-        for value in _longest_first(self._values(True)) if everything else self._keys:
-            text = text.replace(value, HIDDEN_KEY)
-        return text
-
-    @cached_property
-    def _keys(self) -> list[str]:
-        return _longest_first(self._values(False))
-
-    def _values(self, everything: bool) -> Iterator[str]:
-        query = re.findall(r"[?&]([^=&]+)=([^&]+)", self.url)
-        for name, value in (*self.env.items(), *self.headers.items(), *self.variables.items(), *query):
-            if everything or re.search(_KEY_NAME, name):
-                yield from (value, value.rpartition(" ")[2])  # "Bearer KEY"
-        for value in (self.url, *self.argv, *self.env.values()):
-            yield from (found.partition(":")[2][:-1] for found in re.findall(_USER_INFO, value))
+    def hide_values(self, text: str) -> str:
+        """For a failure's report."""
+        return _hide(self.values, text)
 
 
 def parse(raw: Any) -> Entry:
@@ -131,15 +119,21 @@ def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[st
     for key, value in headers.items():
         if not (value.isascii() and value.isprintable()):
             raise BadEntry(f"its header {key} holds a character that HTTP does not allow")
+    argv = tuple(map(fill, (entry.command, *entry.args))) if entry.command else ()
+    own_env = {key: fill(value) for key, value in entry.env.items()}
+    named = [*own_env.items(), *headers.items(), *variables.items(), *re.findall(_QUERY, url)]
+    places = (url, *argv, *own_env.values())
+    passwords = [found.partition(":")[2][:-1] for text in places for found in re.findall(_USER_INFO, text)]
     return Server(
         name=name,
         source=source,
-        argv=tuple(map(fill, (entry.command, *entry.args))) if entry.command else (),
+        argv=argv,
         cwd=base / fill(entry.cwd),
         url=url,
-        env={key: fill(value) for key, value in entry.env.items()},
+        env=own_env,
         headers=headers,
-        variables=variables,
+        keys=_to_hide([value for key, value in named if re.search(_KEY_NAME, key)], passwords),
+        values=_to_hide([value for _, value in named], passwords),
         startup_timeout=entry.startup_timeout,
         tool_timeout=entry.tool_timeout,
     )
@@ -161,8 +155,17 @@ def _with_digest(name: str, original: str, limit: int) -> str:
     return f"{name[: limit - 7]}_{hashlib.sha256(original.encode(errors='replace')).hexdigest()[:6]}"
 
 
-def _longest_first(values: Iterator[str]) -> list[str]:
-    return sorted({value for value in values if len(value) >= _SHORTEST_KEY}, key=len, reverse=True)
+def _to_hide(values: list[str], passwords: list[str]) -> list[str]:
+    """The longest first, since one may hold another."""
+    last_words = (value.rpartition(" ")[2] for value in values)  # "Bearer KEY"
+    texts = {*values, *last_words, *passwords}
+    return sorted((text for text in texts if len(text) >= _SHORTEST_KEY), key=len, reverse=True)
+
+
+def _hide(values: list[str], text: str) -> str:
+    for value in values:
+        text = text.replace(value, HIDDEN_KEY)
+    return text
 
 
 def _plain(name: str) -> str:

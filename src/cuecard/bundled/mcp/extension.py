@@ -70,15 +70,7 @@ class Servers:
                 del self._registry.tools[name]
         for server in self._servers:
             rig, connection = self._rigs[server.name], self._connections.get(server.name)
-            specs = []
-            for listed in connection.tools if connection else ():
-                spec = _spec(ctx, server, listed)
-                if connection and spec.name not in self._registry.tools:
-                    rig._add_tool(Tool(spec, partial(connection.call, listed.name), access="exec"))
-                    specs.append(spec)
-                else:
-                    taken = f"the MCP server {server.name}: {spec.name} is left out, as its name is taken"
-                    ctx.runtime.events.warn_once(taken, "mcp")
+            specs = self._add_tools(ctx, rig, connection) if connection else []
             self._offered[server.name] = [spec.name for spec in specs]
             source = self._fate(ctx, connection, specs) if connection else server.source
             key = f"mcp {server.name}"
@@ -86,24 +78,32 @@ class Servers:
                 ctx.runtime.events.notify(source.reason, "warning", "mcp")
             rig._add_source(key, source)
 
+    def _add_tools(self, ctx: Context, rig: Rig, connection: Connection) -> list[ToolSpec]:
+        server, added = connection.server, []
+        for listed in connection.tools:
+            spec = _spec(ctx, server, listed)
+            if spec.name in self._registry.tools:
+                taken = f"the MCP server {server.name}: {spec.name} is left out, as its name is taken"
+                ctx.runtime.events.warn_once(taken, "mcp")
+            else:
+                rig._add_tool(Tool(spec, partial(connection.call, listed.name), access="exec"))
+                added.append(spec)
+        return added
+
     def _fate(self, ctx: Context, connection: Connection, specs: list[ToolSpec]) -> Source:
         server = connection.server
         if connection.failure:
-            reason = f"the MCP server {server.name} is left out: it {connection.failure}"
-            remedy = "/reload starts it again"
-            return replace(
-                server.source, status="skipped", reason=ctx.runtime.hide_keys(reason), remedy=remedy
-            )
+            why = ctx.runtime.hide_keys(f"the MCP server {server.name} is left out: it {connection.failure}")
+            return replace(server.source, status="skipped", reason=why, remedy="/reload starts it again")
         if not connection.settled.is_set():
             return server.source
         allowed = ctx.runtime.tools
         sent = [spec for spec in specs if spec.name in allowed]
         section = self._section(server, ctx) or ""
         gives = f"{len(sent)} tool{'' if len(sent) == 1 else 's'}{' and instructions' if section else ''}"
-        reason, tokens = f"the MCP server {server.name} gives {gives}", tool_tokens(sent)
-        return replace(
-            server.source, status="loaded", reason=reason, tokens=tokens + estimate_tokens(section)
-        )
+        reason = f"the MCP server {server.name} gives {gives}"
+        tokens = tool_tokens(sent) + estimate_tokens(section)
+        return replace(server.source, status="loaded", reason=reason, tokens=tokens)
 
     def _section(self, server: Server, ctx: Context) -> str | None:
         connection, names = self._connections.get(server.name), self._offered.get(server.name)
@@ -111,7 +111,7 @@ class Servers:
             return None
         if names and ctx.runtime.tools.keys().isdisjoint(names):  # a subagent that has none of them
             return None
-        text = re.sub(r"(?i)<(?=\s*/\s*mcp_server)", r"<\\", server.hide(connection.instructions))
+        text = re.sub(r"(?i)<(?=\s*/\s*mcp_server)", r"<\\", server.hide_keys(connection.instructions))
         return f'<mcp_server name="{attribute(server.name)}">\n{_LEAD}\n\n{text}\n</mcp_server>'
 
 
@@ -121,7 +121,7 @@ def _spec(ctx: Context, server: Server, tool: "types.Tool") -> ToolSpec:
             return {key: hidden(value) for key, value in node.items()}
         if isinstance(node, list):
             return [hidden(value) for value in node]
-        return ctx.runtime.hide_keys(server.hide(node)) if isinstance(node, str) else node
+        return ctx.runtime.hide_keys(server.hide_keys(node)) if isinstance(node, str) else node
 
     schema = {"type": "object", "properties": {}, **tool.input_schema}  # some APIs insist on both
     description = tool.description or tool.title or ""
