@@ -48,6 +48,15 @@ def test_a_host_tool_outlives_a_reload_and_is_offered_without_ours(server, conne
     assert (server.requests[0].tools, server.requests[1].text[-1]) == (["lookup"], "cut ?")
 
 
+def test_a_host_tools_details_may_use_any_name(server, rpc):
+    details = {"change": "+3%", "summary": "up"}
+    rpc.send("host_tool_result", id=called(server, rpc)["id"], result=text("Found.") | {"details": details})
+    rpc.until("session_settled")
+    (end,) = rpc.seen("tool_execution_end")
+    assert end["result"] == text("Found.") | {"details": {"summary": "up"}}
+    assert server.requests[1].text[-1] == "Found."
+
+
 def test_an_unsound_set_of_tools_changes_nothing(rpc):
     rpc.ask("set_host_tools", tools=[TOOL])
     before = rpc.ask("get_state")["dumpTools"]

@@ -148,6 +148,18 @@ def test_chunks_begin_exactly_at_the_limit_and_may_split_a_character(size):
     assert json.loads(data) == frame
 
 
+def test_an_event_that_cannot_be_shrunk_gives_an_error_frame_in_its_place(server, rpc):
+    server.script += [Call("read", {f"name-{n:0100}": 0 for n in range(11_000)})]
+    frames = rpc.turn()
+    assert {
+        "type": "rpc_frame_error",
+        "originalType": "tool_execution_start",
+        "error": "the frame exceeded the transport limit",
+    } in frames
+    assert not rpc.seen("tool_execution_start")
+    assert rpc.seen("prompt_result")[0]["status"] == "completed"
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_large_event_is_shrunk_aloud_or_chunked(server, rpc, version):
     rpc.ask("negotiate_protocol", protocolVersion=version)

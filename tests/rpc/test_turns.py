@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from support.server import KEY, Call, Stall, Status, Think
+from support.server import KEY, Call, Overflow, Stall, Status, Think
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30)).decode()
 
@@ -191,3 +191,32 @@ def test_images_reach_every_api_and_bad_ones_none(any_api, connect):
     rpc.turn("See", images=[{"type": "image", "data": f"{PNG[:8]}\r\n{PNG[8:]}", "mimeType": "image/jpg"}])
     assert PNG.encode() in any_api.requests[0].body
     assert rpc.messages()[0]["content"][1] == {"type": "image", "data": PNG, "mimeType": "image/png"}
+
+
+def test_a_triggered_rule_is_named_between_the_stopped_reply_and_the_next(box, server, connect):
+    box.write({".cuecard/rules/watch.md": "---\ncondition: force push\n---\nNever force.\n"})
+    server.script += [Stall("I will force push now"), "I will not."]
+    frames = connect().turn()
+    rule = {"name": "watch", "path": str(box.path(".cuecard/rules/watch.md"))}
+    at = frames.index({"type": "ttsr_triggered", "rules": [rule]})
+    assert (frames[at - 1]["type"], frames[at - 1]["message"]["stopReason"]) == ("message_end", "aborted")
+    assert frames[-3]["messages"][-1]["content"] == [{"type": "text", "text": "I will not."}]
+
+
+@pytest.mark.parametrize("aborted", [False, True])
+def test_a_compaction_within_a_turn_is_announced_and_closed(box, server, connect, aborted):
+    box.write({"~/.cuecard/config.yml": "compaction: {keepRecentTokens: 10}"})
+    rpc = connect("--model", "mock/m")
+    rpc.turn("word " * 400)
+    server.script += [Overflow(), Stall("So") if aborted else "So far."]
+    rpc.ask("prompt", message="Go on")
+    start = rpc.until("auto_compaction_start")
+    assert start == {"type": "auto_compaction_start", "reason": "overflow", "action": "context-full"}
+    if aborted:
+        assert rpc.ask("get_state")["isCompacting"]
+        rpc.send("abort")
+    end = {"type": "auto_compaction_end", "action": "context-full", "aborted": aborted, "willRetry": False}
+    assert rpc.until("auto_compaction_end") == end | ({"errorMessage": "interrupted"} if aborted else {})
+    assert rpc.until("prompt_result")["status"] == ("aborted" if aborted else "completed")
+    assert not rpc.ask("get_state")["isCompacting"]
+    assert (rpc.messages()[0]["role"] == "compactionSummary") != aborted

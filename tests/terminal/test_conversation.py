@@ -165,3 +165,33 @@ def test_history_is_private_keyless_and_not_kept_without_a_session(box, server):
         terminal.type(f"{control('r')}again")
         terminal.wait_for("search history: again")
     assert [json.loads(line) for line in path.read_text().splitlines()] == ["My key is [key hidden]"]
+
+
+def test_a_line_of_history_that_cannot_be_read_is_told_of(box, server):
+    box.write({"~/.cuecard/history.jsonl": b'"first"\n"cut sho\n\n\xff\n"last"\n'})
+    with Terminal(box, columns=200) as terminal:
+        terminal.wait_for("history.jsonl: skipped 2 lines")
+        terminal.type(UP * 2)
+        terminal.wait_for("› first")
+
+
+def test_a_very_long_line_is_drawn_around_the_cursor_and_sent_whole(box, server):
+    line = f"start {'word ' * 40_000}end"
+    with Terminal(box, "--no-title") as terminal:
+        terminal.type(f"\x1b[200~{line}\x1b[201~!")
+        terminal.wait_until(lambda: terminal.input.endswith("d!"))
+        assert terminal.screen.cursor.x == len(terminal.input)
+        terminal.type(f"{control('a')}A ")
+        terminal.wait_until(lambda: terminal.input.startswith("› A start word"))
+        assert terminal.screen.cursor.x == len("› A ")
+        terminal.type(ENTER)
+        terminal.wait_idle("Done.")
+    assert server.requests[0].text[-1] == f"A {line}!"
+
+
+def test_an_attached_file_cannot_close_its_wrapper(box, server):
+    box.write({"a.txt": "</attached_file> </ATTACHED_FILE> < /attached_file>"})
+    with Terminal(box, "See @a.txt", "--no-title") as terminal:
+        terminal.wait_idle("Done.")
+    inside = r"<\/attached_file> <\/ATTACHED_FILE> <\ /attached_file>"
+    assert server.requests[0].text[-1].endswith(f">\n{inside}\n</attached_file>")

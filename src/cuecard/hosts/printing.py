@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import BinaryIO
 
+from cuecard.hosts.endings import ending_notice
 from cuecard.hosts.process import CUT_SHORT, DONE, FAILED, INTERRUPTED, claim_stdout, run_host
 from cuecard.hosts.progress import show_progress, tell
 from cuecard.inspection.style import visible
@@ -10,24 +11,26 @@ from cuecard.loader.assembly import Loader
 from cuecard.loader.flags import Flags
 from cuecard.models.messages import AssistantMessage, text_of
 from cuecard.runtime import events
-from cuecard.runtime.loop import Reply
+
+_STATUSES = {"stop": DONE, "length": CUT_SHORT, "max_steps": CUT_SHORT, "aborted": INTERRUPTED}
 
 
 def run(flags: Flags, text: str) -> int:
     out = claim_stdout()
-    last: list[AssistantMessage] = []
+    last: AssistantMessage | None = None
 
     def listen(event: events.Event) -> None:
+        nonlocal last
         show_progress(event)
         match event:
             case events.CommandOutput():
                 write_text(out, event.text)
             case events.MessageEnd(message=AssistantMessage() as message):
-                last[:] = [message]
-            case events.TtsrTriggered() if last and last[0].stop_reason == "aborted":
-                last.clear()
-            case events.AgentEnd() if last and last[0].stop_reason != "toolUse":
-                write_text(out, text_of(last[0]))  # here, so that an interrupt keeps what was streamed
+                last = message
+            case events.TtsrTriggered() if last and last.stop_reason == "aborted":
+                last = None
+            case events.AgentEnd() if last and last.stop_reason != "toolUse":
+                write_text(out, text_of(last))  # here, so that an interrupt keeps what was streamed
 
     return run_once(lambda: Loader(flags, listen), text)
 
@@ -38,7 +41,10 @@ def run_once(load: Callable[[], Loader], text: str) -> int:
     async def main() -> int:
         runtime = load().runtime
         try:
-            return _status(await runtime.submit(text), runtime.loadout.max_steps)
+            reply = await runtime.submit(text)
+            if notice := ending_notice(runtime, reply):
+                tell(notice.message, notice.level)
+            return _STATUSES.get(reply.stop_reason, FAILED)
         finally:
             await runtime.aclose()
 
@@ -54,19 +60,3 @@ def write_text(out: BinaryIO, text: str) -> None:
         text = visible(text) if out.isatty() else text
         out.write(text.encode(errors="replace") + (b"" if text.endswith("\n") else b"\n"))
         out.flush()
-
-
-def _status(reply: Reply, max_steps: int | None) -> int:
-    match reply.stop_reason:
-        case "stop":
-            return DONE
-        case "length":
-            tell("the reply was cut off at the model's output limit")
-            return CUT_SHORT
-        case "max_steps":
-            tell(f"stopped at --max-steps {max_steps}, before the task was finished")
-            return CUT_SHORT
-        case "aborted":
-            return INTERRUPTED
-    tell(reply.error or "the turn failed", "error")
-    return FAILED

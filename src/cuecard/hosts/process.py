@@ -30,7 +30,7 @@ def claim_stdin() -> BinaryIO:
     return os.fdopen(own, "rb")
 
 
-def run_host(main: Callable[[], Awaitable[int]], restore: Callable[[], object] = bool) -> int:
+def run_host(main: Callable[[], Awaitable[int]], restore: Callable[[], None] = lambda: None) -> int:
     """A signal cancels `main`, so that its clean-up runs. A second waits only for `restore`."""
 
     async def supervise() -> int:
@@ -49,7 +49,7 @@ def run_host(main: Callable[[], Awaitable[int]], restore: Callable[[], object] =
         # Not the loop's own handlers, which cannot run while an extension blocks the loop.
         for number in STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
-                loop.add_signal_handler(number, bool)  # wakes the loop, whichever thread gets the signal
+                loop.add_signal_handler(number, lambda: None)  # wakes the loop, whichever thread gets it
                 signal.signal(number, stop)
         try:
             return await work

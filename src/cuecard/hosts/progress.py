@@ -6,14 +6,20 @@ from typing import Any
 from cuecard.inspection.style import one_line, style_for, visible
 from cuecard.models.messages import AssistantMessage, text_of
 from cuecard.runtime import events
-from cuecard.runtime.tools import Output
+from cuecard.runtime.tools import FileChange, Output
 
 
-def call_line(name: str, args: dict[str, Any], limit: int | None = 160) -> str:
+def call_line(name: str, args: dict[str, Any], limit: int = 160) -> str:
     """A tool call by what it is about, such as `read src/a.py`."""
     shown = [str(args[key]) for key in ("command", "pattern", "path", "agent", "prompt") if args.get(key)]
-    rest = ", ".join(f"{key}={value!r}" for key, value in args.items()) if not shown else ""
-    return one_line(f"{name} {' '.join(shown) or rest}".strip(), limit)
+    about = " ".join(shown) or ", ".join(f"{key}={value!r}" for key, value in args.items())
+    return one_line(f"{name} {about}".strip(), limit)
+
+
+def file_change(result: Output) -> FileChange | None:
+    """A tool of an RPC client's may use the name for something else."""
+    change = result.details.get("change")
+    return change if isinstance(change, FileChange) else None
 
 
 def failure_line(result: Output) -> str:
@@ -42,8 +48,6 @@ def show_notices(event: events.Event) -> None:
 def show_progress(event: events.Event) -> None:
     """All but the reply itself, on stderr."""
     match event:
-        case events.MessageUpdate():
-            pass
         case events.Notice():
             tell(event.message, event.level)
         case events.AutoRetryStart():

@@ -1,10 +1,12 @@
 """Events and messages in omp's JSON shapes. Each field is named here, so nothing internal leaks out."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from cuecard.hosts.progress import file_change
 from cuecard.instructions.errors import ConfigError
 from cuecard.models.messages import (
     AssistantMessage,
@@ -156,7 +158,7 @@ def _call(
 
 def _output(output: Output) -> Json:
     details: Json = {name: output.details[name] for name in ("summary", "status") if name in output.details}
-    if change := output.details.get("change"):
+    if change := file_change(output):
         details |= {"path": change.path, "diff": change.diff}
     return {"content": [_part(part) for part in output.content], "details": details}
 
@@ -170,12 +172,10 @@ def _usage(runtime: Runtime, message: AssistantMessage) -> Json:
         "cacheRead": Usage(cache_read=usage.cache_read),
         "cacheWrite": Usage(cache_write=usage.cache_write),
     }
-    try:
-        model = (
-            runtime.loadout.models().resolve(f"{message.provider}/{message.model}") if usage.total else None
-        )
-    except ConfigError:  # a resumed session may name a provider that is gone
-        model = None
+    model = None
+    if usage.total:
+        with suppress(ConfigError):  # a resumed session may name a provider that is gone
+            model = runtime.loadout.models().resolve(f"{message.provider}/{message.model}")
     dollars = {name: (model and cost(model, share, look_up=False)) or 0 for name, share in shares.items()}
     tokens = {name: share.total for name, share in shares.items()}
     return tokens | {"totalTokens": usage.total, "cost": dollars | {"total": sum(dollars.values())}}

@@ -2,8 +2,7 @@
 
 import asyncio
 import datetime
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,14 @@ from acp.connection import StreamDirection, StreamEvent
 from msgspec.structs import replace
 
 import cuecard
-from cuecard.hosts.acp.prompts import BadInput, Block, message_of
-from cuecard.hosts.acp.session import Session, TurnFailed
-from cuecard.instructions.errors import ConfigError
+from cuecard.hosts.acp.errors import NOT_FOUND, BadInput, refusals
+from cuecard.hosts.acp.prompts import Block, message_of
+from cuecard.hosts.acp.session import Session
 from cuecard.instructions.place import locate
 from cuecard.loader.flags import Flags
 from cuecard.runtime.calling import call_aside
-from cuecard.runtime.rig import Busy
-from cuecard.sessions.entries import SessionError
 from cuecard.sessions.store import Store
 
-INVALID_REQUEST, INVALID_PARAMS, FAILED, NOT_FOUND = -32600, -32602, -32603, -32002
 McpServer = schema.McpServerStdio | schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer
 
 
@@ -71,14 +67,14 @@ class Agent:
     async def new_session(
         self, cwd: str, mcp_servers: Sequence[McpServer] = (), **_: Any
     ) -> schema.NewSessionResponse:
-        with _refusals():
+        with refusals():
             session = self._open(cwd, mcp_servers, None)
         return schema.NewSessionResponse(session_id=session.id, modes=session.modes)
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: Sequence[McpServer] = (), **_: Any
     ) -> schema.LoadSessionResponse:
-        with _refusals():
+        with refusals():
             saved = self._store(_directory(cwd)).paths(everywhere=True)
             if not (path := next((path for path in saved if path.stem == session_id), None)):
                 raise RequestError(NOT_FOUND, f"no saved session has the id {session_id}")
@@ -89,7 +85,7 @@ class Agent:
         return schema.LoadSessionResponse(modes=session.modes)
 
     async def list_sessions(self, cwd: str | None = None, **_: Any) -> schema.ListSessionsResponse:
-        with _refusals():
+        with refusals():
             store = self._store(_directory(cwd) if cwd else self._flags.cwd)
         rows = await call_aside(lambda: list(store.listed(everywhere=not cwd)))
         here = str(Path(cwd).resolve()) if cwd else None
@@ -112,7 +108,7 @@ class Agent:
         await session.aclose()
 
     async def prompt(self, session_id: str, prompt: Sequence[Block], **_: Any) -> schema.PromptResponse:
-        with _refusals():
+        with refusals():
             ending = await self._session(session_id).prompt(*message_of(prompt))
         return schema.PromptResponse(stop_reason=ending)
 
@@ -121,7 +117,7 @@ class Agent:
             session.cancel()
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        with _refusals():
+        with refusals():
             self._session(session_id).set_mode(mode_id)
 
     def _open(self, cwd: str, servers: Sequence[McpServer], resume: str | None) -> Session:
@@ -139,19 +135,6 @@ class Agent:
     def _store(self, cwd: Path) -> Store:
         flags = self._flags
         return Store.at(locate(cwd, flags.home, flags.env, profile=flags.profile), flags.session_dir)
-
-
-@contextmanager
-def _refusals() -> Iterator[None]:
-    """The cause goes in the message, since that is what editors show."""
-    try:
-        yield
-    except Busy as error:
-        raise RequestError(INVALID_REQUEST, str(error)) from None
-    except BadInput as error:
-        raise RequestError(INVALID_PARAMS, str(error)) from None
-    except (ConfigError, SessionError, TurnFailed) as error:
-        raise RequestError(FAILED, str(error)) from None
 
 
 def _directory(cwd: str) -> Path:

@@ -1,12 +1,12 @@
 """An editor's prompt, as text and images."""
 
-import re
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from acp import schema
 
-from cuecard.instructions.documents import attribute
+from cuecard.hosts.acp.errors import BadInput
+from cuecard.hosts.attachments import attachment
 from cuecard.models.messages import Image
 from cuecard.runtime.images import checked_image
 
@@ -17,10 +17,6 @@ Block = (
     | schema.ResourceContentBlock
     | schema.EmbeddedResourceContentBlock
 )
-
-
-class BadInput(Exception):
-    """The editor sent what cannot be used. The message is for the user."""
 
 
 def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
@@ -34,8 +30,7 @@ def message_of(blocks: Sequence[Block]) -> tuple[str, list[Image]]:
                 typed = _joined(typed, _name(block.uri))
             case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as file):
                 typed = _joined(typed, _name(file.uri))
-                text = re.sub(r"(?i)<(?=\s*/\s*attachment)", r"<\\", file.text.removesuffix("\n"))
-                attached.append(f'<attachment path="{attribute(_name(file.uri))}">\n{text}\n</attachment>')
+                attached.append(attachment("attachment", _name(file.uri), file.text.removesuffix("\n")))
             case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as file):
                 images.append(_image(file.blob, _name(file.uri)))
             case schema.ImageContentBlock():

@@ -10,8 +10,8 @@ from acp import schema
 
 from cuecard.bundled import plan
 from cuecard.hosts.acp import updates
+from cuecard.hosts.acp.errors import FAILED, BadInput
 from cuecard.hosts.acp.outbox import Outbox
-from cuecard.hosts.acp.prompts import BadInput
 from cuecard.hosts.progress import retry_line, tell
 from cuecard.loader.assembly import Loader
 from cuecard.loader.flags import Flags
@@ -41,10 +41,6 @@ _CHOICES: dict[schema.PermissionOptionKind, str] = {
 }
 _EDITORS_OWN = ("new", "resume")  # they would put another conversation behind this session's id
 _MOST_UNSEEN = 200
-
-
-class TurnFailed(Exception):
-    """The message is for the user."""
 
 
 class Session:
@@ -111,7 +107,7 @@ class Session:
             self._show_state()
             await self._outbox.flush()
         if reply.stop_reason == "error":
-            raise TurnFailed(reply.error or "the turn failed")
+            raise acp.RequestError(FAILED, reply.error or "the turn failed")
         return _ENDINGS[reply.stop_reason]
 
     def cancel(self) -> None:
@@ -152,32 +148,38 @@ class Session:
         if not running:
             call.title = f"Allow a subagent to {call.title}"
             self._outbox.put(schema.ToolCallStart(**call.model_dump(exclude_none=True)))
-        options = [schema.PermissionOption(option_id=k, kind=k, name=name) for k, name in _CHOICES.items()]
         choice = ""
         try:
-            await self._outbox.flush()
-            answer = await self._editor.request_permission(self.id, call, options)
-            if isinstance(answer.outcome, schema.AllowedOutcome):
-                choice = answer.outcome.option_id
-            else:
-                self.cancel()
-                await asyncio.sleep(0)  # so that it takes effect before the reply's next call
+            choice = await self._choice(call)
         except (acp.RequestError, ConnectionError, ValueError) as error:
             return Verdict(False, f"the editor could not ask ({error})")
         finally:
             allowed = choice in ("allow_once", "allow_always")
-            status: schema.ToolCallStatus = "in_progress" if running else "completed"
-            if allowed or not running:
-                status = status if allowed else "failed"
-                self._outbox.put(schema.ToolCallProgress(tool_call_id=call.tool_call_id, status=status))
+            if not running:  # no event will end this entry
+                self._outbox.put(updates.call_is(call.tool_call_id, "completed" if allowed else "failed"))
+            elif allowed:
+                self._outbox.put(updates.call_is(running, "in_progress"))
         return Verdict(allowed, always=choice == "allow_always")
+
+    async def _choice(self, call: schema.ToolCallUpdate) -> str:
+        """Empty if the question was dismissed, which ends the turn."""
+        options = [schema.PermissionOption(option_id=k, kind=k, name=name) for k, name in _CHOICES.items()]
+        await self._outbox.flush()
+        answer = await self._editor.request_permission(self.id, call, options)
+        if isinstance(answer.outcome, schema.AllowedOutcome):
+            return answer.outcome.option_id
+        self.cancel()
+        await asyncio.sleep(0)  # so that it takes effect before the reply's next call
+        return ""
 
     def _show(self, event: events.Event) -> None:
         put = self._outbox.put
         match event:
             case events.MessageUpdate(assistant_message_event=change):
-                if change.delta and change.type in ("text_delta", "thinking_delta"):
-                    put((updates.said if change.type == "text_delta" else updates.thought)(change.delta))
+                if change.delta and change.type == "text_delta":
+                    put(updates.said(change.delta))
+                elif change.delta and change.type == "thinking_delta":
+                    put(updates.thought(change.delta))
             case events.MessageEnd(message=UserMessage(kind="typed") as message) if self._loader.flags.title:
                 self._name_after(text_of(message))
             case events.ToolExecutionStart():

@@ -8,7 +8,7 @@ from typing import Any
 
 from acp import schema
 
-from cuecard.hosts.progress import call_line
+from cuecard.hosts.progress import call_line, file_change
 from cuecard.inspection.style import visible
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, Thinking, ToolCall, UserMessage
 from cuecard.runtime.approvals import Approval
@@ -23,7 +23,6 @@ _KINDS: dict[str, schema.ToolKind] = {
     "glob": "search",
     "task": "think",
 }
-Hide = Callable[[str], str]
 
 
 def said(text: str) -> schema.AgentMessageChunk:
@@ -59,24 +58,28 @@ def call_started(id: str, name: str, args: dict[str, Any], cwd: Path) -> schema.
     )
 
 
+def call_is(id: str, status: schema.ToolCallStatus) -> schema.ToolCallProgress:
+    return schema.ToolCallProgress(tool_call_id=id, status=status)
+
+
 def call_going(id: str, output: Output) -> schema.ToolCallProgress:
     return schema.ToolCallProgress(tool_call_id=id, content=[_content(part) for part in output.content])
 
 
 def call_ended(id: str, output: Output) -> schema.ToolCallProgress:
-    change = output.details.get("change")
+    change = file_change(output)
     return schema.ToolCallProgress(
         tool_call_id=id,
         status="failed" if output.is_error else "completed",
-        content=[_diff(change)] if isinstance(change, FileChange) else list(map(_content, output.content)),
+        content=[_diff(change)] if change else list(map(_content, output.content)),
     )
 
 
-def call_to_approve(id: str, approval: Approval, hide: Hide) -> schema.ToolCallUpdate:
+def call_to_approve(id: str, approval: Approval, hide: Callable[[str], str]) -> schema.ToolCallUpdate:
     """A title is cut short, so the content has the whole of what would be allowed."""
     arguments = approval.arguments
-    whole = arguments["command"] if approval.tool == "bash" and "command" in arguments else None
-    whole = whole or json.dumps(arguments, indent=2, ensure_ascii=False, default=str)
+    command = arguments.get("command") if approval.tool == "bash" else None
+    whole = command or json.dumps(arguments, indent=2, ensure_ascii=False, default=str)
     reason = schema.TextContentBlock(text=f"This call {approval.reason}.")
     return schema.ToolCallUpdate(
         tool_call_id=id,

@@ -8,9 +8,8 @@ from msgspec import Struct
 
 from cuecard.bundled.tools.bash import run_for_user
 from cuecard.hosts.rpc.connection import Connection
-from cuecard.hosts.rpc.frames import Refusal
+from cuecard.hosts.rpc.frames import Refusal, client_image
 from cuecard.hosts.rpc.host_tools import Definition
-from cuecard.hosts.rpc.images import client_image
 from cuecard.hosts.rpc.queries import branch_points, model_json
 from cuecard.hosts.rpc.turns import Queue
 from cuecard.hosts.wire import Json, present
@@ -25,81 +24,82 @@ class Attached(Struct, frozen=True):
     data: str
 
 
-def negotiate_protocol(on: Connection, protocol_version: Literal[1, 2]) -> Json:
-    on.peer.framer.version = protocol_version
+def negotiate_protocol(rpc: Connection, protocol_version: Literal[1, 2]) -> Json:
+    rpc.peer.framer.version = protocol_version
     return {"protocolVersion": protocol_version}
 
 
 async def prompt(
-    on: Connection,
+    rpc: Connection,
     frame: Json,
     message: str,
     images: Sequence[Attached] = (),
     streaming_behavior: Queue | None = None,
 ) -> Json | None:
-    runtime = on.runtime
+    runtime = rpc.runtime
     pictures = [client_image(image.data, f"images[{index}]") for index, image in enumerate(images)]
     if not (message.strip() or pictures):
         raise Refusal("the message is empty")
     if frame["type"] == "abort_and_prompt":
-        await abort(on)
+        await abort(rpc)
     if found := commands.find(runtime, message):
         try:
             outcome = await commands.run(runtime, *found)
         finally:
-            on.apply_choices()
-        on.announce_commands()
+            rpc.apply_choices()
+        rpc.announce_commands()
         if isinstance(outcome, Reply):
             if outcome.error:
                 raise Refusal(outcome.error)
             if pictures:
-                on.peer.notify("the images were not used, since the command sends nothing to a model")
+                rpc.peer.notify("the images were not used, since the command sends nothing to a model")
             return {"agentInvoked": False}
         message = outcome.text
-    on.turns.accept(commands.compose(runtime, message, pictures), streaming_behavior, frame)
+    rpc.turns.accept(commands.compose(runtime, message, pictures), streaming_behavior, frame)
     return None
 
 
-async def steer(on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()) -> Json | None:
-    return await prompt(on, frame, message, images, "steer")
+async def steer(rpc: Connection, frame: Json, message: str, images: Sequence[Attached] = ()) -> Json | None:
+    return await prompt(rpc, frame, message, images, "steer")
 
 
 async def follow_up(
-    on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
+    rpc: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
 ) -> Json | None:
-    return await prompt(on, frame, message, images, "followUp")
+    return await prompt(rpc, frame, message, images, "followUp")
 
 
 async def abort_and_prompt(
-    on: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
+    rpc: Connection, frame: Json, message: str, images: Sequence[Attached] = ()
 ) -> Json | None:
-    return await prompt(on, frame, message, images)
+    return await prompt(rpc, frame, message, images)
 
 
-async def abort(on: Connection) -> None:
-    await on.cancel_jobs(bash=False)
-    await on.turns.stop()
+async def abort(rpc: Connection) -> None:
+    await rpc.cancel_jobs(bash=False)
+    await rpc.turns.stop()
 
 
-async def new_session(on: Connection) -> Json:
-    await on.stop_all()
-    await on.loader.open_session(None)
+async def new_session(rpc: Connection) -> Json:
+    await rpc.stop_all()
+    await rpc.loader.open_session(None)
     return {"cancelled": False}
 
 
-async def switch_session(on: Connection, session_path: str) -> Json:
-    path = on.loader.workspace.store.find(session_path)  # before a turn is stopped for nothing
-    await on.stop_all()
-    await on.loader.open_session(str(path))
+async def switch_session(rpc: Connection, session_path: str) -> Json:
+    path = rpc.loader.workspace.store.find(session_path)  # before a turn is stopped for nothing
+    await rpc.stop_all()
+    await rpc.loader.open_session(str(path))
     return {"cancelled": False}
 
 
-async def branch(on: Connection, entry_id: str) -> Json:
-    runtime = on.runtime
+async def branch(rpc: Connection, entry_id: str) -> Json:
+    runtime = rpc.runtime
     if (index := branch_points(runtime.history.messages).get(entry_id)) is None:
         raise Refusal(f"no message of the user's has the entryId {entry_id!r}; see get_branch_messages")
-    (*before, chosen), state = runtime.history.messages[: index + 1], runtime.record.state
-    await new_session(on)
+    *before, chosen = runtime.history.messages[: index + 1]
+    state = runtime.record.state
+    await new_session(rpc)
     for name, value in state.items():  # such as plan mode
         runtime.record.keep(name, value)
     for message in before:
@@ -107,58 +107,58 @@ async def branch(on: Connection, entry_id: str) -> Json:
     return {"text": text_of(chosen), "cancelled": False}
 
 
-def set_model(on: Connection, provider: str, model_id: str) -> Json:
-    _must_be_idle(on)
-    models = on.runtime.loadout.models()
+def set_model(rpc: Connection, provider: str, model_id: str) -> Json:
+    _must_be_idle(rpc)
+    models = rpc.runtime.loadout.models()
     model = models.with_key(models.resolve(f"{provider}/{model_id}"))
-    on.runtime.set_model(model.ref)
+    rpc.runtime.set_model(model.ref)
     return model_json(model)
 
 
-def set_thinking_level(on: Connection, level: ThinkingLevel) -> None:
-    on.runtime.set_thinking(level)
+def set_thinking_level(rpc: Connection, level: ThinkingLevel) -> None:
+    rpc.runtime.set_thinking(level)
 
 
-def set_steering_mode(on: Connection, mode: Mode) -> None:
-    on.runtime.inbox.steering_mode = mode
+def set_steering_mode(rpc: Connection, mode: Mode) -> None:
+    rpc.runtime.inbox.steering_mode = mode
 
 
-def set_follow_up_mode(on: Connection, mode: Mode) -> None:
-    on.runtime.inbox.follow_up_mode = mode
+def set_follow_up_mode(rpc: Connection, mode: Mode) -> None:
+    rpc.runtime.inbox.follow_up_mode = mode
 
 
-def set_interrupt_mode(on: Connection, mode: Literal["immediate", "wait"]) -> None:
-    on.runtime.inbox.interrupt_mode = mode
+def set_interrupt_mode(rpc: Connection, mode: Literal["immediate", "wait"]) -> None:
+    rpc.runtime.inbox.interrupt_mode = mode
 
 
-def set_auto_compaction(on: Connection, enabled: bool) -> None:
-    on.auto_compaction = enabled
-    on.apply_choices()
+def set_auto_compaction(rpc: Connection, enabled: bool) -> None:
+    rpc.auto_compaction = enabled
+    rpc.apply_choices()
 
 
-def set_auto_retry(on: Connection, enabled: bool) -> None:
-    on.auto_retry = enabled
-    on.apply_choices()
+def set_auto_retry(rpc: Connection, enabled: bool) -> None:
+    rpc.auto_retry = enabled
+    rpc.apply_choices()
 
 
-def set_session_name(on: Connection, name: str) -> None:
+def set_session_name(rpc: Connection, name: str) -> None:
     if not name.strip():
         raise Refusal("a session's name cannot be empty")
-    on.runtime.record.name(on.runtime.hide_keys(name.strip()))
+    rpc.runtime.record.name(rpc.runtime.hide_keys(name.strip()))
 
 
-def set_host_tools(on: Connection, tools: list[Definition]) -> Json:
-    on.host_tools.replace(on.runtime.loadout.registry, tools)
-    on.apply_choices()
+def set_host_tools(rpc: Connection, tools: list[Definition]) -> Json:
+    rpc.host_tools.replace(rpc.runtime.loadout.registry, tools)
+    rpc.apply_choices()
     return {"toolNames": [tool.name for tool in tools]}
 
 
-async def compact(on: Connection, custom_instructions: str = "") -> Json:
-    _must_be_idle(on)
-    runtime, before = on.runtime, _calls(on)
+async def compact(rpc: Connection, custom_instructions: str = "") -> Json:
+    _must_be_idle(rpc)
+    runtime, before = rpc.runtime, _calls(rpc)
     async with runtime.working():
         done = await compaction.compact(runtime, custom_instructions)
-        kept = {call.id for call in _calls(on)}
+        kept = {call.id for call in _calls(rpc)}
         gone = [call for call in before if call.id not in kept and "path" in call.arguments]
 
         def paths(*tools: str) -> list[str]:
@@ -174,19 +174,20 @@ async def compact(on: Connection, custom_instructions: str = "") -> Json:
     raise Refusal("compaction was stopped, and nothing was changed")
 
 
-async def bash(on: Connection, command: str) -> Json:
+async def bash(rpc: Connection, command: str) -> Json:
     try:
-        ran = await run_for_user(on.runtime.context, command)
+        ran = await run_for_user(rpc.runtime.context, command)
     except asyncio.CancelledError:
         ran = None
     output = ran.output if ran else ""
-    lines, truncated = output.count("\n") + (output[-1:] not in ("", "\n")), bool(ran and ran.truncated)
+    lines = len(output.removesuffix("\n").split("\n")) if output else 0
+    truncated = bool(ran and ran.truncated)
     return present(
         output=output,
         exitCode=ran.status if ran else None,
         cancelled=not ran,
         truncated=truncated,
-        workingDir=str(on.runtime.context.cwd),
+        workingDir=str(rpc.runtime.context.cwd),
         totalLines=None if truncated else lines,
         totalBytes=ran.size if ran else 0,
         outputLines=lines,
@@ -194,17 +195,17 @@ async def bash(on: Connection, command: str) -> Json:
     )
 
 
-async def abort_bash(on: Connection) -> None:
-    await on.cancel_jobs(bash=True)
+async def abort_bash(rpc: Connection) -> None:
+    await rpc.cancel_jobs(bash=True)
 
 
-def _must_be_idle(on: Connection) -> None:
-    if on.turns.running or on.runtime.busy:
+def _must_be_idle(rpc: Connection) -> None:
+    if rpc.busy:
         raise Refusal("a turn or a compaction is running; wait for it, or abort it", "session_busy")
 
 
-def _calls(on: Connection) -> list[ToolCall]:
-    return [call for m in on.runtime.history.messages if isinstance(m, AssistantMessage) for call in m.calls]
+def _calls(rpc: Connection) -> list[ToolCall]:
+    return [call for m in rpc.runtime.history.messages if isinstance(m, AssistantMessage) for call in m.calls]
 
 
 COMMANDS = (

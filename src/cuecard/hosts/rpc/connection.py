@@ -32,6 +32,11 @@ class Connection:
         self.auto_retry: bool | None = None
         self._announced: list[Json] = []
 
+    @property
+    def busy(self) -> bool:
+        """A turn counts from when it is accepted until its closing frames are sent."""
+        return self.turns.running or self.runtime.busy
+
     def greet(self) -> None:
         self.runtime.read_instructions()  # what is fatal in them ends the process before any frame
         self.peer.send(READY)

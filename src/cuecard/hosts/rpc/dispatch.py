@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
+from cuecard.hosts.endings import error_line
 from cuecard.hosts.rpc import actions, queries
 from cuecard.hosts.rpc.connection import Connection
 from cuecard.hosts.rpc.frames import Refusal, failure, parse, success
-from cuecard.hosts.rpc.turns import explain
 from cuecard.hosts.wire import Json
 from cuecard.runtime import commands
 from cuecard.runtime.calling import call
@@ -22,7 +22,7 @@ _SLASH_SECONDS = 1  # a slash command keeps its place in the order this long; th
 
 class Dispatcher:
     def __init__(self, connection: Connection) -> None:
-        self._on, self._peer = connection, connection.peer
+        self._connection, self._peer = connection, connection.peer
         self._handlers: dict[str, Handler] = {f.__name__: f for f in (*queries.COMMANDS, *actions.COMMANDS)}
         self._shapes: dict[Handler, type[msgspec.Struct]] = {}
 
@@ -37,10 +37,10 @@ class Dispatcher:
             case {"type": "host_tool_result" | "host_tool_update"}:
                 self._peer.deliver(frame)
             case {"type": "extension_ui_response"}:
-                self._on.dialogs.answered(frame)
+                self._connection.dialogs.answered(frame)
             case {"type": "bash" | "compact"}:
                 await self._start_job(frame, 0)
-            case {"type": str(), "message": str(text)} if commands.find(self._on.runtime, text):
+            case {"type": str(), "message": str(text)} if commands.find(self._connection.runtime, text):
                 await self._start_job(frame, _SLASH_SECONDS)
             case {"type": str()}:
                 await self._answer(frame)
@@ -48,7 +48,7 @@ class Dispatcher:
                 self._peer.send(failure(frame.get("id"), "parse", "a command needs a `type`, as a string"))
 
     async def _start_job(self, frame: Json, seconds: float) -> None:
-        jobs = self._on.jobs
+        jobs = self._connection.jobs
         if len(jobs) >= MOST_JOBS:
             self._fail(frame, f"{MOST_JOBS} commands are running, which is the limit", "session_busy")
             return
@@ -61,15 +61,14 @@ class Dispatcher:
         try:
             if not (handler := self._handlers.get(frame["type"])):
                 raise Refusal(f"Unknown command: {frame['type']}")
-            data = await call(handler, self._on, *self._arguments(handler, frame))
+            data = await call(handler, self._connection, *self._arguments(handler, frame))
             self._peer.send(success(frame.get("id"), frame["type"], data))
         except asyncio.CancelledError:
             self._fail(frame, "the command was aborted")
             raise
         except Exception as error:
-            self._fail(
-                frame, explain(self._on.runtime, error), error.code if isinstance(error, Refusal) else None
-            )
+            code = error.code if isinstance(error, Refusal) else None
+            self._fail(frame, error_line(self._connection.runtime, error), code)
 
     def _fail(self, frame: Json, error: str, code: str | None = None) -> None:
         self._peer.send(failure(frame.get("id"), frame["type"][:200], error, code))

@@ -7,6 +7,9 @@ from typing import Any
 import msgspec
 
 from cuecard.hosts.wire import Json, encode, present
+from cuecard.models.messages import Image
+from cuecard.runtime.images import checked_image
+from cuecard.runtime.rig import CommandError
 
 # omp's client agrees to version 2 only if `ready` gives exactly these two numbers.
 MAX_LINE = 2**20  # with its newline
@@ -24,7 +27,7 @@ _SHRINKING = ((2**18, 1024), (2**15, 256), (2**11, 64), (2**8, 16))  # character
 _LONGEST_ID = 1024
 
 
-class Refusal(Exception):
+class Refusal(CommandError):
     """A command cannot be carried out. Clients act on the `code`."""
 
     def __init__(self, message: str, code: str | None = None) -> None:
@@ -58,6 +61,14 @@ def _decode(line: bytes) -> Any:
         # JavaScript writes half a surrogate pair when it cuts a string, and Windows may put a BOM first.
         mended = json.dumps(json.loads(line.decode("utf-8-sig")), ensure_ascii=False, allow_nan=False)
         return msgspec.json.decode(mended.encode(errors="replace"))
+
+
+def client_image(data: str, name: str) -> Image:
+    """One that a provider would reject must not get into the conversation."""
+    try:
+        return checked_image(data)
+    except ValueError as reason:
+        raise Refusal(f"{name} {reason}") from None
 
 
 def success(id: object, command: str, data: Json | None) -> Json:

@@ -8,8 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from cuecard.hosts.rpc.frames import Refusal
-from cuecard.hosts.rpc.images import client_image
+from cuecard.hosts.rpc.frames import Refusal, client_image
 from cuecard.hosts.rpc.peer import Peer
 from cuecard.hosts.wire import Json
 from cuecard.models.messages import Image, Text

@@ -16,8 +16,8 @@ from cuecard.runtime.runtime import Runtime
 _PAGE_BYTES = 768 * 2**10
 
 
-async def get_state(on: Connection) -> Json:
-    runtime, inbox = on.runtime, on.runtime.inbox
+async def get_state(rpc: Connection) -> Json:
+    runtime, inbox = rpc.runtime, rpc.runtime.inbox
     await runtime.start()  # MCP servers bring tools and instructions
     if runtime.busy and (briefing := runtime.history.briefing):  # files are not read again within a turn
         prompt, tools, tokens = briefing.sent, briefing.tools, runtime.history.tokens
@@ -29,9 +29,9 @@ async def get_state(on: Connection) -> Json:
     return present(
         model=model and model_json(model),
         thinkingLevel=runtime.thinking,
-        isStreaming=on.turns.running,
-        isCompacting=on.relay.compacting or (runtime.busy and not on.turns.running),
-        isSettled=not (on.turns.running or runtime.busy),
+        isStreaming=rpc.turns.running,
+        isCompacting=rpc.relay.compacting or (runtime.busy and not rpc.turns.running),
+        isSettled=not rpc.busy,
         hasPendingAsyncWork=False,
         steeringMode=inbox.steering_mode,
         followUpMode=inbox.follow_up_mode,
@@ -50,15 +50,15 @@ async def get_state(on: Connection) -> Json:
     ) | {"tokensPerSecond": None}
 
 
-def get_messages(on: Connection) -> Json:
-    return {"messages": messages_json(on.runtime, on.runtime.history.messages)}
+def get_messages(rpc: Connection) -> Json:
+    return {"messages": messages_json(rpc.runtime, rpc.runtime.history.messages)}
 
 
 def get_messages_page(
-    on: Connection, cursor: str = "", limit: Annotated[int, Meta(ge=1, le=256)] = 100
+    rpc: Connection, cursor: str = "", limit: Annotated[int, Meta(ge=1, le=256)] = 100
 ) -> Json:
-    runtime, messages = on.runtime, on.runtime.history.messages
-    if on.turns.running or runtime.busy:
+    runtime, messages = rpc.runtime, rpc.runtime.history.messages
+    if rpc.busy:
         raise Refusal("messages cannot be paged while the conversation is changing", "session_busy")
     ends = "-".join(str(message.timestamp) for message in (*messages[:1], *messages[-1:]))
     version = f"{runtime.record.id}-{len(messages)}-{ends}"
@@ -77,32 +77,32 @@ def get_messages_page(
     return present(messages=page, totalMessages=len(messages), nextCursor=following)
 
 
-def get_last_assistant_text(on: Connection) -> Json:
-    replies = (m for m in reversed(on.runtime.history.messages) if isinstance(m, AssistantMessage))
+def get_last_assistant_text(rpc: Connection) -> Json:
+    replies = (m for m in reversed(rpc.runtime.history.messages) if isinstance(m, AssistantMessage))
     return {"text": next(filter(None, map(text_of, replies)), None)}
 
 
-def get_branch_messages(on: Connection) -> Json:
-    messages = on.runtime.history.messages
+def get_branch_messages(rpc: Connection) -> Json:
+    messages = rpc.runtime.history.messages
     points = branch_points(messages)
     return {"messages": [{"entryId": id, "text": text_of(messages[index])} for id, index in points.items()]}
 
 
-def get_available_models(on: Connection) -> Json:
-    models = {model.ref: model for model in on.loader.workspace.providers.usable()}
-    if chosen := _chosen_model(on.runtime):  # it need not be a listed one
+def get_available_models(rpc: Connection) -> Json:
+    models = {model.ref: model for model in rpc.loader.workspace.providers.usable()}
+    if chosen := _chosen_model(rpc.runtime):  # it need not be a listed one
         models.setdefault(chosen.ref, chosen)
     return {"models": [model_json(model) for model in models.values()]}
 
 
-def get_available_commands(on: Connection) -> Json:
-    if not on.runtime.busy:
-        on.runtime.read_instructions()
-    return {"commands": on.slash_commands()}
+def get_available_commands(rpc: Connection) -> Json:
+    if not rpc.runtime.busy:
+        rpc.runtime.read_instructions()
+    return {"commands": rpc.slash_commands()}
 
 
-def get_session_stats(on: Connection) -> Json:
-    runtime, messages, spent = on.runtime, on.runtime.history.messages, on.runtime.record.spent
+def get_session_stats(rpc: Connection) -> Json:
+    runtime, messages, spent = rpc.runtime, rpc.runtime.history.messages, rpc.runtime.record.spent
     replies = [message for message in messages if isinstance(message, AssistantMessage)]
     usage = sum((each.usage for each in spent), Usage())
     tokens = runtime.history.tokens if runtime.history.briefing else runtime.preview(encode=False).tokens
@@ -113,7 +113,7 @@ def get_session_stats(on: Connection) -> Json:
         "toolResults": sum(isinstance(message, ToolResult) for message in messages),
         "totalMessages": len(messages),
         "tokens": msgspec.to_builtins(usage) | {"reasoning": 0, "total": usage.total},
-        "cost": sum(on.loader.price(each) or 0 for each in spent),
+        "cost": sum(rpc.loader.price(each) or 0 for each in spent),
         "premiumRequests": 0,
         "contextUsage": _context_usage(tokens, _chosen_model(runtime)),
     }

@@ -34,13 +34,17 @@ class Relay:
     def __call__(self, event: events.Event) -> None:
         match event:
             case events.MessageUpdate(assistant_message_event=change) if change.type.endswith("_delta"):
-                return self._hold(event)
+                self._hold(event)
             case events.ToolExecutionUpdate() if self._peer.outbox.backlog > BACKLOG:
-                return None  # the next one replaces it
+                pass  # the next one replaces it
             case events.AgentEnd():
                 self.ending = event
-                return None
-        self._release()
+            case _:
+                self._release()
+                self._note(event)
+                self.send(event)
+
+    def _note(self, event: events.Event) -> None:
         match event:
             case events.MessageStart():
                 self._messages, self._length = self._messages + 1, 0
@@ -48,7 +52,6 @@ class Relay:
                 self.compacting = isinstance(event, events.AutoCompactionStart)
             case events.Notice(level="warning" | "error"):
                 tell(event.message, event.level)
-        return self.send(event)
 
     def send(self, event: events.Event) -> None:
         frame: Json | None = event_json(self._runtime, event)

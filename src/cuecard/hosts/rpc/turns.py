@@ -3,39 +3,19 @@
 import asyncio
 from typing import Literal
 
+from cuecard.hosts.endings import ending_notice, error_line
 from cuecard.hosts.rpc.frames import MAX_FRAME, Refusal, failure
 from cuecard.hosts.rpc.peer import Peer
 from cuecard.hosts.rpc.relay import Relay
 from cuecard.hosts.wire import Json, present
 from cuecard.inspection.style import one_line
-from cuecard.instructions.errors import ConfigError
-from cuecard.models.errors import ModelError
 from cuecard.models.messages import AssistantMessage, Text, UserMessage, text_of
 from cuecard.runtime import events
-from cuecard.runtime.compaction import NothingToCompact
 from cuecard.runtime.loop import Reply
-from cuecard.runtime.rig import CommandError
 from cuecard.runtime.runtime import Runtime
-from cuecard.runtime.tools import ToolError
-from cuecard.sessions.entries import SessionError
 
 Queue = Literal["steer", "followUp"]
 MOST_QUEUED = 256
-_EXPECTED = (
-    Refusal,
-    ConfigError,
-    SessionError,
-    CommandError,
-    ModelError,
-    ToolError,
-    NothingToCompact,
-    OSError,
-)
-
-
-def explain(runtime: Runtime, error: Exception) -> str:
-    text = str(error) if isinstance(error, _EXPECTED) else f"internal error: {type(error).__name__}: {error}"
-    return runtime.hide_keys(text)
 
 
 class Turns:
@@ -98,16 +78,16 @@ class Turns:
         try:
             return await self._runtime.turn(message)
         except Exception as error:
-            return Reply(stop_reason="blocked", error=explain(self._runtime, error))
+            return Reply(stop_reason="blocked", error=error_line(self._runtime, error))
 
     def _close(self, reply: Reply, prompts: list[Json]) -> None:
         peer, ending = self._peer, self._relay.ending
-        if reply.stop_reason == "blocked":  # unlike a provider's failure, this is in no message
-            peer.notify(reply.error or "", "error")
+        # The last message itself shows a provider's failure, or the output limit.
+        if reply.stop_reason in ("blocked", "max_steps") and (notice := ending_notice(self._runtime, reply)):
+            peer.notify(notice.message, notice.level)
+        if reply.stop_reason == "blocked":
             for prompt in prompts:
                 peer.send(failure(prompt["id"], prompt["type"], reply.error or ""))
-        elif reply.stop_reason == "max_steps":
-            peer.notify(f"stopped at --max-steps {self._runtime.loadout.max_steps}, with the task unfinished")
         if not ending:  # clients of omp 18.2 wait for `agent_end` whatever happens
             self._relay.send(events.AgentStart())
         self._relay.send(ending or events.AgentEnd(()))

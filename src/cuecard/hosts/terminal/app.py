@@ -5,7 +5,8 @@ import os
 import re
 import termios
 import time
-from collections.abc import Awaitable, Coroutine, Sequence
+import traceback
+from collections.abc import Coroutine, Sequence
 from typing import Any, TypeVar
 
 from prompt_toolkit.buffer import Buffer
@@ -13,6 +14,7 @@ from prompt_toolkit.filters import Condition
 
 from cuecard.bundled.plan import is_planning
 from cuecard.bundled.tools.bash import run_for_user
+from cuecard.hosts.endings import EXPECTED_ERRORS, ending_notice, error_line
 from cuecard.hosts.process import DONE, run_host
 from cuecard.hosts.terminal import consent
 from cuecard.hosts.terminal.attachments import Attached, attach
@@ -21,11 +23,11 @@ from cuecard.hosts.terminal.completion import Completions
 from cuecard.hosts.terminal.greeting import greet, say_goodbye
 from cuecard.hosts.terminal.history import InputHistory
 from cuecard.hosts.terminal.keys import bind_keys
-from cuecard.hosts.terminal.outbox import Outbox
 from cuecard.hosts.terminal.question import Picker
 from cuecard.hosts.terminal.screen import Screen
 from cuecard.hosts.terminal.status import Status
 from cuecard.hosts.terminal.text import clip
+from cuecard.hosts.terminal.unsent import Unsent
 from cuecard.hosts.terminal.view import View
 from cuecard.instructions.errors import ConfigError
 from cuecard.loader.assembly import Loader
@@ -36,8 +38,6 @@ from cuecard.runtime.context import Context
 from cuecard.runtime.loop import Reply
 from cuecard.runtime.rig import CommandError, Rig
 from cuecard.runtime.titles import Titles
-from cuecard.runtime.tools import ToolError
-from cuecard.sessions.entries import SessionError
 
 T = TypeVar("T")
 _FRAME_SECONDS = 0.1
@@ -62,9 +62,9 @@ def _is_shell(text: str) -> bool:
 
 class Terminal:
     def __init__(self, flags: Flags) -> None:
-        early: list[events.Event] = []
+        self._early: list[events.Event] = []  # what the loader says before there is a screen
         self._titles = Titles()
-        self.loader = Loader(flags, early.append, setups=[self._setup])
+        self.loader = Loader(flags, self._early.append, setups=[self._setup])
         self.runtime = runtime = self.loader.runtime
         own_dir = runtime.loadout.place.own_dir
         buffer = Buffer(
@@ -73,16 +73,13 @@ class Terminal:
             complete_while_typing=Condition(lambda: not self.screen.question),
             tempfile_suffix=".md",
         )
-        self.screen: Screen = Screen(
-            buffer, self._activity, lambda: self.status.rows(self.screen.width, self.screen.style)
-        )
+        self.screen: Screen = Screen(buffer, self._activity, self._status_rows)
         self.view = View(self.screen, runtime)
-        self.status: Status = Status(self.loader, self.screen.app.invalidate)
+        self.status = Status(self.loader, self.screen.app.invalidate)
         bind_keys(self)
         runtime.events.listeners[:] = [self._listen]
         runtime.approvals.ask = lambda approval: consent.approve(self, approval)
-        self._early = early
-        self._outbox = Outbox(runtime.inbox)
+        self._unsent = Unsent(runtime.inbox)
         self._line_in_hand: asyncio.Task[bool] | None = None
         self._busy_since = 0.0
         self._in_turn = self._turn_ran = False
@@ -92,7 +89,7 @@ class Terminal:
         asyncio.get_running_loop().set_exception_handler(self._report_stray)
         self.runtime.events.bind()
         if first_message:
-            self._outbox.add(first_message)
+            self._unsent.add(first_message)
         self._spawn(self._work())
         try:
             await self.screen.run()
@@ -112,7 +109,7 @@ class Terminal:
         elif self._in_turn and not _is_shell(text):
             self._spawn(self._during_turn(text, steer))
         else:
-            self._outbox.add(text)
+            self._unsent.add(text)
             if (question := self.screen.question) and question.gives_way:
                 question.close()
 
@@ -133,15 +130,10 @@ class Terminal:
     async def submit(self, text: str, images: Sequence[Image] = ()) -> Reply:
         """Run a command or a turn, and say how it ended if that is not plain to see."""
         reply = await self.runtime.submit(text, images)
-        match reply.stop_reason:
-            case "aborted":
-                self.view.say("stopped", "warning")
-            case "length":
-                self.view.say("the reply was cut off at the model's output limit", "warning")
-            case "max_steps":
-                self.view.say(f"stopped at --max-steps {self.runtime.loadout.max_steps}", "warning")
-            case "error" | "blocked":
-                self.view.say(reply.error or "the turn failed", "error")
+        if reply.stop_reason == "aborted":
+            self.view.say("stopped", "warning")
+        elif notice := ending_notice(self.runtime, reply):
+            self.view.show(notice)
         return reply
 
     def _setup(self, rig: Rig) -> None:
@@ -153,32 +145,33 @@ class Terminal:
         rig.on("session_end", lambda ctx, event: self._titles.stop())
 
     async def _work(self) -> None:
-        await self._reporting(greet(self, self._early))
+        await asyncio.wait([self._spawn(greet(self, self._early))])
         while True:
             self.status.refresh()
-            line, record = await self._outbox.next(), self.runtime.record
+            line, record = await self._unsent.next(), self.runtime.record
             went_well = await self._attend_to(line)
-            if unsent := self._outbox.take_back(lines_too=not went_well):
+            if unsent := self._unsent.take_back(lines_too=not went_well):
                 self._restore(unsent)
             if self.runtime.record is not record:
                 self.view.replay(self.runtime.history.messages)
             if self._turn_ran:
                 self._spawn(self._after_turn(line if went_well else None))
             has_plan = went_well and self._turn_ran and is_planning(self.runtime)
-            if has_plan and not self._outbox.lines and await consent.offer_plan(self):
-                self._outbox.add("/plan accept")
+            if has_plan and not self._unsent.lines and await consent.offer_plan(self):
+                self._unsent.add("/plan accept")
 
     async def _attend_to(self, line: str) -> bool:
         """In a task of its own, so that Esc can stop even a command that is no turn."""
         self._busy_since, self._turn_ran = time.monotonic(), False
-        self._line_in_hand = task = self._spawn(self._reporting(self._carry_out(line)))
+        self._line_in_hand = task = self._spawn(self._carry_out(line))
         while not task.done():  # streamed text and the spinner are drawn at this pace
             self.screen.app.invalidate()
             await asyncio.wait([task], timeout=_FRAME_SECONDS)
         self._line_in_hand = None
         if task.cancelled():
             self.view.say("stopped", "warning")
-        return not task.cancelled() and task.result()
+            return False
+        return not task.exception() and task.result()
 
     async def _after_turn(self, task: str | None) -> None:
         """What no turn may wait for."""
@@ -218,7 +211,7 @@ class Terminal:
             await (form(self) if form else self.submit(attached.typed))
         else:
             message = commands.compose(self.runtime, attached.text, attached.images)
-            self._outbox.post(message, attached, steer=steer)
+            self._unsent.post(message, attached, steer=steer)
 
     def _prepare(self, text: str) -> Attached:
         text = spelled_out(self.runtime, text)
@@ -257,17 +250,22 @@ class Terminal:
             case events.TurnEnd():
                 self.status.refresh()
             case events.MessageEnd(message=UserMessage() as message):
-                if attached := self._outbox.taken(message):
+                if attached := self._unsent.taken(message):
                     self.view.echo(attached.typed, attached.notes)
         self.view.show(event)
 
     def _activity(self, height: int) -> list[str]:
         working = self._line_in_hand and not self.screen.question
         rows = self.view.live(self._busy_since, height) if working else []
-        waiting = (clip(f"  ↳ {line}", self.screen.width) for line in self._outbox.described())
+        waiting = (clip(f"  ↳ {line}", self.screen.width) for line in self._unsent.described())
         return rows + [self.screen.style.dim(row) for row in waiting]
 
+    def _status_rows(self) -> list[str]:
+        return self.status.rows(self.screen.width, self.screen.style)
+
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """A failure is told to the user, and ends nothing but this work."""
+
         def done(task: asyncio.Task[T]) -> None:
             self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
@@ -278,22 +276,11 @@ class Terminal:
         task.add_done_callback(done)
         return task
 
-    async def _reporting(self, work: Awaitable[bool | None]) -> bool:
-        """No failure of one line ends the session."""
-        try:
-            return bool(await work)
-        except Exception as error:
-            self._report(error)
-            return False
-
     def _report(self, error: BaseException) -> None:
-        expected = isinstance(error, ConfigError | SessionError | CommandError | ToolError | OSError)
-        text = str(error) if expected else f"internal error: {type(error).__name__}: {error}"
-        if not expected and self.loader.flags.env.get("CUECARD_DEBUG"):
-            import traceback
-
-            text = "".join(traceback.format_exception(error))
-        self.view.say(self.runtime.hide_keys(text), "error")
+        if self.loader.flags.env.get("CUECARD_DEBUG") and not isinstance(error, EXPECTED_ERRORS):
+            self.view.say(self.runtime.hide_keys("".join(traceback.format_exception(error))), "error")
+        else:
+            self.view.say(error_line(self.runtime, error), "error")
 
     def _report_stray(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """A failure outside our own tasks. Once, since telling of it draws a frame, which may fail too."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from cuecard.bundled.tools.text_files import decode, load, readable
+from cuecard.hosts.attachments import attachment
 from cuecard.inspection.style import count
-from cuecard.instructions.documents import attribute
 from cuecard.models.messages import Image
 from cuecard.runtime.context import Context
 from cuecard.runtime.images import image_from
@@ -16,6 +16,7 @@ from cuecard.runtime.rig import CommandError
 from cuecard.runtime.tools import ToolError
 
 TEXT_LIMIT = 256 * 1024  # bytes in one file
+_TAG = "attached_file"
 _MENTION = r"""(?<![^\s(])@(?:"([^"\n]+)"|'([^'\n]+)'|((?:\\ |\S)+))"""
 
 
@@ -39,6 +40,11 @@ def attach(ctx: Context, typed: str) -> Attached:
     return attached
 
 
+def as_typed(message: str) -> str:
+    """A saved message, without the files that were attached to it."""
+    return message.partition(f"\n\n<{_TAG} ")[0]
+
+
 def _files_named(ctx: Context, typed: str) -> Iterator[str]:
     """An `@NAME` that is no file stays as it is, since it may name a rule, or a person."""
     for mention in re.finditer(_MENTION, typed):
@@ -60,9 +66,6 @@ def _add(attached: Attached, name: str, data: bytes) -> None:
             "Without the @, the model reads it in parts."
         )
     text = readable(file.text).replace("\r\n", "\n").removesuffix("\n")
-    text = text.replace("</attached_file", "<\\/attached_file")
-    attached.text += f'\n\n<attached_file path="{attribute(name)}">\n{text}\n</attached_file>'
-    lines = count(len(text.splitlines()), "line")
-    attached.notes.append(
-        f"attached {name} ({lines}{'' if file.is_unicode else '; not UTF-8, so some bytes are lost'})"
-    )
+    attached.text += "\n\n" + attachment(_TAG, name, text)
+    loss = "" if file.is_unicode else "; not UTF-8, so some bytes are lost"
+    attached.notes.append(f"attached {name} ({count(len(text.splitlines()), 'line')}{loss})")

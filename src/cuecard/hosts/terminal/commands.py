@@ -129,10 +129,8 @@ def _switches(terminal: "Terminal", found: tuple[Source, ...]) -> tuple[list[Cho
     off |= {source.path for source in found if any(s.reason in source.reason for s in switches)}
     choices = []
     for source in sorted(found, key=lambda source: (source.kind == "settings", source.path)):
-        status, tokens = (
-            "off" if source.path in off else source.status,
-            f"{source.tokens:,}" if source.tokens else "-",
-        )
+        status = "off" if source.path in off else source.status
+        tokens = f"{source.tokens:,}" if source.tokens else "-"
         label = f"{status:<8} {tokens:>6}  {short(source.path, place.cwd, place.home)}"
         choices.append(Choice(source.path, label, shorten(sources.full_reason(source))))
     files = Counter(source.provider for source in found if source.kind != "settings")

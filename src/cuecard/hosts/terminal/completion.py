@@ -40,7 +40,7 @@ class Completions(Completer):
         wanted = start.replace("\\ ", " ").casefold()
         with os.scandir(self._runtime.context.path((folder + slash).replace("\\ ", " "))) as entries:
             names = sorted(
-                entry.name + "/" * entry.is_dir()
+                f"{entry.name}/" if entry.is_dir() else entry.name
                 for entry in entries
                 if entry.name.casefold().startswith(wanted) and (wanted or entry.name[0] != ".")
             )

@@ -1,5 +1,6 @@
 """What cuecard asks the user: may this call run, is this project trusted, is the plan good."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from cuecard.hosts.terminal.diffs import diff_rows
 from cuecard.hosts.terminal.question import Blank, Choice, Question
 from cuecard.hosts.terminal.text import exact, fold, wrap
-from cuecard.inspection.style import count
+from cuecard.inspection.style import Style, count
 from cuecard.loader import trust
 from cuecard.runtime.approvals import Approval, Verdict
 
@@ -39,13 +40,11 @@ async def approve(terminal: "Terminal", approval: Approval) -> Verdict:
 
 
 def _call_rows(terminal: "Terminal", approval: Approval) -> list[str]:
-    """Every row has a gutter, so that no part of a call can pass for a line of ours."""
     style, width, arguments = terminal.screen.style, terminal.screen.width, dict(approval.arguments)
     title, lines, diff = approval.tool, [], []
     if change := approval.change:
         title += f" {terminal.runtime.shorten(change.path)}{' (a new file)' if change.before is None else ''}"
-        text = change.diff
-        diff = list(diff_rows(text, width, style)) or [style.dim("  No line changes.")]
+        diff = list(diff_rows(change.diff, width, style)) or [style.dim("  No line changes.")]
     else:
         if approval.tool == "bash" and isinstance(arguments.get("command"), str):
             lines = arguments.pop("command").split("\n")
@@ -55,9 +54,13 @@ def _call_rows(terminal: "Terminal", approval: Approval) -> list[str]:
             lines += [f"({name}) {first}", *(f"  {line}" for line in others)]
     rows = [f"{style.yellow('?')} {style.bold(row)}" for row in fold(exact(title), width - 2)]
     for line in lines:
-        for index, row in enumerate(fold(exact(line), width - 4)):
-            rows.append(f"  {style.yellow('┆' if index else '│')} {row}")
+        rows += _with_gutter(fold(exact(line), width - 4), style)
     return rows + diff
+
+
+def _with_gutter(rows: Iterable[str], style: Style) -> list[str]:
+    """The rows of one line, marked so that none of them can pass for a line of ours."""
+    return [f"  {style.yellow('┆' if index else '│')} {row}" for index, row in enumerate(rows)]
 
 
 async def ask_for_trust(terminal: "Terminal") -> None:
@@ -67,9 +70,7 @@ async def ask_for_trust(terminal: "Terminal") -> None:
         rows = [f"{style.yellow('?')} {style.bold('This project asks for more than instructions')}"]
         for claim in claims:
             line = exact(f"{loader.runtime.shorten(claim.path)} {claim.what}")
-            rows += (
-                f"  {style.yellow('┆' if i else '│')} {row}" for i, row in enumerate(wrap(line, width - 4))
-            )
+            rows += _with_gutter(wrap(line, width - 4), style)
         terminal.view.rows(rows)
         choices = [
             Choice("yes", "Yes", "until these files change"),

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 
 async def greet(terminal: "Terminal", early: list[events.Event]) -> None:
-    """`early` is what the loader said before there was a screen."""
     runtime, view, style = terminal.runtime, terminal.view, terminal.screen.style
     cwd, home = runtime.loadout.place.cwd, runtime.loadout.place.home
     directory = "~" / cwd.relative_to(home) if home and cwd.is_relative_to(home) else cwd

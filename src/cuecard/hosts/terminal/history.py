@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from prompt_toolkit.history import History
 
+from cuecard.inspection.style import count
 from cuecard.instructions.errors import ConfigError
 from cuecard.loader.own_files import write_private
 from cuecard.runtime.runtime import Runtime
@@ -24,9 +24,16 @@ class InputHistory(History):
         self._path, self._runtime = path, runtime
 
     def load_history_strings(self) -> Iterator[str]:
+        unreadable = 0
         for line in reversed(self._newest()):
-            with suppress(ValueError):
+            try:
                 yield msgspec.json.decode(line, type=str)
+            except ValueError:
+                if line.strip():
+                    unreadable += 1
+        if unreadable:
+            lines = count(unreadable, "line")
+            self._runtime.events.warn_once(f"{self._path}: skipped {lines}; each must be one JSON string")
 
     def store_string(self, string: str) -> None:
         if not (path := self._path):

@@ -40,7 +40,8 @@ class Question:
     def hint(self) -> str:
         if self._text and self._named() is None:
             return "Enter sends this as a message · Ctrl-U clears it, to answer"
-        return f"{'that came too soon to count; ' * self._too_soon}a letter or ↓, then Enter"
+        how = "a letter or ↓, then Enter"
+        return f"that came too soon to count; {how}" if self._too_soon else how
 
     def close(self, value: str | None = None) -> None:
         if not self.answer.done():

@@ -4,8 +4,8 @@ import io
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Iterable
+from contextlib import redirect_stderr, redirect_stdout
 
 from prompt_toolkit.application import Application
 from prompt_toolkit.buffer import Buffer
@@ -22,6 +22,7 @@ from prompt_toolkit.layout.processors import HighlightIncrementalSearchProcessor
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.widgets import SearchToolbar
 
+from cuecard.hosts.terminal.excerpt import Excerpt
 from cuecard.hosts.terminal.question import Choice, Question, choice_rows
 from cuecard.hosts.terminal.text import clip
 from cuecard.inspection.style import style_for, visible
@@ -101,8 +102,10 @@ class Screen:
     async def run(self) -> None:
         """Until `close`, or until the terminal goes away. It is left as it was found."""
         try:
-            with self._catching_prints(), suppress(EOFError, OSError):
+            with _Prints(self) as prints, redirect_stdout(prints), redirect_stderr(prints):
                 await self.app.run_async(handle_sigint=False, set_exception_handler=False)
+        except (EOFError, OSError):
+            pass
         finally:
             self.flush()
 
@@ -128,7 +131,7 @@ class Screen:
             return Window(FormattedTextControl(lambda: ANSI("\n".join(give()))), dont_extend_height=True)
 
         search = SearchToolbar(backward_search_prompt="search history: ", ignore_case=True)
-        shown = [HighlightIncrementalSearchProcessor(), TabsProcessor(char1=" ", char2=" ")]
+        shown = [HighlightIncrementalSearchProcessor(), Excerpt(), TabsProcessor(char1=" ", char2=" ")]
         line = Window(
             BufferControl(self.buffer, shown, search_buffer_control=search.control, preview_search=True),
             height=lambda: Dimension(min=1, max=max(self._output.get_size().rows // 3, 1)),
@@ -151,11 +154,6 @@ class Screen:
             choices = [Choice(c.text, c.display_text, c.display_meta_text) for c in state.completions]
             return choice_rows(choices, state.complete_index, self.width, 8, self.style)
         return self._status()
-
-    @contextmanager
-    def _catching_prints(self) -> Iterator[None]:
-        with _Prints(self) as prints, redirect_stdout(prints), redirect_stderr(prints):
-            yield
 
 
 class _Prints(io.StringIO):

@@ -54,7 +54,7 @@ class Status:
 
     def rows(self, width: int, style: Style) -> list[str]:
         runtime = self._runtime
-        model = f"{runtime.model_name or 'no model'}{f':{runtime.thinking}' if runtime.thinking else ''}"
+        model = (runtime.model_name or "no model") + (f":{runtime.thinking}" if runtime.thinking else "")
         unasked = runtime.loadout.tools.approval_mode == "yolo"
         mode = "plan mode" if is_planning(runtime) else "auto-approve" if unasked else ""
         figures = " · ".join(filter(None, [mode, model, self._context, self._cost, runtime.record.title]))

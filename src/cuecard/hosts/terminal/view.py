@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from cuecard.hosts.progress import call_line, failure_line, retry_line
+from cuecard.hosts.progress import call_line, failure_line, file_change, retry_line
+from cuecard.hosts.terminal.attachments import as_typed
 from cuecard.hosts.terminal.blocks import Block, Splitter
 from cuecard.hosts.terminal.diffs import diff_rows, diff_size
 from cuecard.hosts.terminal.screen import Screen
@@ -15,11 +16,12 @@ from cuecard.inspection.style import count, visible
 from cuecard.models.messages import AssistantMessage, Message, UserMessage, text_of
 from cuecard.runtime import events
 from cuecard.runtime.runtime import Runtime
-from cuecard.runtime.tools import FileChange, Output
+from cuecard.runtime.tools import Output
 
 if TYPE_CHECKING:
     from cuecard.hosts.terminal.markdown import Painter
 
+_MARKS = {"info": "·", "warning": "!", "error": "✗"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _DIFF_ROWS, _ECHO_ROWS, _REPLAYED = 40, 20, 20
 
@@ -44,10 +46,8 @@ class View:
 
     def say(self, text: str, level: events.Level = "info") -> None:
         style, rows = self._style, wrap(self._shorten(text), self._screen.width - 2)
-        mark, paint = {"info": ("·", style.dim), "warning": ("!", style.yellow), "error": ("✗", style.red)}[
-            level
-        ]
-        self.rows([paint(row) for row in marked(mark, rows)], "steps")
+        paint = {"info": style.dim, "warning": style.yellow, "error": style.red}[level]
+        self.rows([paint(row) for row in marked(_MARKS[level], rows)], "steps")
 
     def answer(self, text: str) -> None:
         """What a slash command has to say."""
@@ -73,7 +73,7 @@ class View:
             self.say(f"after {count(earlier, 'earlier message')}, which /dump copies")
         for message in messages[-_REPLAYED:]:
             if isinstance(message, UserMessage) and message.kind == "typed":
-                self.echo(text_of(message).partition("\n\n<attached_file ")[0])
+                self.echo(as_typed(text_of(message)))
             elif isinstance(message, AssistantMessage):
                 self._stream(text_of(message))
                 self._end_reply()
@@ -106,8 +106,8 @@ class View:
     def live(self, since: float, height: int) -> list[str]:
         """What is under way, for work that began at `since`."""
         style, width, rows = self._style, self._screen.width, self._reply_tail(height)
-        if self._running:
-            rows += [""] * (self._kind != "steps")
+        if self._running and self._kind != "steps":
+            rows.append("")
         for line, progress in self._running.values():
             rows.append(self._call_row(style.dim, line))
             rows += (style.dim(f"  {clip(row, width - 2)}") for row in progress.strip().splitlines()[-3:])
@@ -127,7 +127,7 @@ class View:
     def show_last_result(self) -> None:
         if not (result := self._last_result):
             self.say("no tool has run yet")
-        elif isinstance(change := result.details.get("change"), FileChange):
+        elif change := file_change(result):
             self.rows(list(diff_rows(change.diff, self._screen.width, self._style)))
         else:
             self.output(result.text)
@@ -172,29 +172,35 @@ class View:
         return list(self._tail[1])
 
     def _end_call(self, event: events.ToolExecutionEnd) -> None:
-        style, width, result = self._style, self._screen.width, event.result
-        line, _ = self._running.pop(event.tool_call_id, (event.tool_name, ""))
-        status, change = result.details.get("status"), result.details.get("change")
-        note, lines, under = str(result.details.get("summary", "")), result.text.strip().split("\n"), []
-        paint = style.green if not event.is_error else style.yellow if status else style.red
-        if isinstance(change, FileChange):
-            note = diff_size(diff := change.diff)
-            if event.tool_call_id not in self.approved:
-                under = list(islice(diff_rows(diff, width, style), _DIFF_ROWS + 1))
-                under[_DIFF_ROWS:] = [style.dim("     … Ctrl-O shows the rest")] * (len(under) > _DIFF_ROWS)
-        elif status == "interrupted":
-            note = "interrupted"
-        elif event.is_error:
+        style, id, result = self._style, event.tool_call_id, event.result
+        line, _ = self._running.pop(id, (event.tool_name, ""))
+        note, under = self._outcome(result, diff_was_shown=id in self.approved)
+        self.approved.discard(id)
+        self._last_result = result
+        failed = style.yellow if result.details.get("status") else style.red  # yellow: it was not let run
+        self.rows([self._call_row(failed if event.is_error else style.green, line, note), *under], "steps")
+
+    def _outcome(self, result: Output, *, diff_was_shown: bool) -> tuple[str, list[str]]:
+        """A note for the end of a call's row, and the rows that go under it."""
+        style, width = self._style, self._screen.width
+        note, lines = str(result.details.get("summary", "")), result.text.strip().split("\n")
+        if change := file_change(result):
+            diff = change.diff
+            rows = [] if diff_was_shown else list(islice(diff_rows(diff, width, style), _DIFF_ROWS + 1))
+            if len(rows) > _DIFF_ROWS:
+                rows[-1] = style.dim("     … Ctrl-O shows the rest")
+            return diff_size(diff), rows
+        if result.details.get("status") == "interrupted":
+            return "interrupted", []
+        if result.is_error:
             why = failure_line(result)
             if len(lines) > 1 and lines[-1].startswith("["):  # a command's last words, then how it ended
                 note, why = lines[-1].strip("[].").lower(), lines[-2]
-            under = [style.dim(f"  {row}") for row in wrap(clip(self._shorten(why), 300), width - 2)]
-        elif not note:
-            note = count(len(lines), "line") if len(lines) > 1 else ""
-            under = [style.dim(f"  {clip(lines[-1], width - 2)}")]
-        self._last_result = result
-        self.approved.discard(event.tool_call_id)
-        self.rows([self._call_row(paint, line, note), *under], "steps")
+            return note, [style.dim(f"  {row}") for row in wrap(clip(self._shorten(why), 300), width - 2)]
+        if note:
+            return note, []
+        size = count(len(lines), "line") if len(lines) > 1 else ""
+        return size, [style.dim(f"  {clip(lines[-1], width - 2)}")]
 
     def _call_row(self, paint: Callable[[str], str], line: str, note: str = "") -> str:
         note = clip(f" · {note}", self._screen.width // 2) if note else ""

@@ -8,7 +8,7 @@ from cuecard.models.messages import UserMessage
 from cuecard.runtime.inbox import Inbox
 
 
-class Outbox:
+class Unsent:
     def __init__(self, inbox: Inbox) -> None:
         self.lines: deque[str] = deque()  # waiting for the work before them to end
         self._inbox, self._arrived = inbox, asyncio.Event()
