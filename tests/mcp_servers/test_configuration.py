@@ -123,7 +123,7 @@ def test_a_bad_entry_is_named_and_harms_no_other(box, caplog, entry, cause):
         ('{\n"mcpServers": {"a": dummy-key}}', ":2: broken JSON"),
         ('{"servers": {}}', "it must have the form"),
         ('{"mcpServers": {"a": {"command": "x"}, "a": {"command": "y"}}}', "the key a is given twice"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nests too deep"),
         (" " * 2**21, "over the limit of 1 MiB"),
     ],
     ids=["syntax", "shape", "twice", "deep", "large"],

@@ -100,7 +100,7 @@ async def _run(ctx: Context, prompt: str, agent: str) -> Output:
         elif isinstance(event, events.AutoRetryStart):
             ctx.runtime.events.notify(f"{child.thread.name}: {event.error_message}; trying again", "warning")
 
-    child.events.listeners.append(relay)
+    child.events.listen(relay)
     try:
         reply = await child.turn(UserMessage((Text(prompt),)))
     except ConfigError as error:

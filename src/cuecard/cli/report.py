@@ -78,7 +78,7 @@ def _next_request(args: Namespace) -> str:
 def _session(args: Namespace, past: Past, label: str) -> str:
     """Today's settings give only the prices that were not recorded, and the keys to hide."""
     try:
-        today = Loader(replace(place_flags(args), run_code=False), lambda event: None)
+        today = Loader(replace(place_flags(args), run_code=False))
         today.runtime.loadout.models()
     except ConfigError as error:
         tell(f"no price is looked up, and no key is searched for, as the settings are broken: {error}")

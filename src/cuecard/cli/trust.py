@@ -27,7 +27,7 @@ def run(args: Namespace) -> int:
     problems: list[str] = []
 
     def asked_for() -> list[Claim]:
-        loader = Loader(flags, lambda event: None)
+        loader = Loader(flags)
         sources = loader.runtime.loadout.registry.sources.values()
         problems[:] = [
             notice for source in sources for notice in source.notices if trust.REMEDY not in notice

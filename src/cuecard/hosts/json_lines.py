@@ -19,8 +19,7 @@ def run(flags: Flags, text: str) -> int:
         out.flush()
 
     def load() -> Loader:
-        early: list[Event] = []  # the header goes first, and is not known until loading is over
-        loader = Loader(flags, early.append)
+        loader = Loader(flags)
         runtime, header = loader.runtime, loader.runtime.record.header
 
         def listen(event: Event) -> None:
@@ -30,18 +29,9 @@ def run(flags: Flags, text: str) -> int:
                 write(line)
 
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        write(
-            {
-                "type": "session",
-                "version": header.version,
-                "id": header.id,
-                "timestamp": now,
-                "cwd": header.cwd,
-            }
-        )
-        runtime.events.listeners[:] = [listen]
-        for event in early:
-            listen(event)
+        fields = {"version": header.version, "id": header.id, "timestamp": now, "cwd": header.cwd}
+        write({"type": "session", **fields})
+        runtime.events.listen(listen)
         return loader
 
     return run_once(load, text)

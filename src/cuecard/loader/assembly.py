@@ -27,13 +27,16 @@ from cuecard.sessions.record import Record
 class Loader:
     """`setups` are the host's and the embedder's own extensions. They run last, and again at each reload."""
 
-    def __init__(self, flags: Flags, listener: Callable[[Event], None], setups: Sequence[Setup] = ()) -> None:
+    def __init__(
+        self, flags: Flags, listener: Callable[[Event], None] | None = None, setups: Sequence[Setup] = ()
+    ) -> None:
         self.flags, self.setups = flags, list(setups)
         self.workspace = Workspace(flags)
         loadout, self._claims = self._assemble(self.workspace)
         record = self._open(flags.resume, self.workspace)
         self.runtime = Runtime(loadout, record.main)
-        self.runtime.events.listeners.append(listener)
+        if listener:
+            self.runtime.events.listen(listener)
         try:
             self._adopt(record, self._choices(record.choices))
         except BaseException:

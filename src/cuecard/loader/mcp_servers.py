@@ -90,7 +90,9 @@ def _read(path: Path, *, needs_trust: bool) -> _List:
         return replace(empty, problem=str(error))
     except json.JSONDecodeError as error:
         return replace(empty, problem=f"{path}:{error.lineno}: broken JSON: {error.msg}")
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        return replace(empty, problem=f"{path}: it nests too deep")
+    except ValueError as error:
         return replace(empty, problem=f"{path}: {error}")
     entries = document.get("mcpServers", None if document else {}) if isinstance(document, dict) else None
     if not isinstance(entries, dict):

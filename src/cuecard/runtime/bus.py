@@ -16,10 +16,17 @@ Hook = Added[Callable[..., object]]
 class Bus:
     def __init__(self, context: Context, parent: "Bus | None" = None) -> None:
         self.listeners: list[Callable[[Event], None]] = []
+        self._unheard: list[Event] = []
         self._context = context
         self._told: set[str] = parent._told if parent else set()
         self._home: tuple[int, asyncio.AbstractEventLoop] | None = None
         self._observing: set[asyncio.Future[None]] = set()
+
+    def listen(self, listener: Callable[[Event], None]) -> None:
+        """The first listener also gets what was said before it came, so a host can greet first."""
+        self.listeners.append(listener)
+        while self._unheard:
+            listener(self._unheard.pop(0))
 
     def bind(self) -> None:
         """Note the running loop, so that a tool's thread can publish too."""
@@ -66,6 +73,8 @@ class Bus:
             self.notify(message, "warning", source)
 
     def _show(self, event: Event) -> None:
+        if not self.listeners:
+            self._unheard.append(event)
         for listener in tuple(self.listeners):
             listener(event)
 

@@ -52,6 +52,7 @@ class Context(Struct, frozen=True):
     def progress(self, text: str) -> None:
         """Show how a long call is going. Each report replaces the last."""
         if call := self.call:
+            text = self.runtime.hide_keys(text)
             self.runtime.events.publish(
                 ToolExecutionUpdate(call.id, call.name, call.arguments, Output.of(text))
             )

@@ -43,15 +43,12 @@ async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECON
 
     if "\0" in command:
         raise ToolError("A command cannot hold a NUL character.")
-    hide = ctx.runtime.hide_keys
-    done = await run(
-        ctx, ["bash", "-c", command], ctx.cwd, timeout, progress=lambda text: ctx.progress(hide(text))
-    )
+    done = await run(ctx, ["bash", "-c", command], ctx.cwd, timeout, progress=ctx.progress)
     kept = min(_KEPT, ctx.room)
     truncated = done.size > kept
     with done.output.open("rb") as file:
         if truncated:
-            # Cut at line ends, which also keeps a key from being halved and so escaping `hide`.
+            # Cut at line ends, which also keeps a key from being halved and so staying unhidden.
             head = file.read(kept // 4)
             head = head[: head.rfind(b"\n") + 1] or head
             file.seek(kept // 4 - kept, os.SEEK_END)
@@ -63,7 +60,7 @@ async def run_command(ctx: Context, command: str, timeout: float = DEFAULT_SECON
         else:
             data = file.read()
             done.output.unlink()
-    output = hide(data.decode(errors="replace"))
+    output = ctx.runtime.hide_keys(data.decode(errors="replace"))
     lines = [output.removesuffix("\n")]
     if done.stopped == "timeout":
         lines.append(

@@ -14,15 +14,13 @@ from cuecard.hosts.wire import Json
 from cuecard.loader.assembly import Loader
 from cuecard.loader.flags import Flags
 from cuecard.runtime import commands
-from cuecard.runtime.events import Event
 from cuecard.runtime.rig import Rig
 
 
 class Connection:
     def __init__(self, flags: Flags, peer: Peer) -> None:
         self.peer, self.host_tools = peer, HostTools(peer)
-        self._early: list[Event] = []  # nothing may go before `ready`
-        self.loader = Loader(flags, self._early.append, [self.host_tools.setup, self._keep_pace])
+        self.loader = Loader(flags, setups=[self.host_tools.setup, self._keep_pace])
         self.runtime = self.loader.runtime
         self.relay = Relay(peer, self.runtime)
         self.turns = Turns(peer, self.runtime, self.relay)
@@ -40,9 +38,7 @@ class Connection:
     def greet(self) -> None:
         self.runtime.read_instructions()  # what is fatal in them ends the process before any frame
         self.peer.send(READY)
-        self.runtime.events.listeners[:] = [self.relay]
-        for event in self._early:
-            self.relay(event)
+        self.runtime.events.listen(self.relay)
         self.announce_commands()
 
     def slash_commands(self) -> list[Json]:

@@ -67,7 +67,7 @@ class HostTools:
         try:
             with self._peer.request(call, {"type": "host_tool_cancel"}) as answers:
                 while (answer := await answers.get())["type"] == "host_tool_update":
-                    ctx.progress(ctx.runtime.hide_keys(_output(answer, "partialResult").text))
+                    ctx.progress(_output(answer, "partialResult").text)
             return _output(answer, "result")
         except Refusal as cause:
             raise ToolError(f"The call to {name} failed: {cause}.") from None

@@ -62,9 +62,8 @@ def _is_shell(text: str) -> bool:
 
 class Terminal:
     def __init__(self, flags: Flags) -> None:
-        self._early: list[events.Event] = []  # what the loader says before there is a screen
         self._titles = Titles()
-        self.loader = Loader(flags, self._early.append, setups=[self._setup])
+        self.loader = Loader(flags, setups=[self._setup])
         self.runtime = runtime = self.loader.runtime
         own_dir = runtime.loadout.place.own_dir
         buffer = Buffer(
@@ -77,7 +76,6 @@ class Terminal:
         self.view = View(self.screen, runtime)
         self.status = Status(self.loader, self.screen.app.invalidate)
         bind_keys(self)
-        runtime.events.listeners[:] = [self._listen]
         runtime.approvals.ask = lambda approval: consent.approve(self, approval)
         self._unsent = Unsent(runtime.inbox)
         self._line_in_hand: asyncio.Task[bool] | None = None
@@ -145,7 +143,7 @@ class Terminal:
         rig.on("session_end", lambda ctx, event: self._titles.stop())
 
     async def _work(self) -> None:
-        await asyncio.wait([self._spawn(greet(self, self._early))])
+        await asyncio.wait([self._spawn(greet(self, self._listen))])
         while True:
             self.status.refresh()
             line, record = await self._unsent.next(), self.runtime.record

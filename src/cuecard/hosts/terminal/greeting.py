@@ -1,6 +1,7 @@
 """The first and the last lines of a session."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import cuecard
@@ -16,14 +17,13 @@ if TYPE_CHECKING:
     from cuecard.hosts.terminal.app import Terminal
 
 
-async def greet(terminal: "Terminal", early: list[events.Event]) -> None:
+async def greet(terminal: "Terminal", listener: Callable[[events.Event], None]) -> None:
     runtime, view, style = terminal.runtime, terminal.view, terminal.screen.style
     cwd, home = runtime.loadout.place.cwd, runtime.loadout.place.home
     directory = "~" / cwd.relative_to(home) if home and cwd.is_relative_to(home) else cwd
     where = clip(f"{cuecard.__version__} · {directory} · /help", terminal.screen.width - 8)
     view.rows([f"{style.bold('cuecard')} {style.dim(where)}"], "steps")
-    for event in early:
-        view.show(event)
+    runtime.events.listen(listener)
     await ask_for_trust(terminal)
     view.say(_loaded(terminal, runtime.system_prompt().sources))
     view.replay(runtime.history.messages)
