@@ -5,15 +5,15 @@ import os
 import sys
 from pathlib import Path
 
-from cuecard.instructions.agents import AGENTS
+from cuecard.instructions.agents import WITH_CUECARD
 
-NAMES = ("cuecard", *AGENTS)
+_NAMES = ", ".join(WITH_CUECARD)
 
 
 def agent_names(text: str) -> list[str]:
     names = list(dict.fromkeys(name.strip() for name in text.split(",")))
-    if unknown := [name for name in names if name not in NAMES]:
-        raise argparse.ArgumentTypeError(f"no agent is called {unknown[0]!r}; choose from {', '.join(NAMES)}")
+    if unknown := [name for name in names if name not in WITH_CUECARD]:
+        raise argparse.ArgumentTypeError(f"no agent is called {unknown[0]!r}; choose from {_NAMES}")
     return names
 
 
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--agents",
         type=agent_names,
         metavar="A,B",
-        help=f"the columns, out of {', '.join(NAMES)} (default: the first seven, and any other that this "
+        help=f"the columns, out of {_NAMES} (default: the first seven, and any other that this "
         "project has files for)",
     )
     parser.add_argument("--no-user", action="store_true", help="leave out the files in your home directory")

@@ -1,7 +1,7 @@
 """What each agent loads from one directory, side by side. The result holds no instruction text."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,7 @@ from cuecard.inspection.in_use import agents_in_use
 from cuecard.inspection.style import count
 from cuecard.instructions.agents import DOCUMENTED, RECORDED, inventory
 from cuecard.instructions.agents.disk import Disk, per_disk
-from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
+from cuecard.instructions.agents.prediction import Prediction
 from cuecard.instructions.agents.site import Site, site_at
 from cuecard.instructions.catalog import Instructions, sources_of
 from cuecard.instructions.discover.mentions import mentions
@@ -27,6 +27,7 @@ from cuecard.instructions.spans import Prompt, Spans
 Fate = Literal["loaded", "later", "cut", "missed"]
 _FATES: dict[str, Fate] = {"loaded": "loaded", "deferred": "later", "cut": "cut", "skipped": "missed"}
 _KINDS = (*inventory.KINDS, "import")
+_UNREACHED = Source("", "", "", "skipped", "nothing that it reads leads to this file")
 
 
 class Column(Struct, frozen=True):
@@ -67,10 +68,8 @@ def compare(
     """`own` adds cuecard's column. By default the others are those recorded, and any more that are in use."""
     site = site_at(cwd, home, env)
     if agents is None:
-        agents = [
-            *RECORDED,
-            *(name for name in agents_in_use(site, site.walk(site.top)) if name in DOCUMENTED),
-        ]
+        in_use = agents_in_use(site, site.walk(site.top))
+        agents = [*RECORDED, *(name for name in in_use if name in DOCUMENTED)]
     predictions = [Prediction(name, site) for name in agents]
     columns, fates = [], {}
     if own:
@@ -112,40 +111,36 @@ def _column(
 
 
 def _cells(site: Site, paths: list[str], sources: dict[str, Source]) -> dict[str, Cell]:
-    taken = {
-        _identities(site.disk, path)[0]: path
-        for path, s in reversed(sources.items())
-        if s.status != "skipped"
-    }
+    disk = site.disk
+    taken = {_identity(disk, path): path for path, s in reversed(sources.items()) if s.status != "skipped"}
     cells = {}
     for path in paths:
-        source = sources.get(path) or Source(
-            path, "", "", "skipped", "nothing that it reads leads to this file"
-        )
-        status = _FATES[source.status]
-        # A reason can quote a file's front matter, which stays out if the file is not the project's.
-        is_quotable = gaps.is_projects(site, site.disk.real(path))
-        twin = None
+        source = sources.get(path, _UNREACHED)
+        status, twin = _FATES[source.status], None
         if status == "missed":
-            twin = next(filter(None, map(taken.get, _identities(site.disk, path))), None)
+            twin = taken.get(_identity(disk, path)) or taken.get(_stands_for(disk, path))
+        # A reason can quote a file's front matter, which stays out if the file is not the project's.
+        is_quotable = gaps.is_projects(site, disk.real(path))
         cells[path] = Cell(status, source.tokens, source.reason if is_quotable else "", twin)
     return cells
 
 
 @per_disk
-def _identities(disk: Disk, path: str) -> list[frozenset[str] | str]:
-    """What a file says. One that only imports others says what they do."""
-    if said := gaps.statements(disk, path):
-        return [frozenset(said)]
+def _identity(disk: Disk, path: str) -> Hashable:
+    """The same for files that say the same."""
+    return frozenset(gaps.statements(disk, path)) or disk.real(path)
+
+
+@per_disk
+def _stands_for(disk: Disk, path: str) -> Hashable:
+    """For a file that has only imports, what the first of them says."""
+    if gaps.statements(disk, path):
+        return None
     try:
-        targets = [
-            os.path.join(os.path.dirname(path), name)
-            for _, _, name in mentions(disk.text(path))
-            if "\0" not in name
-        ]
+        name = next((name for _, _, name in mentions(disk.text(path)) if "\0" not in name), None)
     except Unreadable:
-        targets = []
-    return [disk.real(path), *(frozenset(gaps.statements(disk, target)) for target in targets[:1])]
+        return None
+    return name and frozenset(gaps.statements(disk, os.path.join(os.path.dirname(path), name)))
 
 
 def _findings(prediction: Prediction) -> Iterator[Finding]:
@@ -163,9 +158,7 @@ def _out_of_reach(site: Site, predictions: list[Prediction]) -> Iterator[Finding
     files = [f for d in inventory.directories_below(site) if (f := site.disk.find(d, "AGENTS.md"))]
     agents = [prediction.agent for prediction in predictions if not prediction.agent.looks_below]
     if files and agents:
-        *others, last = (
-            agent.title if agent.version else f"{agent.title} ({UNRECORDED})" for agent in agents
-        )
+        *others, last = (agent.label for agent in agents)
         who = f"{', '.join(others)} and {last}" if others else last
         what = site.show(files[0]) + (f" or {count(len(files) - 1, 'other')} like it" if files[1:] else "")
         message = f"{who} will not read {what}, because nothing below the working directory is loaded"

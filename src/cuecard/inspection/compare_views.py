@@ -8,7 +8,7 @@ from pathlib import Path
 from cuecard.inspection.compare import Cell, Column, Comparison
 from cuecard.inspection.findings import Finding
 from cuecard.inspection.style import Style, count, one_line, short, table
-from cuecard.instructions.agents.prediction import UNRECORDED
+from cuecard.instructions.agents.agent import UNRECORDED
 
 _ALIKE_SHOWN = 3  # of one agent's findings of one kind
 _FOLDED_FROM = 8  # rules of one folder that share their fates
@@ -67,9 +67,8 @@ def _grid(comparison: Comparison, home: Path | None, paint: Callable[[str], str]
         if len(group) < _FOLDED_FROM:
             rows.append([short(row.path, cwd, home), *map(paint, words)])
         elif row.path == group[0]:
-            rows.append(
-                [f"{short(os.path.dirname(row.path), cwd, home)}/ ({len(group)} files)", *map(paint, words)]
-            )
+            folder = short(os.path.dirname(row.path), cwd, home)
+            rows.append([f"{folder}/ ({len(group)} files)", *map(paint, words)])
     return [
         ["", *map(_heading, columns)],
         *rows,

@@ -121,7 +121,7 @@ def as_text(snapshot: Snapshot, cwd: Path, home: Path | None) -> str:
         if rest := ranked[len(shown) :]:
             rows.append(row(f"    {count(len(rest), 'other')}", sum(size for _, size in rest)))
     if whole > used:
-        rows.append(row(". Free", whole - used - -used % 4))
+        rows.append(row(". Free", whole - 4 * tokens(used)))
     bar = _bar({_MARKS[group]: members.total() for group, members in groups.items()}, whole)
     return f"{_headline(snapshot, tokens(used))}\n{bar}\n\n{table(rows, '<>>')}"
 

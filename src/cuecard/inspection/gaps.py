@@ -3,21 +3,22 @@
 Findings are about the project's own files, and never quote a file that lies outside it.
 """
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from cuecard.inspection.findings import Finding, Severity
 from cuecard.instructions.agents import inventory, markdown
+from cuecard.instructions.agents.agent import UNRECORDED
 from cuecard.instructions.agents.disk import Disk, per_disk
 from cuecard.instructions.agents.inventory import GENERAL
 from cuecard.instructions.agents.pieces import Piece, files_in, front
-from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
+from cuecard.instructions.agents.prediction import Prediction
 from cuecard.instructions.agents.site import Site
 from cuecard.instructions.files import Unreadable, inside
 
 NEAR_COPY = 0.9  # of a file's text: with this much arriving from elsewhere, it is not missed
 LARGE_REPEAT = 400  # characters: from here on, half a file repeated is worth a word
 _MOST_HEADINGS = 8
+_MARKUP = "`~-|:=*_{}()[]; "  # a line of only these says nothing
 
 
 def cuts(prediction: Prediction, where: str = "") -> Iterator[Finding]:
@@ -54,13 +55,17 @@ def unread(
         return
     miss = agent.missed.get(file.path) or agent.why_not(file)
     if miss.cause != "choice":
-        because = miss.reason.replace(f"{agent.title} ", "it ", 1)
-        because = because.replace(f"does not read {file.name}", "does not look for that name")
-        because = f"it {because}" if because.startswith(("is ", "has ")) else because
-        message = f"{agent.title} will not read {site.show(file.path)}{where}, because {because}"
-        yield finding(
-            prediction, "never-read", "warning", file.path, message, miss.remedy or agent.adopt(file)
-        )
+        message = f"{agent.title} will not read {site.show(file.path)}{where}"
+        message += f", because {_as_clause(miss.reason, agent.title, file.name)}"
+        remedy = miss.remedy or agent.adopt(file)
+        yield finding(prediction, "never-read", "warning", file.path, message, remedy)
+
+
+def _as_clause(reason: str, agent: str, name: str) -> str:
+    """A reason, for a sentence that has already named the agent and the file."""
+    reason = reason.replace(f"{agent} ", "it ", 1)
+    reason = reason.replace(f"does not read {name}", "does not look for that name")
+    return f"it {reason}" if reason.startswith(("is ", "has ")) else reason
 
 
 def repeats(prediction: Prediction, where: str = "", among: str = "/") -> Iterator[Finding]:
@@ -80,7 +85,8 @@ def repeats(prediction: Prediction, where: str = "", among: str = "/") -> Iterat
             theirs = statements(site.disk, other)
             shared = mine.keys() & theirs.keys()
             size, smaller = _size(shared), min(_size(mine), _size(theirs))
-            if fresh.isdisjoint((at, before)) or size < max(min(smaller, LARGE_REPEAT), smaller / 2):
+            is_much = size == smaller or (size >= LARGE_REPEAT and size >= smaller / 2)
+            if not is_much or fresh.isdisjoint((at, before)):
                 continue
             if other == path:
                 what, remedy = f"{site.show(path)} twice", "import it in one place only"
@@ -125,8 +131,9 @@ def statements(disk: Disk, path: str) -> dict[str, int]:
         return {}
     found: dict[str, int] = {}
     text = markdown.blanked(file.body, markdown.block_comments(file.body))
-    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), file.line):
-        if line.strip("`~-|:=*_{}()[]; ") and line[0] != "#" and not (line[0] == "@" and " " not in line):
+    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(map(str.strip, lines), file.line):
+        if line.strip(_MARKUP) and line[0] != "#" and not (line[0] == "@" and " " not in line):
             found.setdefault(line, number)
     return found
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from cuecard.inspection.style import Style, count, one_line, short, table
 from cuecard.instructions.place import shorten
-from cuecard.instructions.sources import Source, estimate_tokens
+from cuecard.instructions.sources import Source, Status, estimate_tokens
 from cuecard.instructions.spans import Prompt, joined
 from cuecard.sessions.snapshots import Snapshot, traced
 
-_ORDER = ("loaded", "cut", "deferred", "skipped")
+_ORDER: tuple[Status, ...] = ("loaded", "cut", "deferred", "skipped")
 
 
 def prompt_of(snapshot: Snapshot, extra: Sequence[Source] = ()) -> Prompt:
@@ -72,5 +72,5 @@ def as_text(sources: Sequence[Source], cwd: Path, home: Path | None, style: Styl
 def summary(sources: Sequence[Source]) -> str:
     counts = Counter(source.status for source in sources)
     tokens = sum(source.tokens for source in sources if source.status in ("loaded", "cut"))
-    others = (f", {counts[status]:,} {status}" for status in _ORDER[1:] if counts[status])  # type: ignore[index]
+    others = (f", {counts[status]:,} {status}" for status in _ORDER[1:] if counts[status])
     return f"{counts['loaded']:,} loaded (about {count(tokens, 'token')}){''.join(others)}"

@@ -55,7 +55,7 @@ def style_for(stream: TextIO) -> Style:
 
 def width(text: str) -> int:
     """Columns on a terminal."""
-    plain = re.sub(_COLOUR, "", text)
+    plain = re.sub(_COLOUR, "", text) if "\x1b" in text else text
     if plain.isascii():
         return len(plain)
     return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in plain)

@@ -14,7 +14,7 @@ def transcript(request: Snapshot, messages: Sequence[Message]) -> str:
     parts.append(f"## Configuration\n\nModel: {request.model or 'none'}\nTools: {tools}")
     for message in messages:
         if isinstance(message, ToolResult):
-            parts.append(f"## Result of {message.tool_name}{' (error)' * message.is_error}")
+            parts.append(f"## Result of {message.tool_name}{' (error)' if message.is_error else ''}")
         else:
             parts.append("## Assistant" if isinstance(message, AssistantMessage) else "## User")
         for part in message.content:

@@ -66,6 +66,7 @@ def _position(number: int, span: Span) -> str:
 
 def _governed(path: str, prompt: Prompt, instructions: Instructions | None, later: Spans) -> str:
     by_path = {source.path: source for source in prompt.sources}
+    reasons = {source.path: source.reason for source in prompt.sources}
     sent = dict.fromkeys(span.path for span in prompt.spans if span.path)
     standing = [by_path[p] for p in sent if p in by_path and by_path[p].status in ("loaded", "cut")]
     nearby = [s for s in prompt.sources if s.kind in _GOVERNING and inside(path, _home_of(s.path))]
@@ -73,25 +74,27 @@ def _governed(path: str, prompt: Prompt, instructions: Instructions | None, late
     if instructions:
         documents = instructions.governing([Path(path)]).documents
         arriving = list(dict.fromkeys(span.path for d in documents for span in d.spans if span.path))
-        groups["Arrives when a tool call names it"] = [_with_reason(p, by_path.get(p)) for p in arriving]
+        groups["Arrives when a tool call names it"] = [entry(p, reasons.get(p, "")) for p in arriving]
     else:
         arriving = list(dict.fromkeys(span.path for span in later if span.path and span.path in by_path))
-        groups["Arrived in messages"] = [_with_reason(p, by_path[p]) for p in arriving]
+        groups["Arrived in messages"] = [entry(p, reasons[p]) for p in arriving]
         waiting = (s for s in nearby if s.status == "deferred" and s.path not in arriving)
-        groups["Deferred, in its directory or above"] = [_with_reason(s.path, s) for s in waiting]
-    groups["Skipped, in its directory or above"] = [
-        _with_reason(s.path, s) + (f"\n      To change that, {s.remedy}." if s.remedy else "")
-        for s in nearby
-        if s.status == "skipped"
-    ]
-    lines = [f"What governs {path}" + ("" if os.path.lexists(path) else " (which does not exist)")]
-    for title, rows in groups.items():
-        lines += ("", f"{title}:", *(f"  {row}" for row in rows)) if rows else ()
-    return "\n".join(lines if len(lines) > 1 else [*lines, "", "No instruction file governs it."])
+        groups["Deferred, in its directory or above"] = [entry(s.path, s.reason) for s in waiting]
+    skipped = (source for source in nearby if source.status == "skipped")
+    groups["Skipped, in its directory or above"] = [entry(s.path, s.reason, s.remedy) for s in skipped]
+    answer = governs(path, groups)
+    return answer if any(groups.values()) else f"{answer}\n\nNo instruction file governs it."
 
 
-def _with_reason(path: str, source: Source | None) -> str:
-    return f"{path}\n      {source.reason}" if source else path
+def governs(path: str | Path, groups: dict[str, list[str]], for_whom: str = "") -> str:
+    """A heading, and each group of entries that has any."""
+    absent = "" if os.path.lexists(path) else " (which does not exist)"
+    parts = ("\n  ".join([f"{title}:", *entries]) for title, entries in groups.items() if entries)
+    return "\n\n".join([f"What governs {path}{absent}{for_whom}", *parts])
+
+
+def entry(path: str, reason: str = "", remedy: str = "") -> str:
+    return "\n      ".join(filter(None, (path, reason, remedy and f"To change that, {remedy}.")))
 
 
 def _home_of(path: str) -> str:

@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
+from cuecard.inspection.why import entry, governs
 from cuecard.instructions.agents import inventory
 from cuecard.instructions.agents.pieces import files_in
-from cuecard.instructions.agents.prediction import UNRECORDED, Prediction
+from cuecard.instructions.agents.prediction import Prediction
 from cuecard.instructions.files import inside
 
 
@@ -22,17 +23,11 @@ def why_later(prediction: Prediction, path: Path) -> str:
         if sources[file.path].status in ("skipped", "cut")
     ]
     groups = {
-        "Sent at the start": [[p] for p in at_start],
-        "Added when it reads this path, in this order": [[s.path, s.reason] for s in arriving],
-        "Missed or cut, in its directory or above": [
-            [s.path, s.reason, *([f"To change that, {s.remedy}."] if s.remedy else [])] for s in missed
-        ],
+        "Sent at the start": list(at_start),
+        "Added when it reads this path, in this order": [entry(s.path, s.reason) for s in arriving],
+        "Missed or cut, in its directory or above": [entry(s.path, s.reason, s.remedy) for s in missed],
     }
-    label = f" {agent.version}" if agent.version else f" ({UNRECORDED})"
-    absent = "" if os.path.lexists(path) else " (which does not exist)"
-    lines = [f"What governs {path}{absent} for {agent.title}{label}"]
-    for title, rows in groups.items():
-        lines += ("", f"{title}:", *("  " + "\n      ".join(row) for row in rows)) if rows else ()
-    if not arriving:
-        lines += ("", "Reading it adds nothing." if at_start else "No instruction file reaches it.")
-    return "\n".join(lines)
+    answer = governs(path, groups, f" for {agent.label} {agent.version}".rstrip())
+    if arriving:
+        return answer
+    return f"{answer}\n\n{'Reading it adds nothing.' if at_start else 'No instruction file reaches it.'}"

@@ -1,6 +1,7 @@
 """Whether what a project asserts about its instructions holds."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
@@ -14,7 +15,6 @@ from cuecard.inspection.findings import Finding
 from cuecard.inspection.gaps import carrier
 from cuecard.instructions.agents.inventory import KINDS
 from cuecard.instructions.agents.pieces import files_in
-from cuecard.instructions.agents.prediction import UNRECORDED
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source, estimate_tokens
@@ -43,9 +43,8 @@ def faults(project: Project, checks: Checks, own: Own) -> Iterator[Finding]:
                 else:
                     outcome = _theirs(project, name, directory, paths)
                 who = f"{outcome.who}, started in {project.site.show(directory)}"
-                who += (
-                    f" and touching {', '.join(map(project.site.show, assertion.touching))}" if paths else ""
-                )
+                if paths:
+                    who += f" and touching {', '.join(map(project.site.show, assertion.touching))}"
                 for line, problem, remedy in _failures(project, assertion, outcome):
                     yield Finding("assertion", "error", shown, line, f"For {who}, {problem}", remedy, name)
 
@@ -55,7 +54,7 @@ def _theirs(project: Project, name: str, directory: str, paths: list[Path]) -> _
     agent = prediction.agent
     pieces = [*agent.sent, *prediction.arriving(paths)]
     return _Outcome(
-        agent.title if agent.version else f"{agent.title} ({UNRECORDED})",
+        agent.label,
         tuple(span for piece in pieces for span in piece.spans),
         [path for path in files_in(pieces) if path not in agent.cuts],
         lambda: prediction.prompt.sources,
@@ -80,15 +79,12 @@ def _failures(project: Project, assertion: Assertion, outcome: _Outcome) -> Iter
         elif ((words := _plain(expected.value)) in text) != expected.arrives:
             problem = f'the text "{words}" {"does not arrive" if expected.arrives else "arrives"}'
             yield expected.line, problem, "ask `cuecard why --text`, with `--as` for another agent"
-    sizes: dict[str, int] = {}
+    sizes = Counter[str]()
     for span in outcome.spans:
-        sizes[span.path or ""] = sizes.get(span.path or "", 0) + estimate_tokens(span.text)
-    if assertion.max_tokens is not None and (total := sum(sizes.values())) > assertion.max_tokens:
-        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
-        named = ", ".join(f"{project.site.show(path)} ({sizes[path]:,})" for path in largest)
-        problem = (
-            f"the instructions come to about {total:,} tokens, over the budget of {assertion.max_tokens:,}"
-        )
+        sizes[span.path or ""] += estimate_tokens(span.text)
+    if (budget := assertion.max_tokens) is not None and sizes.total() > budget:
+        named = ", ".join(f"{project.site.show(path)} ({size:,})" for path, size in sizes.most_common(3))
+        problem = f"the instructions come to about {sizes.total():,} tokens, over the budget of {budget:,}"
         yield assertion.budget_line, problem, f"shorten the largest: {named}"
 
 
@@ -105,12 +101,10 @@ def _file(project: Project, expected: Expectation, outcome: _Outcome) -> Iterato
         source = next((source for source in outcome.sources() if source.path == path), None)
         is_quotable = source and project.text(path) is not None
         why = f" ({source.status}: {source.reason})" if source and is_quotable else ""
-        remedy = source.remedy if source else "import it from a file that arrives"
-        yield (
-            expected.line,
-            f"{shown} does not arrive whole{why}",
-            remedy or "move its text, or add `touching`",
-        )
+        remedy = "import it from a file that arrives"
+        if source:
+            remedy = source.remedy or "move its text, or add `touching`"
+        yield expected.line, f"{shown} does not arrive whole{why}", remedy
     elif not expected.arrives:
         in_part = [span.path for span in outcome.spans if span.path and span.line]
         if project.disk.real(path) in map(project.disk.real, in_part):

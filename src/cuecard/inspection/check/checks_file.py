@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from msgspec import Struct
 
 from cuecard.inspection.findings import CODES
-from cuecard.instructions.agents import AGENTS
+from cuecard.instructions.agents import WITH_CUECARD
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import Unreadable, inside, read_text
 from cuecard.instructions.globs import Globs, compile_globs
@@ -15,7 +15,6 @@ from cuecard.instructions.globs import Globs, compile_globs
 DEFAULT_PATH = ".cuecard/checks.yml"
 SIZE_LIMIT = 256 * 1024
 DEPTH_LIMIT = 10
-NAMES = ("cuecard", *AGENTS)
 
 
 class Expectation(Struct, frozen=True):
@@ -79,7 +78,7 @@ class _Reader:
 
     def checks(self, node: Any) -> Checks:
         fields = self._fields(node, ("agents", "ignore", "assert")) if node else {}
-        agents = self._words(fields.get("agents"), NAMES) if "agents" in fields else None
+        agents = self._words(fields.get("agents"), WITH_CUECARD) if "agents" in fields else None
         silences = [self._silence(item) for item in self._items(fields.get("ignore"))]
         assertions = [self._assertion(item, agents) for item in self._items(fields.get("assert"))]
         return Checks(self.path, agents, silences, assertions)
@@ -92,11 +91,13 @@ class _Reader:
             paths = compile_globs([self._text(item) for item in self._items(fields.get("path"))])
         except Unreadable as error:
             self._fail(node, f"this {error}")
-        return Silence(self._words(fields.get("code"), CODES), self._words(fields.get("agent"), NAMES), paths)
+        return Silence(
+            self._words(fields.get("code"), CODES), self._words(fields.get("agent"), WITH_CUECARD), paths
+        )
 
     def _assertion(self, node: Any, default_agents: list[str] | None) -> Assertion:
         fields = self._fields(node, ("agents", "cwd", "touching", "arrives", "absent", "max_tokens"))
-        agents = self._words(fields.get("agents"), NAMES) or default_agents
+        agents = self._words(fields.get("agents"), WITH_CUECARD) or default_agents
         if not agents:
             self._fail(node, "name the agents, here or at the top of the file")
         directories = [self._path(item) for item in self._items(fields.get("cwd"))]

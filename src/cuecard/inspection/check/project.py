@@ -72,6 +72,18 @@ class Project:
         steps = ancestors(path)[len(self.site.ancestors) :]
         return any(step in self._submodules or is_ignored(self.disk, self.root, step, True) for step in steps)
 
+    def is_named_elsewhere(self, path: str) -> bool:
+        """Whether another instruction file has this file's name in its text."""
+        return bool(self._naming.get(os.path.basename(path), set()) - {path})
+
+    @cached_property
+    def _naming(self) -> dict[str, set[str]]:
+        found: dict[str, set[str]] = {}
+        for file, text in self.texts:
+            for name in re.findall(r"(?<![\w.-])[\w.-]+\.mdc?\b", text) if ".md" in text else ():
+                found.setdefault(name, set()).add(file.path)
+        return found
+
     @cached_property
     def _submodules(self) -> set[str]:
         listed = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", self.text(f"{self.root}/.gitmodules") or "")

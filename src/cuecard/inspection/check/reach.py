@@ -22,23 +22,25 @@ def faults(project: Project, named: Sequence[str] | None) -> Iterator[Finding]:
         # Codex has no file of its own but `AGENTS.md`, so that is all it takes to be cut.
         cutting = ["codex", *(name for name in present if name == "windsurf")]
     for directory in project.directories:
-        where, walk = project.where(directory), project.site.at(directory).walk(project.root)
+        where = project.where(directory)
         for name in cutting:
             yield from gaps.cuts(project.started(name, directory), where)
         for name in dict.fromkeys([*in_use, *cutting]):
             yield from gaps.repeats(project.started(name, directory), where, among=directory)
         for name in in_use:
-            prediction = project.started(name, directory)
-            for step in walk:
-                for found in gaps.unread(
-                    prediction, step, prediction.agent.sent, where * (step != directory)
-                ):
-                    if not _is_only_far(project, prediction, step, f"{project.root}/{found.path}"):
-                        yield found
+            yield from _unread(project, project.started(name, directory), directory)
     for file in inventory.misspelled(project.disk, project.root):
         if not project.disk.find(project.root, file.name):
             problem = "is not read on Linux, where names are case-sensitive"
             yield project.finding("never-read", "warning", file.path, 1, problem, f"rename it to {file.name}")
+
+
+def _unread(project: Project, prediction: Prediction, start: str) -> Iterator[Finding]:
+    for directory in prediction.site.walk(project.root):
+        where = "" if directory == start else project.where(start)
+        for found in gaps.unread(prediction, directory, prediction.agent.sent, where):
+            if not _is_only_far(project, prediction, directory, f"{project.root}/{found.path}"):
+                yield found
 
 
 def _is_only_far(project: Project, prediction: Prediction, directory: str, path: str) -> bool:

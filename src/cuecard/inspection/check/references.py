@@ -27,7 +27,7 @@ def faults(project: Project) -> Iterator[Finding]:
             yield from _links(project, file, text)
         # Elsewhere `@name` points at a file without importing it, from wherever the tool likes.
         if file.kind == "context" or file.provider == "claude":
-            yield from _imports(project, file, file.path, text, followed)
+            yield from _imports(project, file, text, followed)
     yield from _refused_imports(project)
 
 
@@ -36,9 +36,8 @@ def unreadable(project: Project, path: str) -> Iterator[Finding]:
     if os.path.islink(path) and not os.path.exists(path):
         if project.is_missing(real):
             problem = f"is a link to {os.readlink(path)}, which does not exist"
-            yield project.finding(
-                "broken-link", "error", path, 1, problem, "point it at a file, or remove it"
-            )
+            remedy = "point it at a file, or remove it"
+            yield project.finding("broken-link", "error", path, 1, problem, remedy)
     elif inside(real, project.root) and project.disk.sees(real):
         try:
             data = project.disk.data(path)
@@ -54,16 +53,15 @@ def unreadable(project: Project, path: str) -> Iterator[Finding]:
             yield project.finding("unreadable", "error", path, line, problem, "save it as UTF-8")
 
 
-def _imports(
-    project: Project, top: InstructionFile, path: str, text: str, followed: set[str]
-) -> Iterator[Finding]:
-    pending = [(path, text)]
+def _imports(project: Project, top: InstructionFile, text: str, followed: set[str]) -> Iterator[Finding]:
+    pending = [(top.path, text)]
     while pending:
         path, text = pending.pop()
-        bases = dict.fromkeys(os.path.dirname(p) for p in (project.disk.real(path), path))
+        folder = os.path.dirname(project.disk.real(path))
+        bases = dict.fromkeys((folder, os.path.dirname(path)))  # agents differ, where it is a link
         line, at = 1, 0
         for start, _, written in mentions(text):
-            if not _names_a_file(project, written, next(iter(bases))):
+            if not _names_a_file(project, written, folder):
                 continue
             line, at = line + text.count("\n", at, start), start
             targets = [os.path.normpath(os.path.join(base, written)) for base in bases]
@@ -76,9 +74,7 @@ def _imports(
                 remedy = "correct the path, or put it in backticks if it is not an import"
                 for base in (top.directory, project.root):
                     if project.disk.is_file(meant := os.path.join(base, written)):
-                        remedy = (
-                            f"write @{os.path.relpath(meant, next(iter(bases)))}: it starts from this file"
-                        )
+                        remedy = f"write @{os.path.relpath(meant, folder)}: it starts from this file"
                 problem = f"imports @{written}, which does not exist"
                 yield project.finding("broken-import", "error", path, line, problem, remedy)
 
@@ -120,7 +116,5 @@ def _links(project: Project, file: InstructionFile, text: str) -> Iterator[Findi
         # Without an ending it may be a page of a site, or a placeholder.
         is_file = re.search(r"\.[a-z]\w{0,4}$", written) and not re.match(r"~|//|www\.|.*path/to", written)
         if is_file and all(project.is_missing(f"{base}/{written}") for base in bases):
-            problem = f"links to {written}, which does not exist"
-            yield project.finding(
-                "broken-link", "warning", file.path, line, problem, "correct or remove the link"
-            )
+            problem, remedy = f"links to {written}, which does not exist", "correct or remove the link"
+            yield project.finding("broken-link", "warning", file.path, line, problem, remedy)

@@ -25,7 +25,8 @@ def paths(project: Project, pattern: re.Pattern[str] = _SKILL) -> list[str]:
 
 def faults(project: Project) -> Iterator[Finding]:
     for path in paths(project, _LINKED):
-        yield from () if os.path.exists(path) else unreadable(project, path)
+        if not os.path.exists(path):
+            yield from unreadable(project, path)
     skills = dict.fromkeys(paths(project))
     for path in skills:
         if any(f"{folder}/SKILL.md" in skills for folder in ancestors(path)[:-2]):
@@ -62,11 +63,8 @@ def _breaches(head: FrontMatter, text: str, folder: str) -> Iterator[tuple[str, 
         if (length := len(head.text(key))) > limit:
             yield key, f"has a {key} of {length:,} characters; the limit is {limit:,}", "shorten it"
     if broken := _not_yaml(head, text):
-        yield (
-            broken,
-            f"has a {broken} that is not valid YAML, so strict agents skip the skill",
-            "put it in quotes",
-        )
+        problem = f"has a {broken} that is not valid YAML, so strict agents skip the skill"
+        yield broken, problem, "put it in quotes"
 
 
 def _not_yaml(head: FrontMatter, text: str) -> str | None:

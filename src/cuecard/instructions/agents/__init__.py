@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 RECORDED = ("omp", "codex", "claude", "gemini", "opencode", "pi")
 DOCUMENTED = ("cursor", "copilot", "cline", "windsurf", "riffer")
 AGENTS = RECORDED + DOCUMENTED
+WITH_CUECARD = ("cuecard", *AGENTS)
 
 
 def predict(

@@ -14,6 +14,8 @@ from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import MIB, TOTAL_LIMIT, TooLarge, Unreadable, inside
 from cuecard.instructions.spans import Span
 
+UNRECORDED = "from documentation, not recorded"
+
 # Imports that look like this are worth a word when they fail. Other `@words` are mentions and packages.
 DOCUMENTS = (".md", ".mdc", ".mdx", ".markdown", ".txt", ".rst")
 
@@ -97,6 +99,10 @@ class Agent:
         if file.directory not in self.site.walk(self.site.root):
             return Miss(f"is above the top of {self.title}'s walk: {self.stops_at}", start_there)
         return Miss(f"{self.title} reads {file.name} only in the working directory", start_there)
+
+    @property
+    def label(self) -> str:
+        return self.title if self.version else f"{self.title} ({UNRECORDED})"
 
     @property
     def looks_below(self) -> bool:

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from cuecard.instructions.agents import AGENTS, inventory
-from cuecard.instructions.agents.agent import Agent
+from cuecard.instructions.agents.agent import UNRECORDED, Agent
 from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.site import Site
@@ -16,8 +16,6 @@ from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import real
 from cuecard.instructions.sources import Source, Status, estimate_tokens
 from cuecard.instructions.spans import Block, Prompt
-
-UNRECORDED = "from documentation, not recorded"
 
 
 def model_of(name: str) -> type[Agent]:
