@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from cuecard.instructions.candidate import Candidate
@@ -40,8 +40,9 @@ def in_directory(directory: Path, place: Place) -> list[Candidate]:
         return Candidate(path, row, directory, place.is_users(path), len(directory.parts), name)
 
     # `~/.omp` and `~/.cuecard` are not a project's agent directories.
-    rows = [row for row in formats.PROJECT if row.provider != "native" or directory != place.home]
-    return list(_listed(((directory, row) for row in rows), make))
+    is_home = directory == place.home
+    rows = (row for row in formats.PROJECT if not (is_home and row.provider == "native"))
+    return list(_listed(directory, rows, make))
 
 
 def _of_the_user(place: Place, options: Options) -> Iterator[Candidate]:
@@ -59,17 +60,19 @@ def _of_the_user(place: Place, options: Options) -> Iterator[Candidate]:
             missing.refuse("is not a directory", "correct skills.customDirectories")
             yield missing
     if place.home:
-        yield from _listed(((folder, row) for folder in place.user_dirs for row in formats.AGENT_DIR), make)
-        yield from _listed(((place.tool_homes[row.provider], row) for row in formats.USER), make)
+        for directory in place.user_dirs:
+            yield from _listed(directory, formats.AGENT_DIR, make)
+        for provider, rows in groupby(formats.USER, lambda row: row.provider):
+            yield from _listed(place.tool_homes[provider], rows, make)
 
 
-def _listed(rows: Iterable[tuple[Path, Format]], make: _Make) -> Iterator[Candidate]:
-    listing = cache(entries)
-    for directory, row in rows:
+def _listed(directory: Path, rows: Iterable[Format], make: _Make) -> Iterator[Candidate]:
+    listings = {"": entries(directory)}  # by subfolder
+    for row in rows:
         folder, _, name = row.location.rpartition("/")
-        if folder and folder not in listing(directory):
-            continue
-        if name not in listing(directory / folder if folder else directory):
+        if folder not in listings:
+            listings[folder] = entries(directory / folder) if folder in listings[""] else {}
+        if name not in listings[folder]:
             continue
         path = directory / row.location
         if row.suffixes and os.path.isdir(path):

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-_TOKEN = r"(?<!\S)@((?:\\ |[^\s`@<>\"|*]){1,1024})"
+# The `@` comes before the look at what precedes it, since a pattern with a literal start is found faster.
+_TOKEN = r"@(?<!\S@)((?:\\ |[^\s`@<>\"|*]){1,1024})"
 _FENCE = r"(?:[ \t>]|[-*+] |\d{1,9}[.)] )*+(`{3,}+(?!.*`)|~{3,})(.*)"
 _LIST_ITEM = r"[ \t]*(?:[-*+]|\d{1,9}[.)])[ \t]"
 
@@ -29,7 +30,7 @@ def _paragraphs(text: str) -> Iterator[tuple[int, int]]:
     fence, in_comment, in_list = "", False, False
     start, offset = None, 0
     for line in text.split("\n"):
-        marks = fence_line.match(line)
+        marks = fence_line.match(line) if "```" in line or "~~~" in line else None
         is_item = bool(list_item.match(line))
         is_prose = False
         if fence:

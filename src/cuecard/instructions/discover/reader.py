@@ -150,12 +150,12 @@ class Reader:
         return bool(re.fullmatch(_FILE_NAME, name)) and (bool(self.place.home) or not name.startswith("~/"))
 
     def _locate(self, name: str, importer: Candidate) -> Path | None:
+        roots: list[Path | str | None] = [os.path.dirname(importer.real)]
         if name.startswith("~/"):
             name, roots = name[2:], [self.place.home]
-        else:
-            roots = [Path(importer.real).parent]
-            roots += [] if importer.users else [importer.base, self.place.repo]
-        for root in filter(None, roots):
+        elif not importer.users:
+            roots += [importer.base, self.place.repo]
+        for root in dict.fromkeys(str(root) for root in roots if root):
             path = os.path.normpath(os.path.join(root, name))
             if os.path.lexists(path) and not os.path.isdir(path):
                 return Path(path)
