@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from cuecard.instructions.discover.formats import Format
+from cuecard.instructions.files import printable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.sources import Source, Status
 
@@ -61,8 +62,3 @@ class Candidate(Struct, eq=False):
         assert self.status, f"{self.path} has no fate"
         said = printable(self.reason), self.tokens, printable(self.remedy), tuple(self.notices)
         return Source(self.shown, self.format.provider, self.kind, self.status, *said)
-
-
-def printable(text: object) -> str:
-    """File names need not be UTF-8, but requests and JSON must be."""
-    return str(text).encode(errors="backslashreplace").decode()

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from cuecard.instructions.candidate import Candidate, printable
+from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.commands import FileCommand
 from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.reader import Reader
 from cuecard.instructions.documents import Document
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import Unreadable, inside, read_text, real
+from cuecard.instructions.files import Unreadable, inside, printable, read_text, real
 from cuecard.instructions.nested import Nested
 from cuecard.instructions.options import Given, Options
 from cuecard.instructions.place import Place

@@ -78,6 +78,11 @@ def entries(directory: Path | str) -> dict[str, os.DirEntry[str]]:
         return {}
 
 
+def printable(text: object) -> str:
+    """File names need not be UTF-8, but requests and JSON must be."""
+    return str(text).encode(errors="backslashreplace").decode()
+
+
 def real(path: Path | str) -> Path:
     """The absolute path with links resolved, as far as it exists."""
     return Path(os.path.realpath(path))

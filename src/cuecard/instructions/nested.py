@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cuecard.instructions.candidate import Candidate, printable
+from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.ignored import ignored_among
 from cuecard.instructions.discover.reader import Reader
 from cuecard.instructions.documents import Document, rule_list
-from cuecard.instructions.files import inside
+from cuecard.instructions.files import inside, printable
 from cuecard.instructions.options import Options
 from cuecard.instructions.place import Place
 from cuecard.instructions.resolve.once import Ledger

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import Unreadable, absolute, inside, read_text, real
+from cuecard.instructions.files import Unreadable, absolute, inside, printable, read_text, real
 from cuecard.instructions.place import AGENT_DIRS, Place
 from cuecard.instructions.sources import Claim
 
@@ -82,7 +82,7 @@ def given(flag: str, value: str, cwd: Path) -> Given:
     path = os.path.abspath(cwd / _expand_user(value.removeprefix("@")))
     is_text = "\n" in value or not (value.startswith("@") or (value and os.path.lexists(path)))
     if not flag.endswith("template") and (is_text or (value[0] != "@" and os.path.isdir(path))):
-        return Given(value.encode(errors="backslashreplace").decode(), None, flag)
+        return Given(printable(value), None, flag)
     try:
         text = read_text(path).text
     except Unreadable as error:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import structs
 
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.documents import (
     Document,
@@ -15,6 +14,7 @@ from cuecard.instructions.documents import (
     without_final_newlines,
     wrapper,
 )
+from cuecard.instructions.files import printable
 from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Block, Prompt, Span, Spans, joined
 from cuecard.instructions.template import TemplateError, Tracer

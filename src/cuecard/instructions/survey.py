@@ -8,11 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions, merged, sources_of
 from cuecard.instructions.discover import formats, listing
 from cuecard.instructions.discover.unsupported import unsupported
-from cuecard.instructions.files import entries, inside
+from cuecard.instructions.files import entries, inside, printable
 from cuecard.instructions.nested import Folder
 from cuecard.instructions.place import AGENT_DIRS, Place, main_checkout
 from cuecard.instructions.sources import Claim, Source

@@ -8,9 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.documents import Document, harmless, without_final_newlines
+from cuecard.instructions.files import printable
 from cuecard.instructions.spans import Span
 from cuecard.instructions.template import PERSONALITIES, Traced, Tracer
 

@@ -12,8 +12,8 @@ from cuecard.instructions.options import Switch
 from cuecard.instructions.place import Place
 from cuecard.instructions.sources import Claim, Source
 from cuecard.loader import trust
-from cuecard.loader.settings import KNOWN_KEYS, Settings, Subtree, checked, merged
-from cuecard.loader.yaml_files import parse_mapping, read_settings
+from cuecard.loader.settings import KNOWN_KEYS, Settings, Subtree, checked
+from cuecard.loader.yaml_files import merged, parse_mapping, read_settings
 
 _SWITCHES = ("disabledProviders", "disabledExtensions")
 _NEED_NO_TRUST = ("personality", "context", "compaction", "enabledProviders")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import real
-from cuecard.sessions.log import make_private_directory
+from cuecard.sessions.log import make_private_directory, private
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -15,7 +15,7 @@ def write_private(path: Path, data: bytes) -> None:
     temporary = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
     try:
         make_private_directory(target.parent)
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with open(temporary, "xb", opener=private) as file:
             file.write(data)
         temporary.replace(target)
     except OSError as error:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from cuecard.instructions.errors import ConfigError
-from cuecard.loader.yaml_files import read_mapping
+from cuecard.loader.yaml_files import merged, read_mapping
 from cuecard.models.apis import APIS
 from cuecard.models.catalog import known
 from cuecard.models.endpoints import BUILT_IN, Fields, from_environment, host_defaults
@@ -165,18 +165,18 @@ class Providers:
             unknown += _unknown_keys(fields, _ProviderEntry, f"providers.{name}")
             models = self._models.setdefault(name, {})
             for model in fields.get("models", []):
-                models[model["id"]] = _merge(models.get(model["id"], {}), model)
+                models[model["id"]] = merged(models.get(model["id"], {}), model)
             own = {key: value for key, value in fields.items() if key != "models"}
             if "apiKey" in own:
                 own.setdefault("auth", "apiKey")
-            self._providers[name] = _merge(self._providers.get(name, {}), own)
+            self._providers[name] = merged(self._providers.get(name, {}), own)
             self._origins[name] = path
         if ours:
             self.notices += [f"{path}: unknown key {key}" for key in unknown]
 
     def _entry(self, name: str, model_id: str) -> _ModelEntry:
         """Lowest first: what we know of the model, and of the host; the provider's fields; the model's."""
-        fields = _merge(self._providers[name], self._models.get(name, {}).get(model_id, {"id": model_id}))
+        fields = merged(self._providers[name], self._models.get(name, {}).get(model_id, {"id": model_id}))
         where = (
             f"{self._origins[name]}: providers.{name}" if name in self._origins else f"The provider {name!r}"
         )
@@ -187,8 +187,8 @@ class Providers:
             raise ConfigError(
                 f"{where}: baseUrl{variable} must be an http:// or https:// URL with no login in it."
             )
-        defaults = _merge(known(model_id), host_defaults(host, model_id))
-        return msgspec.convert(_merge(defaults, fields), _ModelEntry, strict=False)
+        defaults = merged(known(model_id), host_defaults(host, model_id))
+        return msgspec.convert(merged(defaults, fields), _ModelEntry, strict=False)
 
     def _look_up(self, value: str) -> tuple[str | None, str | None]:
         """A value that needs no command, and the variable that it comes from or should."""
@@ -275,11 +275,3 @@ def _as_meant(value: Any) -> Any:
             if v is not None
         }
     return [_as_meant(item) for item in value] if isinstance(value, list) else value
-
-
-def _merge(lower: Fields, upper: Fields) -> Fields:
-    merged = dict(lower)
-    for key, value in upper.items():
-        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        merged[key] = _merge(lower[key], value) if both else value
-    return merged

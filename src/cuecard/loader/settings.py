@@ -11,6 +11,7 @@ from msgspec import Struct
 from cuecard.bundled.index import BUNDLED
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.options import SkillSettings, TriggerSettings
+from cuecard.loader.yaml_files import merged
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime.loadout import CompactionSettings, ContextSettings, ToolSettings
 
@@ -79,15 +80,6 @@ def checked(raw: dict[Any, Any], text: str, path: Path, *, ours: bool) -> tuple[
             notices += (f"{_where(path, text, name)}: {_unknown(name)}" for name in _unknown_keys(key, value))
             notices += (f"{_where(path, text, key)}: {slip}" for slip in _slips(key, value))
     return values, notices
-
-
-def merged(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
-    """Maps merge deeply; anything else is replaced."""
-    result = dict(lower)
-    for key, value in upper.items():
-        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
-        result[key] = merged(lower[key], value) if both else value
-    return result
 
 
 def _nested(raw: dict[Any, Any]) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import Unreadable, read_text
+from cuecard.instructions.files import Unreadable, printable, read_text
 from cuecard.instructions.place import Place
 from cuecard.instructions.sources import Claim
 from cuecard.loader.own_files import write_private

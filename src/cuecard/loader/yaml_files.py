@@ -47,6 +47,15 @@ def parse_mapping(text: str, path: Path) -> dict[str, Any]:
     return value or {}
 
 
+def merged(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    """Maps merge deeply; anything else is replaced."""
+    result = dict(lower)
+    for key, value in upper.items():
+        both = isinstance(value, dict) and isinstance(lower.get(key), dict)
+        result[key] = merged(lower[key], value) if both else value
+    return result
+
+
 def _check_shape(events: Any, path: Path) -> None:
     """Before any value is built, refuse what nests or expands without bound, and keys given twice."""
     import yaml

@@ -75,7 +75,8 @@ class Client:
             decoder, ended = api_of(model).Decoder(draft), False
             async with aclosing(_events(connection, draft, deadline)) as events:
                 async for data in events:
-                    ended = decoder.feed(data)
+                    # Chat Completions ends so, and gateways add it to the other APIs.
+                    ended = data == b"[DONE]" or decoder.feed(data)
                     for delta in draft.take_deltas():
                         yield delta
                     if ended:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.catalog import Instructions
+from cuecard.instructions.files import printable
 from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source
 from cuecard.instructions.spans import Prompt, Span, Spans, joined

@@ -56,7 +56,7 @@ def prepare(
 
 
 async def send(
-    runtime: "Runtime", thread: Thread, label: str, prepared: Prepared, draft: Draft
+    runtime: "Runtime", thread: Thread, label: str, prepared: Prepared, draft: Draft, *, retries: bool = True
 ) -> AsyncGenerator[Delta, None]:
     """Stream the reply into `draft`. However it ends, what it cost is recorded."""
     events, model = runtime.events, runtime.loadout.models().with_key(prepared.model)
@@ -68,7 +68,7 @@ async def send(
         )
     attempts = 0
     try:
-        retries = runtime.loadout.retries and not label.startswith("title")  # nobody waits for a title
+        retries = retries and runtime.loadout.retries
         stream = runtime.client.stream(model, prepared.request, draft, retries=retries)
         async with aclosing(stream):
             async for item in stream:
@@ -89,7 +89,14 @@ async def send(
 
 
 async def ask_aside(
-    runtime: "Runtime", series: str, system: Spans, text: str, max_tokens: int, model: Model | None = None
+    runtime: "Runtime",
+    series: str,
+    system: Spans,
+    text: str,
+    max_tokens: int,
+    model: Model | None = None,
+    *,
+    retries: bool = True,
 ) -> AssistantMessage:
     """One question with no tools, outside the conversation but on its record. Raises ModelError."""
     model = model or runtime.model
@@ -100,7 +107,7 @@ async def ask_aside(
     prepared = prepare(
         runtime, model, thread.history, side_tokens=min(max_tokens, model.max_tokens or max_tokens)
     )
-    async with aclosing(send(runtime, thread, thread.name, prepared, draft)) as deltas:
+    async with aclosing(send(runtime, thread, thread.name, prepared, draft, retries=retries)) as deltas:
         async for _ in deltas:
             pass
     return draft.message()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.files import printable
 from cuecard.instructions.options import HIDDEN_KEY
 from cuecard.instructions.place import shorten
 from cuecard.instructions.spans import Prompt
@@ -216,7 +217,7 @@ class Runtime:
         """Make text from outside fit to send and store: no key, and nothing that UTF-8 cannot hold."""
         for key in self.loadout.secrets():
             text = text.replace(key, HIDDEN_KEY)
-        return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+        return text if text.isascii() else printable(text)
 
     def shorten(self, text: str | Path) -> str:
         return shorten(str(text), self.loadout.place.cwd, self.loadout.place.home)

@@ -53,7 +53,10 @@ class Titles:
                 document = runtime.instructions.title_prompt
                 system = document.spans if document else (Span(_PROMPT, "title"),)
                 message = f"<user>\n{runtime.hide_keys(text)[:_MOST_SENT]}\n</user>"
-                reply = await ask_aside(runtime, "title", system, message, _REPLY_TOKENS, model)
+                # Nobody waits for a title, so a retry would only be noise in a later turn.
+                reply = await ask_aside(
+                    runtime, "title", system, message, _REPLY_TOKENS, model, retries=False
+                )
             if (title := tidy(runtime.hide_keys(text_of(reply)))) and not record.title:
                 record.name(title)
         except (ModelError, ConfigError, SessionError, TimeoutError) as error:

@@ -71,7 +71,7 @@ class Log:
             size = os.fstat(file).st_size - len(contents.torn)
             if contents.torn:
                 aside = self.path.with_suffix(".torn")
-                with open(aside, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as kept:
+                with open(aside, "ab", opener=private) as kept:
                     kept.write(contents.torn + b"\n")
                 os.ftruncate(file, size)
                 contents.problems[-1] += f"; it is set aside in {aside}"
@@ -132,13 +132,18 @@ class Log:
 
 def lock(path: Path, flags: int = os.O_RDONLY) -> int:
     """Open a log for this process alone. The system drops the lock however the process ends."""
-    file = os.open(path, flags, 0o600)
+    file = private(path, flags)
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(file)
         raise SessionError(f"the session {path} is in use by another process") from None
     return file
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`: a new file gets mode 0600."""
+    return os.open(path, flags, 0o600)
 
 
 def make_private_directory(path: Path) -> None:

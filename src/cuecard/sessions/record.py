@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from cuecard.instructions.candidate import printable
+from cuecard.instructions.files import printable
 from cuecard.models.messages import Message, Usage
 from cuecard.sessions import entries
 from cuecard.sessions.cache_blame import cache_break

@@ -11,7 +11,7 @@ from cuecard.inspection.style import count
 from cuecard.instructions.errors import ConfigError
 from cuecard.loader.own_files import write_private
 from cuecard.runtime.runtime import Runtime
-from cuecard.sessions.log import make_private_directory
+from cuecard.sessions.log import make_private_directory, private
 
 KEPT_BYTES = 500_000
 
@@ -40,7 +40,7 @@ class InputHistory(History):
             return
         try:
             make_private_directory(path.parent)
-            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            with open(path, "ab", opener=private) as file:
                 file.write(msgspec.json.encode(self._runtime.hide_keys(string)) + b"\n")
             if path.stat().st_size > 2 * KEPT_BYTES:
                 write_private(path, b"".join(self._newest()))

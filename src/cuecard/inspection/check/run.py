@@ -11,7 +11,7 @@ from cuecard.inspection.check.checks_file import DEFAULT_PATH, Checks, Silence, 
 from cuecard.inspection.check.project import Project
 from cuecard.inspection.findings import Finding
 from cuecard.instructions.agents.site import site_at
-from cuecard.instructions.candidate import printable
+from cuecard.instructions.files import printable
 
 
 class Report(Struct, frozen=True):

@@ -6,8 +6,7 @@ from msgspec import Struct
 
 from cuecard.instructions import front_matter
 from cuecard.instructions.agents.disk import Disk, per_disk
-from cuecard.instructions.candidate import printable
-from cuecard.instructions.files import Unreadable
+from cuecard.instructions.files import Unreadable, printable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.spans import Span, Spans, joined
 

@@ -11,9 +11,8 @@ from cuecard.instructions.agents.agent import UNRECORDED, Agent
 from cuecard.instructions.agents.inventory import InstructionFile
 from cuecard.instructions.agents.pieces import Piece
 from cuecard.instructions.agents.site import Site
-from cuecard.instructions.candidate import printable
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.files import real
+from cuecard.instructions.files import printable, real
 from cuecard.instructions.sources import Source, Status, estimate_tokens
 from cuecard.instructions.spans import Block, Prompt
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cuecard.instructions import files, front_matter
-from cuecard.instructions.candidate import Candidate, Import, printable
+from cuecard.instructions.candidate import Candidate, Import
 from cuecard.instructions.discover.formats import Format, is_rule_path
 from cuecard.instructions.discover.mentions import mentions
 from cuecard.instructions.discover.switches import apply_switches
-from cuecard.instructions.files import Text, Unreadable, inside
+from cuecard.instructions.files import Text, Unreadable, inside, printable
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.options import HIDDEN_KEY, Options
 from cuecard.instructions.place import Place

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from glob import glob
 from pathlib import Path
 
-from cuecard.instructions.candidate import printable
+from cuecard.instructions.files import printable
 from cuecard.instructions.place import Place
 from cuecard.instructions.sources import Source
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Hashable, Iterator
 
-from cuecard.instructions.candidate import Candidate, printable
+from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.discover.reader import IMPORT_DEPTH, REPEAT_LIMIT
 from cuecard.instructions.documents import Cutter, Document, without_final_newlines
+from cuecard.instructions.files import printable
 from cuecard.instructions.sources import Status, estimate_tokens
 from cuecard.instructions.spans import Span, Spans
 

@@ -146,8 +146,6 @@ class Decoder:
         self._whole_inputs: dict[int, Json] = {}  # some servers give the arguments at a block's start
 
     def feed(self, data: bytes) -> bool:
-        if data == b"[DONE]":  # gateways add it
-            return True
         event, draft = wire.parse(data, _Event), self._draft
         if event.error or event.type == "error":
             raise stream_error(event.error or data.decode(errors="replace"))

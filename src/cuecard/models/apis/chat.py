@@ -147,8 +147,6 @@ class Decoder:
         self._details: list[Json] = []  # OpenRouter's signed reasoning, in fragments
 
     def feed(self, data: bytes) -> bool:
-        if data == b"[DONE]":
-            return True
         chunk = wire.parse(data, _Chunk)
         if chunk.error:
             raise stream_error(chunk.error)

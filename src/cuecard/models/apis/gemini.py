@@ -144,8 +144,6 @@ class Decoder:
         self._draft = draft
 
     def feed(self, data: bytes) -> bool:
-        if data == b"[DONE]":  # gateways add it
-            return True
         chunk = wire.parse(data, _Chunk)
         if chunk.error:
             raise stream_error(chunk.error)

@@ -153,8 +153,6 @@ class Decoder:
         self._draft = draft
 
     def feed(self, data: bytes) -> bool:
-        if data == b"[DONE]":  # gateways add it
-            return True
         event, draft = wire.parse(data, _Event), self._draft
         if event.error or event.type == "error":
             raise stream_error(event.error or wire.parse(data, Json))
