@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 from urllib.parse import urlsplit
@@ -64,11 +65,17 @@ class Providers:
         self._models: dict[str, dict[str, Fields]] = {}
         self._origins: dict[str, Path] = {}
         self._command_output: dict[str, str] = {}
+        self._resolved: dict[str, Model] = {}  # a step asks for its model several times
         for path, ours in files:
             self._read(path, ours)
 
     def resolve(self, ref: str) -> Model:
         """The model for `provider/id`. It runs no command, and a missing key is no error yet."""
+        if ref not in self._resolved:
+            self._resolved[ref] = self._model(ref)
+        return self._resolved[ref]
+
+    def _model(self, ref: str) -> Model:
         name, _, model_id = ref.strip().partition("/")
         if not (name and model_id):
             matches = [f"{other}/{name}" for other, models in self._models.items() if name in models]
@@ -137,6 +144,10 @@ class Providers:
 
     def secrets(self) -> set[str]:
         """Every key that is known so far, whether or not its provider is in use."""
+        return {*self._written_keys, *self._command_output.values()}
+
+    @cached_property
+    def _written_keys(self) -> set[str]:
         written = []
         for name, provider in self._providers.items():
             for fields in (provider, *self._models.get(name, {}).values()):
@@ -144,10 +155,7 @@ class Providers:
                 named = [("key", fields.get("apiKey", "")), *fields.get("headers", {}).items(), *query]
                 written += [str(value) for label, value in named if re.search(_KEY_NAME, label)]
         values = filter(None, (self._look_up(value)[0] for value in written))
-        return {
-            *(value.rpartition(" ")[2] for value in values),
-            *self._command_output.values(),
-        }  # "Bearer KEY"
+        return {value.rpartition(" ")[2] for value in values}  # "Bearer KEY"
 
     def _names(self) -> str:
         return ", ".join(sorted(name for name in self._providers if name not in self._disabled))
