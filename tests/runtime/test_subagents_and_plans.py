@@ -115,3 +115,10 @@ def test_what_an_agent_type_cannot_have_is_reported_and_its_edits_are_shown(box,
     server.script += [task(agent="a"), write("b")]
     told = box.run("-p", "Go").stderr
     assert all(part in told for part in ("no tool named raed", "in brackets", "task-1: write b"))
+
+
+def test_a_mistyped_model_is_not_saved_along_with_plan_mode(box, server):
+    box.run("-p", "Hello")
+    box.run("-c", "-p", "Plan it", "--plan", "--model", "typo/x", status=2)
+    box.run("-c", "-p", "Go on")
+    assert server.requests[-1].json["model"] == "m"

@@ -123,7 +123,6 @@ class Loader:
 
     def _adopt(self, record: Record, choices: Choices) -> None:
         runtime = self.runtime
-        record.choose(choices, wait=True)
         runtime.model_name, runtime.thinking = choices.model, choices.thinking
         for problem in record.problems:
             runtime.events.notify(problem, "warning", "session")
@@ -131,6 +130,7 @@ class Loader:
             plan.set_planning(runtime, True)
         elif plan.is_planning(runtime):
             runtime.events.notify("this session is in plan mode; /plan accept or /plan off leaves it")
+        record.choose(choices, wait=True)  # last, since any write would save it too
 
     def _assemble(self, workspace: Workspace) -> tuple[Loadout, list[Claim]]:
         registry, claims = registry_for(workspace, commands.Commands(self).setup, self.setups)
