@@ -208,7 +208,8 @@ def test_a_compaction_within_a_turn_is_announced_and_closed(box, server, connect
     box.write({"~/.cuecard/config.yml": "compaction: {keepRecentTokens: 10}"})
     rpc = connect("--model", "mock/m")
     rpc.turn("word " * 400)
-    server.script += [Overflow(), Stall("So") if aborted else "So far."]
+    server.script.append(Overflow())
+    server.side_script.append(Stall("So") if aborted else "So far.")
     rpc.ask("prompt", message="Go on")
     start = rpc.until("auto_compaction_start")
     assert start == {"type": "auto_compaction_start", "reason": "overflow", "action": "context-full"}
