@@ -1,3 +1,4 @@
+import asyncio
 import os
 import re
 import signal
@@ -6,6 +7,7 @@ import time
 
 import pytest
 
+from cuecard import Agent
 from support.agents import bash, result, results
 from support.server import Call
 
@@ -65,6 +67,21 @@ def test_a_signal_ends_the_whole_group_and_the_call_never_runs_again(box, server
     box.run("-c", "-p", "Go on", "--auto-approve")
     assert [text[:11] for text in server.requests[-1].text[-3:-1]] == ["Interrupted"] * 2
     assert box.path("log").read_text() == "ran\n"
+
+
+async def test_an_interrupt_while_a_command_starts_ends_all_of_it(box, server):
+    def interrupt():  # holds the event loop, so that the command runs before its pipe is connected
+        while not box.path("ready").exists():
+            time.sleep(0.01)
+        agent.abort()
+
+    def setup(rig):
+        rig.on("before_tool_call", lambda ctx, event: asyncio.get_running_loop().call_soon(interrupt))
+
+    server.script.append(bash("sleep 40 & echo $! > pid; touch ready; wait"))
+    async with Agent(approve=True, extensions=[setup]) as agent:
+        assert (await asyncio.wait_for(agent.ask("Go"), 20)).stop_reason == "aborted"
+    assert ends(box)
 
 
 async def test_long_output_keeps_both_ends_and_the_rest_can_be_read_without_asking(box, server):

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 from cuecard.bundled.mcp.entries import Server
+from cuecard.bundled.tools.processes import start
 from cuecard.instructions.files import MIB
 
 MESSAGE_LIMIT = 32 * MIB
@@ -79,15 +80,14 @@ class Child(asyncio.SubprocessProtocol):
 @asynccontextmanager
 async def running(server: Server, env: Mapping[str, str]) -> AsyncIterator[Child]:
     """It has a session of its own, so the terminal's Ctrl-C stops the turn and not the server."""
-    loop, nowhere = asyncio.get_running_loop(), asyncio.subprocess.DEVNULL
+    nowhere = asyncio.subprocess.DEVNULL
     inherited = {name: value for name, value in env.items() if not name.endswith("_API_KEY")}
     try:
-        transport, child = await loop.subprocess_exec(
+        transport, child = await start(
             Child,
             *server.argv,
             cwd=server.cwd,
             env={**inherited, "PWD": str(server.cwd), **server.env},
-            start_new_session=True,
         )
     except OSError as error:
         raise Failure(f"could not start ({error.filename}: {error.strerror})") from None

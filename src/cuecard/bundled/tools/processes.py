@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -16,6 +16,8 @@ from cuecard.runtime.tools import ToolError
 
 FLOOD_LIMIT = 64 * MIB
 _PROGRESS_SECONDS = 0.25
+
+Listener = TypeVar("Listener", bound=asyncio.SubprocessProtocol)
 
 
 class Finished(Struct, frozen=True):
@@ -50,6 +52,26 @@ class _Child(asyncio.SubprocessProtocol):
         self.done.set()
 
 
+async def start(
+    protocol: Callable[[], Listener], *argv: str, **options: Any
+) -> tuple[asyncio.SubprocessTransport, Listener]:
+    """Start a program in a session of its own.
+
+    Cancelled while it connects the pipes, asyncio would kill only the first process, and then wait for
+    pipes that the others hold. So the start is seen through, and then undone whole.
+    """
+    loop = asyncio.get_running_loop()
+    starting = asyncio.ensure_future(loop.subprocess_exec(protocol, *argv, start_new_session=True, **options))
+    try:
+        return await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        with suppress(OSError):
+            transport, _ = await starting
+            _kill_session(transport.get_pid())
+            transport.close()
+        raise
+
+
 async def run(
     ctx: Context,
     argv: Sequence[str],
@@ -63,14 +85,13 @@ async def run(
     loop, output = asyncio.get_running_loop(), ctx.runtime.scratch.new_file("output")
     with output.open("wb", buffering=0) as file:
         try:
-            transport, child = await loop.subprocess_exec(
+            transport, child = await start(
                 lambda: _Child(file, limit),
                 *argv,
                 cwd=cwd,
                 env={**ctx.runtime.loadout.env, "PWD": str(cwd)},
                 stdin=asyncio.subprocess.DEVNULL,
                 stderr=asyncio.subprocess.STDOUT,
-                start_new_session=True,
             )
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}" if os.path.isdir(cwd) else f"{cwd} no longer exists"
