@@ -70,10 +70,12 @@ def test_a_signal_ends_the_whole_group_and_the_call_never_runs_again(box, server
 
 
 async def test_an_interrupt_while_a_command_starts_ends_all_of_it(box, server):
-    def interrupt():  # holds the event loop, so that the command runs before its pipe is connected
-        while not box.path("ready").exists():
-            time.sleep(0.01)
-        agent.abort()
+    def interrupt():
+        time.sleep(0.2)  # slows each round of the event loop, so the command runs before its pipe connects
+        if box.path("ready").exists():
+            agent.abort()
+        else:
+            asyncio.get_running_loop().call_soon(interrupt)
 
     def setup(rig):
         rig.on("before_tool_call", lambda ctx, event: asyncio.get_running_loop().call_soon(interrupt))
