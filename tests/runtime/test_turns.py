@@ -159,9 +159,10 @@ async def test_a_working_directory_that_vanishes_is_told_to_the_model(box, serve
 
 
 def test_a_key_is_hidden_wherever_it_is_set_and_however_it_comes_up(box, server):
-    keys = [KEY, "header-0123456789", "query-0123456789"]
+    keys = [KEY, "header-0123456789", "query-0123456789", "credential-0123456789"]
     provider = server.models_yml().replace('/v1"', f'/v1?api-key={keys[2]}"')
-    box.write({"~/.cuecard/models.yml": f"{provider}    headers: {{Authorization: Bearer {keys[1]}}}\n"})
+    headers = f"{{Authorization: Bearer {keys[1]}, X-Credential: {keys[3]}}}"
+    box.write({"~/.cuecard/models.yml": f"{provider}    headers: {headers}\n"})
     box.write({"AGENTS.md": "See @.env", ".env": " ".join(keys), "long": "x" * 49_985 + KEY})
     server.script += [Call("read", {"path": ".env"}), Call("read", {"path": "long"})]
     assert ".env holds an API key" in box.run("-p", "Go").stderr

@@ -12,8 +12,6 @@ from cuecard.instructions.files import Unreadable, absolute, inside, printable, 
 from cuecard.instructions.place import AGENT_DIRS, Place
 from cuecard.instructions.sources import Claim
 
-HIDDEN_KEY = "[key hidden]"  # what the model sees in place of an API key
-
 InterruptMode = Literal["always", "prose-only", "tool-only", "never"]
 
 

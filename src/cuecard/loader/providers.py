@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from cuecard.instructions.errors import ConfigError
+from cuecard.instructions.keys import named_like_keys, query_of
 from cuecard.loader.yaml_files import merged, read_mapping
 from cuecard.models.apis import APIS
 from cuecard.models.catalog import known
@@ -19,7 +20,6 @@ from cuecard.models.endpoints import BUILT_IN, Fields, from_environment, host_de
 from cuecard.models.model import Compat, Limits, Model, Price
 
 KEY_COMMAND_SECONDS = 60  # long enough to unlock a password manager
-_KEY_NAME = r"(?i)key|token|secret|auth|pass|cookie"  # of a header or a query's parameter
 
 Tokens = Annotated[int, Meta(gt=0)]
 T = TypeVar("T")
@@ -151,11 +151,10 @@ class Providers:
         written = []
         for name, provider in self._providers.items():
             for fields in (provider, *self._models.get(name, {}).values()):
-                query = re.findall(r"[?&]([^=&]+)=([^&]+)", str(fields.get("baseUrl", "")))
+                query = query_of(str(fields.get("baseUrl", "")))
                 named = [("key", fields.get("apiKey", "")), *fields.get("headers", {}).items(), *query]
-                written += [str(value) for label, value in named if re.search(_KEY_NAME, label)]
-        values = filter(None, (self._look_up(value)[0] for value in written))
-        return {value.rpartition(" ")[2] for value in values}  # "Bearer KEY"
+                written += named_like_keys(named)
+        return {key for value in written if (key := self._look_up(str(value))[0])}
 
     def _names(self) -> str:
         return ", ".join(sorted(name for name in self._providers if name not in self._disabled))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cuecard.instructions.catalog import Instructions, load
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import inside
+from cuecard.instructions.keys import to_hide
 from cuecard.instructions.options import Options
 from cuecard.instructions.place import locate
 from cuecard.loader import layers, trust
@@ -16,8 +17,6 @@ from cuecard.loader.flags import Flags
 from cuecard.loader.providers import Providers
 from cuecard.sessions.entries import Choices
 from cuecard.sessions.store import Store
-
-_SHORTEST_KEY = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
 
 
 class Workspace:
@@ -72,7 +71,7 @@ class Workspace:
         keys = {value.strip() for name, value in self.flags.env.items() if name.endswith("_API_KEY")}
         with suppress(ConfigError):  # told when a model is needed
             keys |= self.providers.secrets()
-        return sorted((key for key in keys if len(key) >= _SHORTEST_KEY), key=len, reverse=True)
+        return to_hide(keys)
 
     @cached_property
     def providers(self) -> Providers:

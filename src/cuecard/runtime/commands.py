@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.instructions.errors import ConfigError
-from cuecard.instructions.options import HIDDEN_KEY
+from cuecard.instructions.keys import HIDDEN_KEY
 from cuecard.models.errors import ModelError
 from cuecard.models.messages import Image, Text, UserMessage
 from cuecard.runtime.calling import FAILURES, call, describe

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.errors import ConfigError
 from cuecard.instructions.files import printable
-from cuecard.instructions.options import HIDDEN_KEY
+from cuecard.instructions.keys import hide
 from cuecard.instructions.place import shorten
 from cuecard.instructions.spans import Prompt
 from cuecard.models.apis import Encoder
@@ -215,8 +215,7 @@ class Runtime:
 
     def hide_keys(self, text: str) -> str:
         """Make text from outside fit to send and store: no key, and nothing that UTF-8 cannot hold."""
-        for key in self.loadout.secrets():
-            text = text.replace(key, HIDDEN_KEY)
+        text = hide(self.loadout.secrets(), text)
         return text if text.isascii() else printable(text)
 
     def shorten(self, text: str | Path) -> str:

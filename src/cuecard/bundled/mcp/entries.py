@@ -11,15 +11,12 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from cuecard.instructions.options import HIDDEN_KEY
+from cuecard.instructions.keys import hide, named_like_keys, query_of, to_hide
 from cuecard.instructions.sources import Source
 
 _VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
-_KEY_NAME = r"(?i)key|token|secret|pass|auth|credential|cookie|(?<![a-z])pat(?![a-z])"
 _USER_INFO = r"(?<=://)[^/@\s]+@"
-_QUERY = r"[?&]([^=&]+)=([^&]+)"
 _HTTP = ("http", "streamable-http", "streamable_http", "streamableHttp")
-_SHORTEST_KEY = 8  # anything shorter may be an ordinary word
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
 Word = str | int | bool  # YAML reads a bare 8080 or true as something other than text
@@ -78,11 +75,11 @@ class Server(Struct, frozen=True):
 
     def hide_keys(self, text: str) -> str:
         """For results. They need most other values, which are paths and names."""
-        return _hide(self.keys, text)
+        return hide(self.keys, text)
 
     def hide_values(self, text: str) -> str:
         """For a failure's report."""
-        return _hide(self.values, text)
+        return hide(self.values, text)
 
 
 def parse(raw: Any) -> Entry:
@@ -121,7 +118,7 @@ def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[st
             raise BadEntry(f"its header {key} holds a character that HTTP does not allow")
     argv = tuple(map(fill, (entry.command, *entry.args))) if entry.command else ()
     own_env = {key: fill(value) for key, value in entry.env.items()}
-    named = [*own_env.items(), *headers.items(), *variables.items(), *re.findall(_QUERY, url)]
+    named = [*own_env.items(), *headers.items(), *variables.items(), *query_of(url)]
     places = (url, *argv, *own_env.values())
     passwords = [found.partition(":")[2][:-1] for text in places for found in re.findall(_USER_INFO, text)]
     return Server(
@@ -132,8 +129,8 @@ def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[st
         url=url,
         env=own_env,
         headers=headers,
-        keys=_to_hide([value for key, value in named if re.search(_KEY_NAME, key)], passwords),
-        values=_to_hide([value for _, value in named], passwords),
+        keys=to_hide([*named_like_keys(named), *passwords]),
+        values=to_hide([*(value for _, value in named), *passwords]),
         startup_timeout=entry.startup_timeout,
         tool_timeout=entry.tool_timeout,
     )
@@ -153,19 +150,6 @@ def tool_name(server: str, tool: str) -> str:
 
 def _with_digest(name: str, original: str, limit: int) -> str:
     return f"{name[: limit - 7]}_{hashlib.sha256(original.encode(errors='replace')).hexdigest()[:6]}"
-
-
-def _to_hide(values: list[str], passwords: list[str]) -> list[str]:
-    """The longest first, since one may hold another."""
-    last_words = (value.rpartition(" ")[2] for value in values)  # "Bearer KEY"
-    texts = {*values, *last_words, *passwords}
-    return sorted((text for text in texts if len(text) >= _SHORTEST_KEY), key=len, reverse=True)
-
-
-def _hide(values: list[str], text: str) -> str:
-    for value in values:
-        text = text.replace(value, HIDDEN_KEY)
-    return text
 
 
 def _plain(name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from cuecard.instructions.files import MIB, Unreadable, read_bytes, real
-from cuecard.instructions.options import HIDDEN_KEY
+from cuecard.instructions.keys import HIDDEN_KEY
 from cuecard.runtime.context import Context
 from cuecard.runtime.tools import Arguments, FileChange, ToolError
 

@@ -13,7 +13,8 @@ from cuecard.instructions.discover.mentions import mentions
 from cuecard.instructions.discover.switches import apply_switches
 from cuecard.instructions.files import Text, Unreadable, inside, printable
 from cuecard.instructions.front_matter import FrontMatter
-from cuecard.instructions.options import HIDDEN_KEY, Options
+from cuecard.instructions.keys import HIDDEN_KEY, hide
+from cuecard.instructions.options import Options
 from cuecard.instructions.place import Place
 from cuecard.instructions.sources import Claim
 
@@ -163,12 +164,8 @@ class Reader:
 
 
 def _without_keys(text: Text, keys: Iterable[str]) -> Text:
-    for key in keys:
-        if key in text.text:
-            text = Text(
-                text.text.replace(key, HIDDEN_KEY), f"holds an API key, which is sent as {HIDDEN_KEY}"
-            )
-    return text
+    safe = hide(keys, text.text)
+    return text if safe == text.text else Text(safe, f"holds an API key, which is sent as {HIDDEN_KEY}")
 
 
 def _link_target(real: str, text: str) -> Path | None:
