@@ -43,6 +43,8 @@ FAULTS = {
     "bad-front-matter .cursor/rules/a.mdc:1": {".cursor/rules/a.mdc": "---\nalwaysApply: true\nDo it.\n"},
     "bad-front-matter .cursor/rules/a.mdc:3": {".cursor/rules/a.mdc": rule("globs:\nalwaysApply: ture")},
     "bad-front-matter .claude/rules/a.md:2": {".claude/rules/a.md": rule("globs: '*.md'")},
+    "bad-front-matter .cursor/rules/b.mdc:2": {".cursor/rules/b.mdc": rule("description: For bug #12")},
+    f"bad-front-matter {SKILL}:3": skill("name: deploy\ndescription: Tell #ops"),
     "dead-rule .omp/rules/a.md:1": {".omp/rules/a.md": rule('alwaysApply: "true"')},
     "dead-rule .omp/rules/subagents.mdc:1": {
         ".omp/rules/subagents.md": rule("alwaysApply: true"),

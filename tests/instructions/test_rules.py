@@ -235,3 +235,13 @@ def test_triggers_can_be_switched_off(box, start, settings):
     run = start(ttsr=settings)
     assert run.instructions.triggers == ()
     assert "ttsr." in run.skipped(".omp/rules/t.md")
+
+
+@pytest.mark.parametrize("name", [".cursor/rules/a.mdc", ".claude/skills/a/SKILL.md", ".omp/commands/a.md"])
+def test_a_description_that_yaml_cuts_at_a_hash_is_reported(box, start, name):
+    for cut in ("Post in #releases first", "Post\n  in #releases first", "#releases first"):
+        box.write({name: f"---\ndescription: {cut}\n---\nBody"})
+        assert "loses `#releases first` from its description" in start().notices[0]
+    for whole in ("'In #releases' # note", ">\n  In #releases", "For C#", "Use: in #releases", "A\n# note"):
+        box.write({name: f"---\ndescription: {whole}\n---\nBody"})
+        assert start().notices == []

@@ -55,6 +55,15 @@ class FrontMatter(Struct, frozen=True):
         texts = value if isinstance(value, list) else [self.text(*keys)]
         return [text for text in texts if isinstance(text, str) and text]
 
+    @property
+    def lost_words(self) -> str:
+        """A problem if YAML took the end of the description for a comment, as in `Fixes bug #12`."""
+        written = self.written.get(self._find(("description",)) or "", "")
+        comment = re.search(r"(?:\A|\S[ \t]+|\n[ \t]+(?=#\S))(#.*)", written)
+        if not comment or written[0] in "\"'>|" or comment[1].strip() in self.text("description"):
+            return ""
+        return f"loses `{comment[1][:40]}` from its description, as a YAML comment; put the text in quotes"
+
     def _find(self, keys: tuple[str, ...]) -> str | None:
         spellings = {_plain(key): key for key in self.fields}
         return next((spellings[plain] for key in keys if (plain := _plain(key)) in spellings), None)

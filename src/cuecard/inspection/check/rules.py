@@ -53,17 +53,20 @@ def faults(project: Project) -> Iterator[Finding]:
             yield from search.unmatched(file, text, globs)
 
 
-def front_matter_faults(project: Project, path: str, head: FrontMatter) -> Iterator[Finding]:
+def front_matter_faults(project: Project, path: str, text: str, head: FrontMatter) -> Iterator[Finding]:
     for problem in head.problems:
         what, _, remedy = problem.partition("; ")
         line = head.line if "second block" in what else 1
         yield project.finding("bad-front-matter", "error", path, line, what, remedy or "write it as YAML")
+    if head.lost_words:  # only a warning, as it may be meant as a comment
+        what, _, remedy = head.lost_words.rpartition("; ")
+        yield project.finding("bad-front-matter", "warning", path, line_of(text, "description"), what, remedy)
 
 
 def _bad_front_matter(
     project: Project, file: InstructionFile, text: str, head: FrontMatter
 ) -> Iterator[Finding]:
-    yield from front_matter_faults(project, file.path, head)
+    yield from front_matter_faults(project, file.path, text, head)
     allowed = {"alwaysApply": ("true", "false"), "trigger": _TRIGGERS if file.provider == "windsurf" else ()}
     for key, words in allowed.items():
         if words and (word := head.text(key)) and word.lower() not in words:

@@ -42,8 +42,8 @@ def _skill(project: Project, path: str, text: str) -> Iterator[Finding]:
     except Unreadable as error:
         yield project.finding("bad-front-matter", "error", path, 1, str(error), "make it smaller")
         return
+    yield from front_matter_faults(project, path, text, head)
     if head.problems:
-        yield from front_matter_faults(project, path, head)
         return
     for key, problem, remedy in _breaches(head, text, os.path.basename(os.path.dirname(path))):
         yield project.finding("bad-skill", "warning", path, line_of(text, key), problem, remedy)

@@ -76,7 +76,9 @@ class Reader:
                 candidate.refuse(str(error))
             return
         if candidate.status is None:
-            for problem in filter(None, (text.problem, *candidate.front.problems)):
+            for problem in filter(
+                None, (text.problem, *candidate.front.problems, candidate.front.lost_words)
+            ):
                 candidate.warn(problem)
             if candidate.front.body.strip() or (candidate.front.fields and candidate.kind == "skill"):
                 return
