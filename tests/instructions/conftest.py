@@ -21,7 +21,7 @@ class Loaded:
         home = options.pop("home", box.home)
         self.place = locate(box.path(cwd), home, box.env | dict(env), boundary=boundary, profile=profile)
         self.instructions = load(self.place, Options(**options))
-        self.prompt = render(self.instructions, FACTS, dict(sections), survey(self.instructions))
+        self.prompt = render(self.instructions, FACTS, dict(sections), survey(self.instructions, box.env))
         self.text = self.prompt.text
         self.base = self.prompt.blocks[0].text
         self.notices = [notice for source in self.prompt.sources for notice in source.notices]

@@ -1,13 +1,14 @@
-"""The candidates that only listings look for: off the walk, above the boundary, and near misses."""
+"""The candidates that only listings look for: off the walk, above the boundary, and under other names."""
 
 import os
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from msgspec import structs
 
+from cuecard.instructions.agents.other_names import read_by_others
 from cuecard.instructions.catalog import Instructions, merged, sources_of
 from cuecard.instructions.discover import formats, listing
 from cuecard.instructions.discover.unsupported import unsupported
@@ -26,7 +27,7 @@ _NEAR_MISS = (
 )
 
 
-def survey(instructions: Instructions) -> tuple[Source, ...]:
+def survey(instructions: Instructions, env: Mapping[str, str]) -> tuple[Source, ...]:
     """What `instructions.sources` leaves out, because a run has no need to look there."""
     tree = _Tree(instructions)
     found = [s for folder in tree.folders() for s in sources_of(folder.candidates, folder.imported)]
@@ -34,7 +35,7 @@ def survey(instructions: Instructions) -> tuple[Source, ...]:
         os.path.realpath(s.path): s.path for s in (*instructions.sources, *found) if s.status != "skipped"
     }
     found += (*_above(instructions.place), *tree.unsearched)
-    for miss in tree.near_misses():
+    for miss in (*tree.near_misses(), *read_by_others(instructions.place, env)):
         if link := in_use.get(os.path.realpath(miss.path)):
             found.append(structs.replace(miss, reason=f"a duplicate: the same file as {link}", remedy=""))
         else:

@@ -32,7 +32,8 @@ def surveyed(runtime: Runtime) -> tuple[Snapshot, Prompt]:
 
     request = runtime.preview(encode=False)
     listed = {source.path for source in request.prompt.sources}
-    return request, prompt_of(request, [s for s in survey(runtime.instructions) if s.path not in listed])
+    found = survey(runtime.instructions, runtime.loadout.env)
+    return request, prompt_of(request, [source for source in found if source.path not in listed])
 
 
 def save_request(runtime: Runtime) -> tuple[str, str]:

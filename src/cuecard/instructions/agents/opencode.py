@@ -97,6 +97,9 @@ class Opencode(Agent):
         if pattern.startswith(("/", "~/")):
             directory, pattern = os.path.split(self.site.absolute(pattern))
             directories = (directory,)
+        elif "**" in pattern and ".." in pattern.split("/"):  # it could search the whole disk
+            self.not_modelled("`**` with `..` under `instructions`")
+            return []
         elif "**" in pattern and not self.site.repo:  # it would search the whole disk
             self.not_modelled("`**` under `instructions`, above a directory that is in no repository,")
             directories = directories[:1]
