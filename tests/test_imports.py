@@ -23,7 +23,7 @@ UNUSED = (
     "cuecard.workspace.shell*",
 )
 # The modules that a feature with a folder may load, besides the one with its `setup`.
-ALWAYS_NEEDED = {"lsp.catalog", "mcp.files", "sandbox.settings"}
+ALWAYS_NEEDED = {"lsp.catalog", "mcp.files"}
 LISTER = """
 import atexit, sys
 before = set(sys.modules)
@@ -69,6 +69,13 @@ def test_a_read_needs_no_permission_rules_and_no_shell_parser(imported_by, serve
     assert "Be brief." in server.requests[-1].text[-1]
     assert libraries(modules) - LIBRARIES == {"h11", "yaml"}
     assert not matching(modules, *UNUSED, "*.permissions.policy")
+
+
+def test_settings_without_hooks_need_none_of_their_code(box, imported_by, server):
+    box.write({".claude/settings.json": '{"permissions": {"deny": ["Read(a)"]}}'})
+    server.script.append(read("AGENTS.md"))
+    modules = matching(imported_by("-p", "Hello"), "*.bundled.hooks.*", "*.bundled.sandbox.*")
+    assert modules == {"cuecard.bundled.hooks.extension", "cuecard.bundled.sandbox.extension"}
 
 
 def test_showing_the_prompt_needs_no_http(imported_by, server):

@@ -17,6 +17,7 @@ TIMEOUT = 20  # seconds, for each git process
 
 # With either setting on, a repository's own configuration could name a program for git to run.
 GIT = ("git", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")  # for a command that would run one
 _LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 LIST_FILES = (*GIT, *_LIST_FILES)  # `list_files`, for a caller that needs `ctx.run` to stay interruptible
 _FIXED_VARIABLES = {

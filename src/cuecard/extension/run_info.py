@@ -10,6 +10,7 @@ from cuecard.base.paths import ProjectPaths
 from cuecard.instructions.discover.plugins import Plugins
 from cuecard.instructions.options import Options
 from cuecard.instructions.sources import TrustRequest
+from cuecard.workspace.agent_settings import GuardPath, Packages
 
 
 class SettingsFile(Struct, frozen=True):
@@ -44,5 +45,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     settings_files: tuple[SettingsFile, ...]  # lowest rank first
     trusted: Container[TrustRequest]
     plugins: Callable[[], Plugins]  # Claude Code's, read once for all features
+    guard_files: Callable[[], list[GuardPath]]  # those in force from the start, found once for all features
+    packages: Packages  # the permissions search these, before any later feature judges a call
     # Merges one key from the files that apply into a Struct, or raises ConfigError with file and line.
     read_setting: Callable[[str, type[Any]], Any]

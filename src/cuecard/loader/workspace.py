@@ -24,6 +24,7 @@ from cuecard.loader.settings import combine, flag_layers, project_layers, user_l
 from cuecard.models.providers.registry import Providers
 from cuecard.sessions.entries import Choices
 from cuecard.sessions.store import Store
+from cuecard.workspace.agent_settings import Packages, find_guard_files
 from cuecard.workspace.secrets import Secrets
 
 
@@ -71,6 +72,8 @@ class Workspace:
             settings_files=tuple(layer.file for layer in self.layers),
             trusted=self.trusted,
             plugins=self._plugins,
+            guard_files=cache(partial(find_guard_files, self.dirs, flags.env)),
+            packages=Packages(self.dirs),
             read_setting=self._read_setting,
         )
 

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
+from cuecard.base.data_files import JsonFile, YamlFile, read_settings
 from cuecard.base.files import Unreadable, entries, inside, read_text
 from cuecard.base.paths import AGENT_DIRS, ProjectPaths, main_checkout
 
@@ -74,13 +76,24 @@ _OTHER_PROJECTS = frozenset((".git", "node_modules", "site-packages", ".venv", "
 Place = Literal["administrator", "user", "above", "walk", "package"]
 
 
-class GuardPath(Struct, frozen=True):
-    """A file that may hold guards."""
+class GuardPath(Struct, frozen=True, dict=True):
+    """A file that may hold guards. It is read and parsed once for all features, which raises FileError."""
 
     path: Path
     provider: str
     place: Place
     directory: Path | None = None  # that it belongs to, unless it is the user's or an administrator's
+
+    @cached_property
+    def text(self) -> str:
+        return read_settings(self.path)
+
+    @cached_property
+    def content(self) -> JsonFile | YamlFile:
+        """For any settings file but one in TOML."""
+        if self.provider == "native":
+            return YamlFile(self.path, self.text)
+        return JsonFile(self.path, self.text, jsonc=True)
 
     @property
     def is_users(self) -> bool:
@@ -164,6 +177,7 @@ class Packages:
 
     def __init__(self, dirs: ProjectPaths) -> None:
         self._dirs = dirs
+        self.found: list[GuardPath] = []  # all that have been yielded
         self._seen = {str(directory) for directory in (dirs.cwd, *dirs.cwd.parents)}
         self._searched: list[str] = []
         if dirs.repo and (main := main_checkout(dirs.repo)):
@@ -194,4 +208,6 @@ class Packages:
         self._seen.add(directory)
         if not _OTHER_PROJECTS.isdisjoint(directory.removeprefix(str(self._dirs.project)).split("/")):
             return []
-        return list(guard_files_in(Path(directory), self._dirs, "package", names))
+        files = list(guard_files_in(Path(directory), self._dirs, "package", names))
+        self.found += files
+        return files

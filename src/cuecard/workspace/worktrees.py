@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, inside, read_text, real
-from cuecard.base.git import GIT, GitError, join_names, listed_names, run_git
+from cuecard.base.git import GIT, NO_HOOKS, GitError, join_names, listed_names, run_git
 from cuecard.base.paths import ProjectPaths
 
 FOLDER = ".cuecard/worktrees"  # in the main checkout
@@ -96,7 +96,7 @@ def _make(repo: Path, root: Path, name: str, env: Mapping[str, str]) -> Path:
     known = os.fsdecode(run_git(repo, "for-each-ref", "--format=%(refname)", *wanted, env=env)).split()
     target = [str(root), name] if any(ref.endswith(f"/{name}") for ref in known) else ["-b", name, str(root)]
     # Not by `run_git`, since a checkout may be long and may need to fetch. Hooks are code, and need trust.
-    command = [*GIT, "-c", f"core.hooksPath={os.devnull}", "worktree", "add", "--quiet", *target]
+    command = [*GIT, *NO_HOOKS, "worktree", "add", "--quiet", *target]
     done = subprocess.run(command, cwd=repo, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
         raise GitError(" ".join(done.stderr.decode(errors="replace").split()))

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.data_files import JsonFile, read_data
+from cuecard.base.data_files import JsonFile, YamlFile, parse_data
 from cuecard.base.errors import FileError
 from cuecard.base.files import printable
 from cuecard.base.paths import AGENT_DIRS
@@ -49,13 +49,14 @@ class Entry(Struct, frozen=True):
 class Configuration:
     """The hooks of the settings files, and those of each skill or agent type that is added later."""
 
-    def __init__(self, rig: Rig, found: list[GuardPath]) -> None:
+    def __init__(self, rig: Rig) -> None:
         self._rig, self._info = rig, rig.run_info
         self.entries: list[Entry] = []
         self.faults: list[Fault] = []
         self.env: dict[str, str] = {}  # from Claude Code's settings, as far as they are trusted
         self._claude: _Settings = []
         self._documents: set[tuple[str, bytes]] = set()
+        found = self._info.guard_files()
         files = [each for path in found for each in self._read(path)]
         if any(path.provider == "claude" and path.place in ("user", "walk") for path in found):
             files += _in_plugins(self._info)
@@ -83,8 +84,8 @@ class Configuration:
         if path.name in IGNORE_FILES or path.suffix == ".rules" or provider == "opencode":
             return
         try:
-            content = JsonFile(path, jsonc=True) if path.suffix in (".json", ".hook") else None
-            values = content.values if content else read_data(path)
+            content = None if path.suffix == ".toml" else found.content
+            values = content.values if content else parse_data(found.text, path)
         except FileError as error:
             # A settings file is reported with its permissions.
             if found.holds_only_hooks and found.place != "above":
@@ -108,7 +109,7 @@ class Configuration:
             )
         else:
             root, line_of = found.directory or dirs.project or dirs.cwd, _lines(content)
-            if content:
+            if isinstance(content, JsonFile):
                 yield from _repeated_keys(content, provider)
             file = HookFile(path, provider, found.is_users, root, hooks, line_of)
             yield replace(
@@ -287,7 +288,7 @@ def _has_hooks(values: dict[str, Any]) -> bool:
     return bool(values.get("hooks") or values.keys() & EVENTS.keys())
 
 
-def _lines(content: JsonFile | None) -> Callable[..., int]:
+def _lines(content: JsonFile | YamlFile | None) -> Callable[..., int]:
     return partial(content.line_of, "hooks") if content else lambda *keys: 1
 
 

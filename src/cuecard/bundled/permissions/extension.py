@@ -18,7 +18,7 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import PermissionRules
 from cuecard.extension.tools import Tool
 from cuecard.instructions.sources import TrustRequest
-from cuecard.workspace.agent_settings import GuardPath, Packages, find_guard_files
+from cuecard.workspace.agent_settings import GuardPath
 from cuecard.workspace.effects import Effects
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Feature:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self._permissions: Permissions | None = None
-        self._packages = Packages(rig.run_info.dirs)
+        self._packages = rig.run_info.packages
         self._package_rules: list[Rule] = []  # those that name no path, and so hold for calls made there
         self._searching = threading.Lock()
 
@@ -154,7 +154,7 @@ def _has_rules(info: RunInfo) -> bool:
             for key in keys
         )
         or (info.dirs.own_dir and os.path.lexists(info.dirs.own_dir / "permissions.json"))
-        or find_guard_files(info.dirs, info.env)
+        or info.guard_files()
     )
 
 

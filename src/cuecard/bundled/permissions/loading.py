@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.data_files import JsonFile, YamlFile, parse_data, read_settings
+from cuecard.base.data_files import JsonFile, parse_data
 from cuecard.base.errors import ConfigError, FileError
 from cuecard.base.files import printable
 from cuecard.base.paths import ProjectPaths
@@ -24,7 +24,7 @@ from cuecard.extension.trust import TRUST_REMEDY, USER_TRUST_REMEDY, trust_reque
 from cuecard.instructions.discover.tool_settings import value_at
 from cuecard.instructions.options import switched_off
 from cuecard.instructions.sources import BROKEN_GUARD, NEEDS_TRUST, SWITCHED_OFF, Source, Status, TrustRequest
-from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath, find_guard_files
+from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath
 from cuecard.workspace.rule_set import RuleSet
 from cuecard.workspace.rules import (
     DIRECTORY,
@@ -160,7 +160,7 @@ def _files(info: RunInfo) -> Iterator[GuardFile]:
     for file in (*map(read_config, info.settings_files), read_saved(info.dirs)):
         if file and (file.rules or file.faults or file.read_only_commands is not None):
             yield file
-    yield from filter(None, map(read_guard_file, find_guard_files(info.dirs, info.env)))
+    yield from filter(None, map(read_guard_file, info.guard_files()))
 
 
 def _untrusted(rig: Rig, file: GuardFile) -> set[str]:
@@ -250,13 +250,13 @@ def read_guard_file(found: GuardPath) -> GuardFile | None:
     if found.holds_only_hooks:
         return None
     try:
-        text = read_settings(path)
+        text = found.text
         if kind == "ignore":
             _read_ignore_lines(file, text.split("\n"))
         elif path.suffix == ".rules":
             _translate(file, translations.codex_rules(text, path))
         else:
-            _read_settings(file, text)
+            _read_settings(file, found)
     except FileError as error:
         file.rules = []
         return _unreadable(file, error)
@@ -269,13 +269,13 @@ def read_guard_file(found: GuardPath) -> GuardFile | None:
     return file if has_guards or kind == "ignore" or found.provider == "claude" else None
 
 
-def _read_settings(file: GuardFile, text: str) -> None:
+def _read_settings(file: GuardFile, found: GuardPath) -> None:
     path, provider = file.path, file.provider
     if path.suffix == ".toml":
-        values = parse_data(text, path)
+        values = parse_data(found.text, path)
         line_of: Callable[..., Any] = lambda *keys: None  # noqa: E731 (tomllib keeps no lines)
     else:
-        content = YamlFile(path, text) if provider == "native" else JsonFile(path, text, jsonc=True)
+        content = found.content
         values, line_of = content.values, content.line_of
         for key in ("permissions", "permission", "exclude", *VERDICTS):
             if isinstance(content, JsonFile) and key in content.repeated_keys:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -18,6 +18,17 @@ _KEY_NAME = re.compile(
     r"|^OTEL_.*HEADERS$|_CUSTOM_HEADERS$",
     re.IGNORECASE,
 )
+
+
+class SandboxError(Exception):
+    """The sandbox cannot start. The message says why, and what would help."""
+
+
+class Finding(NamedTuple):
+    """What the model and the user are told about a command."""
+
+    text: str
+    is_failure: bool = True  # the command did not have the effect that it would have had outside
 
 
 class Boundary(Struct, frozen=True):

@@ -22,8 +22,7 @@ from msgspec.structs import replace
 
 from cuecard.base.files import entries, inside
 from cuecard.base.processes import Launch
-from cuecard.bundled.sandbox import SandboxError
-from cuecard.bundled.sandbox.boundary import Boundary, PathAccess, access_to
+from cuecard.bundled.sandbox.boundary import Boundary, PathAccess, SandboxError, access_to
 from cuecard.workspace.snapshots.versions import parents
 
 MOUNT_LIMIT = 2000  # bubblewrap takes 9,000 arguments, and its time grows with the square of the mounts

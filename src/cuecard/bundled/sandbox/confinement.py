@@ -17,10 +17,12 @@ from cuecard.base.git import as_variables
 from cuecard.base.paths import ProjectPaths, checkouts_of
 from cuecard.base.processes import Launch
 from cuecard.base.writing import Scratch
-from cuecard.bundled.sandbox import Finding, SandboxError, git
+from cuecard.bundled.sandbox import git
 from cuecard.bundled.sandbox.boundary import (
     Boundary,
+    Finding,
     PathAccess,
+    SandboxError,
     access_to,
     existing,
     outermost,

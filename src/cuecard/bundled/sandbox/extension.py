@@ -1,412 +1,50 @@
-"""Decides which calls run in the sandbox. Its machinery is imported when the first of them needs it."""
+"""Registers the sandbox. Until it is switched on or asked about, nothing more is imported or done."""
 
-import asyncio
 import os
-import sys
-from collections.abc import Iterator, Sequence
-from functools import partial
-from pathlib import Path
+from functools import cache
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from cuecard.base.callbacks import run_in_thread, uninterrupted
-from cuecard.base.files import entries, inside, real
-from cuecard.base.processes import Launch
-from cuecard.base.writing import write_private
-from cuecard.bundled.sandbox import WAY_OUT, Finding, SandboxError
-from cuecard.bundled.sandbox.settings import SandboxSettings, choice_files
 from cuecard.extension.context import Context
-from cuecard.extension.decisions import ApprovalOption, Blocked, Choice, Decision, Question
-from cuecard.extension.events import AfterToolCall, CheckedCall
-from cuecard.extension.inspection import Diagnosis, WhyRequest
-from cuecard.extension.results import Output, ToolError
-from cuecard.extension.rig import CommandError, Rig
-from cuecard.extension.services import PermissionRules, SandboxFolders
-from cuecard.extension.tools import Arguments, Tool, with_flag
-from cuecard.workspace.effects import OUTSIDE_SANDBOX
+from cuecard.extension.rig import Rig
+from cuecard.extension.services import SandboxFolders
 
 if TYPE_CHECKING:
-    from cuecard.bundled.sandbox.confinement import Run, Sandbox
-
-_CHOICE = Choice("sandbox", "Sandbox", "run this and later commands unasked, confined to this project")
-_KEEP_OR_NOT = (Choice("yes", "Yes", "keep it"), Choice("no", "No", "take it back"))
-_WATCH_SECONDS = 1  # between looks at what a job has done
-_ABILITIES = {"none": "neither read nor change", "read": "read but not change", "write": "read and change"}
+    from cuecard.bundled.sandbox.mode import SandboxMode
 
 
 def setup(rig: Rig) -> None:
-    mode = SandboxMode(rig.settings("sandbox", SandboxSettings))
+    @cache
+    def mode() -> "SandboxMode":
+        from cuecard.bundled.sandbox.mode import SandboxMode
+        from cuecard.bundled.sandbox.settings import SandboxSettings
+
+        return SandboxMode(rig.settings("sandbox", SandboxSettings))
+
+    def is_used(ctx: Context) -> bool:
+        """What was started in the sandbox is still watched after the user has left that mode."""
+        return bool(mode.cache_info().currsize) or ctx.approval_mode == "sandbox"
+
+    async def command(ctx: Context, args: str) -> str:
+        """Run commands unasked but confined: /sandbox [on|off]"""
+        return await mode().command(ctx, args)
+
+    if any("sandbox" in file.values for file in rig.run_info.settings_files):
+        mode()  # so that a mistake in the setting is reported at the start
     if rig.run_info.host.interactive:
-        rig.approval_option(mode.offer)
+        from cuecard.bundled.sandbox.settings import choice_files
+
+        rig.approval_option(lambda ctx, call, why: mode().offer(ctx, call, why))
         if any(map(os.path.exists, choice_files(rig.run_info.dirs))):
             rig.default_approval_mode("sandbox")
-    rig.wrap_commands(mode.wrap)
-    rig.adapt(mode.adapt)
-    rig.policy(mode.judge)
-    rig.on("session_start", mode.prepare)
-    rig.on("after_tool_call", mode.after_call, writes=False)
-    rig.on("agent_start", mode.settle)
-    rig.on("before_stop", mode.settle, writes=False)
-    rig.on("session_end", mode.end)
-    rig.diagnose(mode.diagnose)
-    rig.explain(mode.explain)
-    rig.provide(SandboxFolders, lambda: mode)
-    rig.command("sandbox", mode.command, reserved=True)
-
-
-class SandboxMode:
-    def __init__(self, settings: SandboxSettings) -> None:
-        self.settings = settings
-        self.problem = ""  # why it cannot start, once that is known
-        self._sandbox: Sandbox | None = None
-        self._was_offered = False
-        self._starting = asyncio.Lock()
-        # By conversation and call, whether it was judged as one that is confined. That holds even if the
-        # user changes the mode before it starts.
-        self._is_confined: dict[tuple[str, str], bool] = {}
-        self._runs: dict[tuple[str, str], Run] = {}
-        self._findings: dict[tuple[str, str], list[Finding]] = {}  # for the calls that are waited for
-        self._reports: dict[tuple[str, str], str] = {}
-        self._asking = asyncio.Lock()
-        self._watch: asyncio.TimerHandle | None = None
-        self._has_named_dotenv = False
-
-    async def start(self, ctx: Context) -> "Sandbox | None":
-        """Return the sandbox, or None if it cannot start."""
-        async with self._starting:
-            if not (self._sandbox or self.problem):
-                await uninterrupted(self._create(ctx))
-        return self._sandbox
-
-    async def prepare(self, ctx: Context, event: object = None) -> "Sandbox | None":
-        """Start the sandbox if the mode calls for it, or else tell the user why it cannot start."""
-        if ctx.approval_mode != "sandbox":
-            return None
-        if not (sandbox := await self.start(ctx)):
-            ctx.warn_once(f"the sandbox cannot start, so commands ask first: {self.problem}")
-        return sandbox
-
-    def adapt(self, ctx: Context, tools: dict[str, Tool]) -> None:
-        if ctx.approval_mode == "sandbox":
-            for name, tool in tools.items():
-                if tool.is_confinable:
-                    tools[name] = with_flag(
-                        replace(tool, run=partial(self._run, tool)),
-                        OUTSIDE_SANDBOX,
-                        self.settings.for_model(),
-                    )
-
-    async def judge(self, ctx: Context, call: CheckedCall) -> Decision | None:
-        self._is_confined.pop(key := (ctx.subagent, call.tool_call_id), None)
-        if ctx.approval_mode != "sandbox":
-            return None
-        if call.command is None:
-            return Decision("allow") if self._keeps_to_temp(ctx, call) else None
-        if not (call.effects.is_confined or call.args.get(OUTSIDE_SANDBOX)):
-            return None  # its tool may start the command in any way, so it asks as in any other mode
-        sandbox = await self.prepare(ctx)
-        self._is_confined[key] = bool(sandbox) and call.effects.is_confined
-        if self._is_confined[key]:
-            return Decision("allow")
-        if sandbox:
-            remedy = "in the terminal, or widen the sandbox with sandbox.writable or sandbox.network"
-            return Decision("ask", "runs outside the sandbox", "outside-sandbox", remedy=remedy)
-        reason = "runs a command unconfined, since the sandbox cannot start"
-        return Decision(
-            "ask", reason, "outside-sandbox", remedy="by mending the sandbox, or by leaving that mode"
-        )
-
-    async def wrap(self, ctx: Context, launch: Launch) -> Launch:
-        key = ctx.subagent, ctx.call.id if ctx.call else ""
-        is_confined = ctx.approval_mode == "sandbox" and launch.origin in ("model", "project")
-        if launch.origin == "model":
-            is_confined = self._is_confined.get(key, is_confined)
-        if not is_confined:
-            return launch
-        if not (sandbox := await self.start(ctx)):
-            raise ToolError(f"The sandbox cannot start: {self.problem}.")
-        from cuecard.bundled.sandbox.hints import Intent
-
-        is_awaited = launch.origin == "model" and key in self._findings and _is_awaited(ctx)
-        intent = Intent.of(ctx.parts[0].effects) if is_awaited else None
-
-        starting: asyncio.Future[tuple[Launch, Run, list[Finding]]]
-        starting = asyncio.ensure_future(run_in_thread(lambda: sandbox.start(launch, intent)))
-        try:
-            confined, run, findings = await uninterrupted(starting)
-        except (SandboxError, OSError) as error:
-            raise ToolError(
-                f"The command did not run, since the sandbox failed: {error}. {WAY_OUT}"
-            ) from None
-        except asyncio.CancelledError:
-            if not starting.exception():
-                confined, run, _ = starting.result()
-                for callback in confined.on_exit:
-                    callback()
-                self._inspect(ctx, sandbox, run)
-            raise
-        self._tell(ctx, findings)
-        if launch.origin == "model":
-            self._runs[key] = run
-        if not (intent or self._watch):
-            self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look, ctx, sandbox)
-        return replace(confined, on_exit=(*confined.on_exit, partial(self._inspect, ctx, sandbox, run)))
-
-    async def after_call(self, ctx: Context, event: AfterToolCall) -> str | None:
-        """Accept the protected files that an approved call wrote, and say what the sandbox did."""
-        call, key = event.call, (ctx.subagent, event.call.tool_call_id)
-        if self._sandbox and self._sandbox.is_busy:
-            if not (self._is_confined.get(key) or event.is_error or call.read_only):
-                paths = (*call.paths, *(each.path for each in event.changes))
-                self._sandbox.accept(str(real(path)) for path in paths)
-            await self.settle(ctx)
-        report = self._reports.pop(key, None)
-        if event.is_error or not (dropped := self._dropped(ctx, call)):
-            return report
-        note = ctx.shorten(
-            f"{dropped} is private to the sandbox, and is deleted when the session ends. "
-            "What should last belongs in the project, or in a folder of sandbox.writable."
-        )
-        ctx.warn_once(note)
-        return "\n".join(filter(None, [report, f"[{note}]"]))
-
-    async def settle(self, ctx: Context, event: object = None) -> None:
-        """Put to the user the changes to protected files that are neither the repository's nor theirs."""
-        async with self._asking:
-            if not (sandbox := self._sandbox) or not sandbox.is_busy:
-                return
-            findings, changes = sandbox.inspect()
-            if changes and ctx.can_ask:
-                names = ", ".join(change.path for change in changes[:5])
-                text = f"Protected files changed while a sandboxed command ran: {names}. Keep that?"
-                detail = ctx.redact(ctx.shorten("\n".join(change.diff() for change in changes)))
-                if await ctx.ask(Question(ctx.shorten(text), _KEEP_OR_NOT, detail, syntax="diff")) == "yes":
-                    sandbox.allow(changes)
-            self._tell(ctx, findings + sandbox.take_back(changes) if changes else findings)
-
-    async def temporary_directory(self, ctx: Context) -> str | None:
-        sandbox = await self.prepare(ctx)
-        return sandbox.temp if sandbox else None
-
-    def locate(self, ctx: Context, path: Path) -> Path:
-        if self._sandbox and ctx.approval_mode == "sandbox" and ".." not in path.parts:
-            return Path(self._sandbox.from_outside(str(path)))
-        return path
-
-    def end(self, ctx: Context, event: object) -> None:
-        sandbox, self._sandbox, self.problem = self._sandbox, None, ""
-        if self._watch:
-            self._watch.cancel()
-            self._watch = None
-        if sandbox:
-            self._inspect(ctx, sandbox)
-            sandbox.close()
-
-    async def _run(self, tool: Tool, ctx: Context, arguments: Arguments) -> Output:
-        """Run a call. It fails if the sandbox kept it from the effect that it would have had outside."""
-        key = ctx.subagent, ctx.call.id if ctx.call else ""
-        findings = self._findings.setdefault(key, [])
-        try:
-            output = await tool.run(ctx, arguments)
-            if key in self._runs:
-                await self.settle(ctx)
-        except asyncio.CancelledError:
-            if sandbox := self._sandbox:  # no question will come, and nothing may stay without one
-                self._tell(ctx, sandbox.take_back(sandbox.inspect()[1]))
-            raise
-        finally:
-            del self._findings[key]
-            run = self._runs.pop(key, None)
-        causes = self._likely_causes(ctx, output, run, self._sandbox) if run and self._sandbox else []
-        lines = [f"[{each.text}]" for each in findings]
-        has_failed = any(each.is_failure for each in (*findings, *causes))
-        if causes or has_failed:
-            verdict = (
-                "The sandbox has made this call fail." if has_failed else "The sandbox is a likely cause."
-            )
-            lines.append(f"[{' '.join([verdict, *(each.text for each in causes), WAY_OUT])}]")
-        if run and not self._has_named_dotenv and os.devnull in run.boundary.covers.values():
-            self._has_named_dotenv = True
-            names = ", ".join(path for path, cover in run.boundary.covers.items() if cover == os.devnull)
-            ctx.notify(
-                ctx.shorten(f"sandboxed programs run without {names}, unless sandbox.readable names it")
-            )
-            lines.append(
-                f"[Programs run without {names}, which the sandbox hides unless sandbox.readable names it.]"
-            )
-        if lines:
-            self._reports[key] = ctx.shorten("\n".join(lines))
-        if has_failed and not output.is_error:
-            return replace(output, is_error=True, ending="The sandbox kept it from having its whole effect.")
-        return output
-
-    def _likely_causes(self, ctx: Context, output: Output, run: "Run", sandbox: "Sandbox") -> list[Finding]:
-        from cuecard.bundled.sandbox.hints import likely_causes
-
-        def is_denied(path: str) -> bool:
-            rules = ctx.service(PermissionRules)
-            return bool(rules and rules.denies(path, os.path.isdir(path), "read"))
-
-        effects, is_outside = ctx.parts[0].effects, sandbox.is_left_outside
-        causes = list(
-            likely_causes(output, effects, run.boundary, ctx.env, self.settings, is_denied, is_outside)
-        )
-        for cause in causes:
-            ctx.warn_once(ctx.shorten(f"the sandbox may have stopped a command. {cause.text}"))
-        return causes
-
-    def _inspect(self, ctx: Context, sandbox: "Sandbox", ended: "Run | None" = None) -> None:
-        """Check what programs have done. What needs the user waits for `settle`, if that will come."""
-        try:
-            findings, changes = sandbox.inspect(ended)
-            if changes and not (ctx.can_ask and sandbox is self._sandbox):
-                findings += sandbox.take_back(changes)
-        except OSError as error:
-            findings = [Finding(f"The sandbox could not check what a command did: {error}.")]
-        self._tell(ctx, findings)
-
-    def _look(self, ctx: Context, sandbox: "Sandbox") -> None:
-        """Watch the jobs between turns. Within one, each call's end does, when its own writes are known."""
-        self._watch = None
-        if sandbox.is_busy:
-            if not ctx.session.busy:
-                self._inspect(ctx, sandbox)
-            self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look, ctx, sandbox)
-
-    def _tell(self, ctx: Context, findings: Sequence[Finding]) -> None:
-        for finding in findings:
-            ctx.notify(ctx.shorten(finding.text), "warning" if finding.is_failure else "info")
-        if (key := (ctx.subagent, ctx.call.id if ctx.call else "")) in self._findings:
-            self._findings[key] += findings
-        elif failures := [finding.text for finding in findings if finding.is_failure]:
-            ctx.send(ctx.redact(ctx.shorten("\n".join(failures))))
-
-    def _keeps_to_temp(self, ctx: Context, call: CheckedCall) -> bool:
-        """Say whether a file tool's call concerns only the sandbox's temporary directory."""
-        if not (self._sandbox and call.paths and call.effects.is_complete):
-            return False
-        return all(inside(real(path), self._sandbox.temp) for path in call.paths)
-
-    def _dropped(self, ctx: Context, call: CheckedCall) -> Path | None:
-        """Return a place that ends with the session, if the call wrote a document or moved a file there."""
-        effects, sandbox = call.effects, self._sandbox
-        if effects.is_edit and self._keeps_to_temp(ctx, call):
-            return Path(call.args.get("path") or call.paths[0])
-        if sandbox and effects.is_confined and any(sandbox.is_lasting(str(path)) for path in effects.deletes):
-            targets = (
-                path for path in effects.writes if path not in effects.deletes and str(path) != os.devnull
-            )
-            return next((path for path in targets if not sandbox.is_lasting(str(path))), None)
-        return None
-
-    def offer(self, ctx: Context, call: CheckedCall, why: Decision) -> ApprovalOption | None:
-        """Add the sandbox to the choices of a session's first question about a command."""
-        if self._was_offered or why.code != "exec" or call.command is None or not _is_installed(ctx):
-            return None
-        self._was_offered = True
-
-        async def choose() -> None:
-            try:
-                ctx.notify(await self._switch_on(ctx))
-            except CommandError as error:
-                ctx.notify(str(error), "warning")
-                raise Blocked(f"the user allowed this command only in the sandbox, and {error}.") from None
-
-        return ApprovalOption(_CHOICE, choose)
-
-    async def command(self, ctx: Context, args: str) -> str:
-        """Run commands unasked but confined: /sandbox [on|off]"""
-        if args == "on":
-            return await self._switch_on(ctx)
-        if args == "off":
-            for choice in choice_files(ctx.dirs):
-                choice.unlink(missing_ok=True)
-            if ctx.approval_mode == "sandbox":
-                ctx.set_approval_mode("write")
-            return "The sandbox is off."
-        if args:
-            raise CommandError("/sandbox takes on or off")
-        if not await self.start(ctx):
-            return f"The sandbox cannot start: {self.problem}."
-        if ctx.approval_mode == "sandbox":
-            return self.settings.for_user()
-        return "The sandbox is off. With /sandbox on, commands run unasked, confined to this project."
-
-    async def diagnose(self, ctx: Context) -> Diagnosis:
-        if await self.start(ctx):
-            self.end(ctx, None)
-            found = Diagnosis("sandbox", "ok", "it starts, so --sandbox can run commands unasked")
-        else:
-            found = Diagnosis("sandbox", "warning", f"it cannot start, so commands ask first: {self.problem}")
-        if paths := _set_aside(ctx):
-            detail = f"{found.detail}; an earlier release moved these out of projects: {', '.join(paths)}"
-            return Diagnosis("sandbox", "warning", ctx.shorten(detail), "move them back, or delete them")
-        return found
-
-    def explain(self, ctx: Context, request: WhyRequest) -> Iterator[str]:
-        if ctx.approval_mode != "sandbox":
-            return
-        try:
-            sandbox = self._new_sandbox(ctx)
-        except SandboxError as error:
-            yield f"The sandbox cannot start, so commands ask first: {error}."
-            return
-        try:
-            if request.path:
-                access = sandbox.access(str(real(request.path)))
-                yield f"In the sandbox, a command can {_ABILITIES[access]} it."
-            else:
-                yield "Unless a permission denies it or asks, it runs unasked in the sandbox."
-        finally:
-            sandbox.close()
-
-    async def _switch_on(self, ctx: Context) -> str:
-        self.problem = ""  # the user may have mended it since
-        if not await self.start(ctx):
-            raise CommandError(f"the sandbox cannot start: {self.problem}")
-        ctx.set_approval_mode("sandbox")
-        if choices := choice_files(ctx.dirs):
-            write_private(choices[0], os.fsencode(ctx.dirs.checkouts[0]) + b"\n")
-        return self.settings.for_user()
-
-    def _new_sandbox(self, ctx: Context) -> "Sandbox":
-        from cuecard.bundled.sandbox.confinement import Sandbox
-        from cuecard.bundled.sandbox.guarded_files import PathGuards
-
-        def storage() -> Path | None:
-            return ctx.session.storage() if ctx.session.path else None  # or it would end with this process
-
-        return Sandbox(ctx.dirs, ctx.env, self.settings, PathGuards(ctx), storage)
-
-    async def _create(self, ctx: Context) -> None:
-        try:
-            self._sandbox = await run_in_thread(lambda: self._new_sandbox(ctx))
-        except (SandboxError, OSError) as error:
-            self.problem = str(error)
-            return
-        for path in await run_in_thread(self._sandbox.left_by_killed_sessions):
-            note = f"{path} may be the work of a sandboxed command whose session was killed. Check it."
-            ctx.notify(ctx.shorten(note), "warning")
-        for name in self._sandbox.missing:
-            ctx.warn_once(f"sandbox.writable names {name}, which does not exist; create it first")
-
-
-def _is_installed(ctx: Context) -> bool:
-    import shutil
-
-    program = "sandbox-exec" if sys.platform.startswith("darwin") else "bwrap"
-    return bool(ctx.dirs.project and shutil.which(program, path=ctx.env.get("PATH")))
-
-
-def _is_awaited(ctx: Context) -> bool:
-    """Say whether the call is a plain command, which has ended when the call does."""
-    return (
-        len(ctx.parts) == 1 and ctx.parts[0].tool_name == "bash" and not ctx.parts[0].args.get("background")
-    )
-
-
-def _set_aside(ctx: Context) -> list[str]:
-    """List the files that release 0.2.0 moved out of projects, which may be the only copies."""
-    folders = entries(ctx.dirs.own_dir / "set-aside").values() if ctx.dirs.own_dir else ()
-    return sorted(each.path for folder in folders for each in entries(folder.path).values())
+    rig.wrap_commands(lambda ctx, launch: mode().wrap(ctx, launch) if is_used(ctx) else launch)
+    rig.adapt(lambda ctx, tools: mode().adapt(ctx, tools) if is_used(ctx) else None)
+    rig.policy(lambda ctx, call: mode().judge(ctx, call) if is_used(ctx) else None)
+    rig.on("session_start", lambda ctx, event: is_used(ctx) and mode().prepare(ctx))
+    rig.on("after_tool_call", lambda ctx, event: is_used(ctx) and mode().after_call(ctx, event), writes=False)
+    rig.on("agent_start", lambda ctx, event: is_used(ctx) and mode().settle(ctx))
+    rig.on("before_stop", lambda ctx, event: is_used(ctx) and mode().settle(ctx), writes=False)
+    rig.on("session_end", lambda ctx, event: mode().end(ctx) if is_used(ctx) else None)
+    rig.diagnose(lambda ctx: mode().diagnose(ctx))
+    rig.explain(lambda ctx, request: mode().explain(ctx, request) if is_used(ctx) else ())
+    rig.provide(SandboxFolders, mode)
+    rig.command("sandbox", command, reserved=True)

@@ -13,10 +13,9 @@ from functools import cached_property
 from msgspec import Struct
 
 from cuecard.base.files import Unreadable, absolute, entries, inside, read_bytes
-from cuecard.base.git import GitError, listed_names, run_git
+from cuecard.base.git import NO_HOOKS, GitError, listed_names, run_git
 from cuecard.workspace.snapshots.versions import stamp_at
 
-NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 _CONTROLS = ("commondir", "config", "config.worktree", "hooks")
 # What git's everyday commands and editors write, and mere preferences. Many other settings name a program.
 _PLAIN_SETTING = (

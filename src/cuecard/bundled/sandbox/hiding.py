@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cuecard.base.files import MIB, Unreadable, read_bytes
 from cuecard.base.secret_files import holds_secret
-from cuecard.bundled.sandbox import Finding
+from cuecard.bundled.sandbox.boundary import Finding
 from cuecard.bundled.sandbox.git import Checkout, Checkouts
 from cuecard.workspace.snapshots.versions import Stamp, stamp_at
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cuecard.base.files import Unreadable, inside, read_text
-from cuecard.bundled.sandbox import Finding
-from cuecard.bundled.sandbox.boundary import Boundary, access_to, without_secrets
+from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, without_secrets
 from cuecard.bundled.sandbox.hiding import is_dotenv
 from cuecard.bundled.sandbox.settings import SandboxSettings
 from cuecard.extension.results import Output

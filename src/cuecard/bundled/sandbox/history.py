@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuecard.base.files import entries, inside
-from cuecard.base.git import GitError
-from cuecard.bundled.sandbox import Finding
-from cuecard.bundled.sandbox.git import NO_HOOKS, Git
+from cuecard.base.git import NO_HOOKS, GitError
+from cuecard.bundled.sandbox.boundary import Finding
+from cuecard.bundled.sandbox.git import Git
 from cuecard.bundled.sandbox.guarded_files import Tree
 
 KEPT = "SANDBOX_HEAD"  # like ORIG_HEAD, it is no branch; git keeps what its reflog names, for 30 days

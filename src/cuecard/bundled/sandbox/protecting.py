@@ -21,7 +21,7 @@ from cuecard.base.diffs import unified_diff
 from cuecard.base.files import MIB, Unreadable, entries, inside, read_bytes
 from cuecard.base.style import first_few
 from cuecard.base.writing import make_private_directory, write_atomic
-from cuecard.bundled.sandbox import Finding
+from cuecard.bundled.sandbox.boundary import Finding
 from cuecard.bundled.sandbox.git import Checkouts
 from cuecard.workspace.snapshots.versions import Stamp, parents, settled_stamp, stamp_of
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cuecard.base.processes import Launch
-from cuecard.bundled.sandbox import SandboxError
-from cuecard.bundled.sandbox.boundary import Boundary
+from cuecard.bundled.sandbox.boundary import Boundary, SandboxError
 from cuecard.workspace.snapshots.versions import parents
 
 PROGRAM = "/usr/bin/sandbox-exec"

@@ -8,7 +8,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from cuecard.base.git import GitError, GitProcess, listed_names, run_git, start_git
+from cuecard.base.git import NO_HOOKS, GitError, GitProcess, listed_names, run_git, start_git
 
 WITHOUT_REPOSITORY = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # an environment for plain files
 
@@ -84,7 +84,7 @@ def ask_repository(
     env["GIT_DIR"] = os.path.join(root, ".git")
     if index:
         env["GIT_INDEX_FILE"] = index
-    return run_git(root, "-c", f"core.hooksPath={os.devnull}", *arguments, env=env, stdin=stdin, ok=ok)
+    return run_git(root, *NO_HOOKS, *arguments, env=env, stdin=stdin, ok=ok)
 
 
 def staged_names(root: str) -> list[str]:
