@@ -11,7 +11,18 @@ from support.agents import read
 
 # Any other library has to be imported by the function that needs it.
 LIBRARIES = {"cuecard", "msgspec", "typing_extensions", "webencodings"}
-SLOW = ("shutil", "tempfile", "json", "difflib", "random", "email", "http", "importlib.metadata", "tomllib")
+SLOW = (
+    "shutil",
+    "tempfile",
+    "json",
+    "difflib",
+    "random",
+    "email",
+    "html",
+    "http",
+    "importlib.metadata",
+    "tomllib",
+)
 UNUSED = (
     "cuecard.inspection*",
     "cuecard.other_agents*",
@@ -23,7 +34,7 @@ UNUSED = (
     "cuecard.workspace.shell*",
 )
 # The modules that a feature with a folder may load, besides the one with its `setup`.
-ALWAYS_NEEDED = {"lsp.catalog", "mcp.files"}
+ALWAYS_NEEDED = {"mcp.files"}
 LISTER = """
 import atexit, sys
 before = set(sys.modules)

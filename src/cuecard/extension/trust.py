@@ -63,6 +63,10 @@ class TrustStore:
         digests = (request.digest, request.former_digest)
         return any((self._scope(request), request.path, digest) in self._granted for digest in digests)
 
+    def __bool__(self) -> bool:
+        """Say whether anything at all is granted here."""
+        return bool(self._granted)
+
     def is_refused(self, request: TrustRequest) -> bool:
         return (self._scope(request), request.path, request.digest) in self._refused
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from html import escape, unescape
 from typing import Any, Literal
 
 from msgspec import Struct, json, structs
@@ -15,6 +14,8 @@ _OUR_TAGS = (
     "project_instructions|project_rule|project-context|critical|available_skills|skill_content"
     "|context-update|section|instructions"
 )
+# Not `html.escape`, whose module takes a millisecond of every start.
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\n": "&#10;"})
 
 # The source of a span that holds a shell command, as !`…`, and that is replaced by its output before sending.
 INLINE_COMMAND = "inline-command"
@@ -79,7 +80,7 @@ def wrapper(text: str) -> Span:
 
 
 def attribute(text: str) -> str:
-    return escape(text, quote=False).replace('"', "&quot;").replace("\n", "&#10;")
+    return text.translate(_ENTITIES)
 
 
 def attachment(path: str, text: str) -> Spans:
@@ -90,6 +91,10 @@ def attachment(path: str, text: str) -> Spans:
 
 def attached_names(message: str) -> list[str]:
     """List the files that are attached to a message, less any line numbers, as in `a.py:3-9`."""
+    if "<attachment" not in message:
+        return []
+    from html import unescape
+
     found = re.findall(r'(?m)^<attachment path="([^"\n]+)">$', message)
     return [unescape(re.sub(r"(:\d+-\d+|#L[\d:L-]+)$", "", name)) for name in found]
 

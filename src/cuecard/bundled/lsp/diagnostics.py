@@ -118,7 +118,7 @@ class EditChecks:
         self._tell_user(ctx)
         return text
 
-    def clear(self) -> None:
+    def clear(self, ctx: Context, event: Event) -> None:
         while self._checks:
             self._checks.popitem()[1].cancel()
 

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
-from cuecard.bundled.lsp.catalog import Catalog
 from cuecard.extension.context import Context
-from cuecard.extension.events import AfterToolCall, Event
+from cuecard.extension.events import AfterToolCall
 from cuecard.extension.results import Output
 from cuecard.extension.rig import Rig
 from cuecard.extension.toolkit.programs import find_files
@@ -15,6 +14,7 @@ from cuecard.extension.tools import Arguments, Tool
 from cuecard.instructions.sources import TrustRequest
 
 if TYPE_CHECKING:
+    from cuecard.bundled.lsp.catalog import Catalog
     from cuecard.bundled.lsp.diagnostics import EditChecks
     from cuecard.bundled.lsp.servers import Pool
 
@@ -25,7 +25,7 @@ _TRUST_DEPTH = 3  # how far below the project's root `cuecard trust` looks for p
 
 def setup(rig: Rig) -> None:
     feature = LanguageServers(rig)
-    if find_files(rig.run_info.dirs, "lsp"):
+    if feature.is_configured:
         for source in feature.catalog.sources:
             rig.source(source)
     rig.tool(
@@ -41,7 +41,6 @@ def setup(rig: Rig) -> None:
     rig.normalize(_normalize)
     rig.adapt(feature.offer_if_useful)
     rig.on("after_tool_call", feature.report_new_errors, writes=False)
-    rig.on("session_end", feature.stop)
     rig.command("lsp", feature.show)
     rig.find_trust(feature.trust_requests)
 
@@ -49,16 +48,21 @@ def setup(rig: Rig) -> None:
 class LanguageServers:
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
+        self.is_configured = bool(find_files(rig.run_info.dirs, "lsp"))
 
     @cached_property
-    def catalog(self) -> Catalog:
+    def catalog(self) -> "Catalog":
+        from cuecard.bundled.lsp.catalog import Catalog
+
         return Catalog(self._rig.run_info)
 
     @cached_property
     def _pool(self) -> "Pool":
         from cuecard.bundled.lsp.servers import Pool
 
-        return Pool(self.catalog, self._rig.run_info.host.interactive)
+        pool = Pool(self.catalog, self._rig.run_info.host.interactive)
+        self._rig.on("session_end", pool.stop)
+        return pool
 
     @cached_property
     def _checks(self) -> "EditChecks":
@@ -68,6 +72,7 @@ class LanguageServers:
         self._rig.on("before_prompt", checks.send_late)
         self._rig.on("turn_end", checks.after_step)
         self._rig.on("before_stop", checks.finish, writes=False)
+        self._rig.on("session_end", checks.clear)
         return checks
 
     async def lsp(
@@ -87,14 +92,19 @@ class LanguageServers:
 
     def offer_if_useful(self, ctx: Context, tools: dict[str, Tool]) -> None:
         """Withdraw the tool unless a server that can navigate is installed, and is or could be trusted."""
+        is_ours = "lsp" in tools and self._rig.owns_tool("lsp")
+        if is_ours and "lsp" not in (self._rig.run_info.only_tools or ()) and not self._can_navigate(ctx):
+            del tools["lsp"]
+
+    def _can_navigate(self, ctx: Context) -> bool:
         run_info = self._rig.run_info
-        if "lsp" not in tools or not self._rig.owns_tool("lsp") or "lsp" in (run_info.only_tools or ()):
-            return
+        if not (self.is_configured or run_info.trusted or run_info.host.interactive):
+            return False  # no server could run, so none is looked for
         for server in self.catalog.known:
             may_ask = run_info.host.interactive and not (server.trust and ctx.is_refused(server.trust))
             if not server.entry.is_linter and (may_ask or not server.trust or ctx.is_trusted(server.trust)):
-                return
-        del tools["lsp"]
+                return True
+        return False
 
     async def report_new_errors(self, ctx: Context, event: AfterToolCall) -> str | None:
         if event.call.access != "write":
@@ -104,11 +114,6 @@ class LanguageServers:
             for problem in self.catalog.missing(change.path):
                 ctx.warn_once(ctx.shorten(problem))
         return await self._checks.after_edit(ctx, event) if servers else None
-
-    async def stop(self, ctx: Context, event: Event) -> None:
-        if self.catalog.started:
-            self._checks.clear()
-            await self._pool.stop()
 
     def show(self, ctx: Context, args: str) -> str:
         """Show the project's language servers, and the state of each."""

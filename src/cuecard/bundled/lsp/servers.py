@@ -16,6 +16,7 @@ from cuecard.bundled.lsp.catalog import PACKAGE_FOLDERS, Catalog, Server
 from cuecard.bundled.lsp.client import Client, Document
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
+from cuecard.extension.events import Event
 from cuecard.extension.results import ToolError, start_failure
 from cuecard.extension.toolkit.files import decode
 from cuecard.instructions.sources import TrustRequest
@@ -155,7 +156,7 @@ class Pool:
         allowed = (server for server in wanted if not server.trust or ctx.is_trusted(server.trust))
         return [self._ensure_running(ctx, server) for server in _best(allowed)]
 
-    async def stop(self) -> None:
+    async def stop(self, ctx: Context, event: Event) -> None:
         instances, self._running = self._running.values(), {}
         self._failures.clear()
         self.catalog.started.clear()
