@@ -15,7 +15,7 @@ ROWS = {
     "Nothing": "",
     "asyncio, with ssl and logging": "asyncio",
     "msgspec, argparse, pathlib and hashlib": "msgspec argparse pathlib hashlib",
-    "h11": "h11",
+    "httptools": "httptools",
     "PyYAML, which only a settings file or front matter needs": "yaml",
     "cuecard's own modules": f"cuecard.cli.agent cuecard.hosts.printing cuecard.models.client {SETUPS}",
 }

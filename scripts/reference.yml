@@ -104,7 +104,7 @@ compat:
 limits:
   connectTimeout: Seconds to connect, including TLS and any proxy.
   stallTimeout: Seconds with no byte received. Raise it for a local model that reads a long prompt slowly.
-  replyTimeout: Seconds for one reply. It is checked whenever bytes arrive.
+  replyTimeout: Seconds for one reply.
   retries: How many more tries follow the first.
   retryDelay: >-
     Seconds before the first retry. It is four times as long if the server is overloaded or limits your rate. The wait

@@ -67,7 +67,7 @@ def matching(modules, *patterns):
 def test_a_plain_run_imports_no_heavy_library_and_no_unused_feature(imported_by, server):
     modules = imported_by("-p", "Hello")
     assert len(server.requests) == 1
-    assert libraries(modules) - LIBRARIES == {"h11", "yaml"}
+    assert libraries(modules) - LIBRARIES == {"httptools", "yaml"}
     assert not matching(modules, *SLOW, *UNUSED)
     loaded = {name.removeprefix("cuecard.bundled.") for name in matching(modules, "cuecard.bundled.*.*")}
     beyond_setup = loaded - {feature.module for feature in FEATURES} - matching(loaded, "tools.*")
@@ -78,7 +78,7 @@ def test_a_read_needs_no_permission_rules_and_no_shell_parser(imported_by, serve
     server.script.append(read("AGENTS.md"))
     modules = imported_by("-p", "Hello")
     assert "Be brief." in server.requests[-1].text[-1]
-    assert libraries(modules) - LIBRARIES == {"h11", "yaml"}
+    assert libraries(modules) - LIBRARIES == {"httptools", "yaml"}
     assert not matching(modules, *UNUSED, "*.permissions.policy")
 
 
@@ -103,4 +103,4 @@ def test_the_hook_needs_no_runtime(imported_by):
     event = {"hook_event_name": "UserPromptSubmit", "session_id": "s"}
     modules = imported_by("hook", stdin=json.dumps(event))
     assert "cuecard.bundled.directives.hook" in modules
-    assert not matching(modules, "asyncio", "h11", "cuecard.runtime.session")
+    assert not matching(modules, "asyncio", "httptools", "cuecard.runtime.session")

@@ -72,6 +72,53 @@ async def test_a_server_that_does_not_speak_http(box, server):
             await ask(box, server, f"https://127.0.0.1:{port}")
 
 
+EVENT = b'data: {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}\n\n'
+OK, SIZED = b"HTTP/1.1 200 OK\r\n", b"content-length: %d\r\n\r\n%s" % (len(EVENT), EVENT)
+CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n%x \r\n%s\r\n0\r\nx-trailer: 1\r\n\r\n" % (len(EVENT), EVENT)
+
+
+async def answering(answer, connections, *, close=False):
+    async def serve(reader, writer):
+        connections.append(writer)
+        with suppress(OSError, asyncio.IncompleteReadError):
+            while not writer.is_closing():
+                head = await reader.readuntil(b"\r\n\r\n")
+                await reader.readexactly(int(head.rpartition(b"content-length:")[2]))
+                writer.write(answer)
+                if close:
+                    writer.close()
+        writer.close()
+
+    return await listen(serve)
+
+
+@pytest.mark.parametrize(
+    ("answer", "connections"),
+    [
+        (OK + SIZED, 1),
+        (OK + CHUNKED, 1),
+        (b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + OK + SIZED, 1),
+        ((OK + SIZED).replace(b"\r\n", b"\n"), 1),
+        (OK + b"Connection: close\r\n" + SIZED, 2),
+        (OK + SIZED + OK + SIZED, 2),
+        (b"HTTP/1.0 200 OK\r\n\r\n" + EVENT, 2),
+    ],
+    ids=["sized", "chunked", "interim", "bare LF", "to be closed", "answered twice", "until closed"],
+)
+async def test_each_way_to_frame_a_response(box, server, answer, connections):
+    listener, port = await answering(answer, made := [], close=b"HTTP/1.0" in answer)
+    async with listener:
+        assert await ask(box, server, f"http://127.0.0.1:{port}", 2) == ["Hi", "Hi"]
+    assert len(made) == connections
+
+
+async def test_headers_that_never_end(box, server):
+    listener, port = await answering(OK + b"x-long: " + b"x" * 2**18, [])
+    async with listener:
+        with pytest.raises(ModelError, match="not valid HTTP"):
+            await ask(box, server, f"http://127.0.0.1:{port}")
+
+
 @pytest.mark.parametrize("key", ["secret-one\nsecret-two", "secret-“quoted”"])
 async def test_a_key_that_cannot_be_sent_is_not_shown(chat_on, key):
     chat = chat_on(CHAT)

@@ -1,24 +1,21 @@
 """Sends a request, and streams its reply into a draft, with retries."""
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from msgspec import Struct
 
 from cuecard.base.redaction import hide, query_of, to_hide
 from cuecard.models.apis import api_of
 from cuecard.models.errors import MAX_CAUSE, EmptyReply, MalformedEvent, ModelError, http_error
-from cuecard.models.http import EventSplitter, HttpConnection, Pool
+from cuecard.models.http import MAX_ERROR_BYTES, Connection, EventSplitter, Pool
 from cuecard.models.messages import AssistantMessage
 from cuecard.models.model import Model, RequestLimits
 from cuecard.models.requests import Request
 from cuecard.models.streaming import Delta, StreamingMessage
 
 MAX_WAIT = 60  # seconds before a retry. A server that asks for more is reported instead
-MAX_ERROR_BYTES = 2**16
-MAX_RESPONSE_BYTES = 256 * 2**20
 MAX_FETCH_BYTES = 16 * 2**20
 
 
@@ -95,19 +92,12 @@ class Client:
 
     async def fetch(self, url: str, headers: Mapping[str, str], body: bytes = b"") -> bytes:
         """Return the body of a small response, or raise ModelError. It is a POST if there is a `body`."""
-        connection = await self._pool.send(url, headers, body, RequestLimits(stall_timeout=30))
-        try:
-            if connection.status >= 300:
-                raise http_error(connection.status, connection.headers, await _error_body(connection))
-            received = bytearray()
-            while chunk := await connection.read():
+        received = bytearray()
+        async with self._pool.request(url, headers, body, RequestLimits(stall_timeout=30)) as response:
+            while chunk := await response.read():
                 received += chunk
                 if len(received) > MAX_FETCH_BYTES:
                     raise ModelError(f"the response passed the limit of {MAX_FETCH_BYTES >> 20} MiB")
-        except BaseException:
-            self._pool.discard(connection)
-            raise
-        await self._pool.keep(connection)
         return bytes(received)
 
     async def aclose(self) -> None:
@@ -127,94 +117,55 @@ class Client:
     async def _attempt(
         self, model: Model, request: Request, draft: StreamingMessage, is_last: bool
     ) -> AsyncGenerator[Delta, None]:
-        deadline = time.monotonic() + model.limits.reply_timeout
-        headers = request.headers | credentials(model)
-        try:
-            async with asyncio.timeout(model.limits.reply_timeout):
-                connection = await self._pool.send(request.url, headers, request.body, model.limits)
-        except TimeoutError:
-            raise _overdue(model) from None
-        try:
-            if connection.status >= 300:
-                raise http_error(connection.status, connection.headers, await _error_body(connection))
-            decoder, ended = api_of(model).Decoder(draft), False
-            damage: MalformedEvent | None = None
-            async with aclosing(_events(connection, draft, deadline)) as events:
-                async for data in events:
-                    # Chat Completions ends so, and gateways add it to the other APIs.
-                    ended = data == b"[DONE]"
-                    try:
-                        if not ended and data.lstrip().startswith((b"{", b"[")):  # else a proxy's keep-alive
-                            ended = decoder.feed(data)
-                    except MalformedEvent as error:
-                        if not is_last:
-                            raise
-                        damage = error
-                    for delta in draft.take_deltas():
-                        yield delta
-                    if ended:
-                        break
-            draft.end_all()
-            _check_complete(draft, ended, damage)
-        except BaseException:
-            self._pool.discard(connection)
-            raise
-        await self._pool.keep(connection)
+        decoder, ended, headers = api_of(model).Decoder(draft), False, request.headers | credentials(model)
+        damage: MalformedEvent | None = None
+        async with (
+            self._pool.request(request.url, headers, request.body, model.limits) as response,
+            aclosing(_events(response, draft)) as events,
+        ):
+            async for data in events:
+                ended = data == b"[DONE]"  # Chat Completions ends so, and gateways add it to the other APIs
+                try:
+                    if not ended and data.startswith((b"{", b"[")):  # else it is a proxy's keep-alive
+                        ended = decoder.feed(data)
+                except MalformedEvent as error:
+                    if not is_last:
+                        raise
+                    damage = error
+                for delta in draft.take_deltas():
+                    yield delta
+                if ended:
+                    break
+        draft.end_all()
+        _check_complete(draft, ended, damage)
         for delta in draft.take_deltas():
             yield delta
         draft.drop_repeated_calls()
 
 
-async def _events(
-    connection: HttpConnection, draft: StreamingMessage, deadline: float
-) -> AsyncGenerator[bytes, None]:
-    splitter = EventSplitter(json_lines="ndjson" in connection.headers.get("content-type", ""))
-    opening = b""  # to say what came, if it was not events
-    size = 0
-    while True:
+async def _events(response: Connection, draft: StreamingMessage) -> AsyncGenerator[bytes, None]:
+    splitter = EventSplitter(json_lines="ndjson" in response.headers.get("content-type", ""))
+    opening, has_events, chunk = b"", False, b"?"  # the opening says what came, if it was not events
+    while chunk:
         try:
-            chunk = await connection.read()
+            chunk = await response.read()
         except ModelError:
             if draft.stop_reason:  # the reply is whole: only its trailer is lost
                 return
             raise
         for data in splitter.feed(chunk) if chunk else splitter.finish():
+            has_events = True
             yield data
-        if not chunk:
-            break
-        if not splitter.count and size < MAX_ERROR_BYTES:
-            opening += chunk
-        size += len(chunk)
-        if size > MAX_RESPONSE_BYTES:
-            raise ModelError(f"the response passed the limit of {MAX_RESPONSE_BYTES >> 20} MiB")
-        if time.monotonic() > deadline:
-            raise _overdue(draft.model)
-    if (
-        not splitter.count
-        and opening.strip()
-        and not opening.lstrip().startswith((b":", b"data:", b"event:"))
-    ):
-        raise http_error(connection.status, connection.headers, opening)
+        if not has_events and len(opening) < MAX_ERROR_BYTES:
+            opening = (opening + chunk).lstrip()
+    if opening and not has_events and not opening.startswith((b":", b"data:", b"event:")):
+        raise http_error(response.status, response.headers, opening)
 
 
 def _odd_tool(request: Request, refused: str | int | None) -> str | None:
     """Name the tool that a refusal points at, unless it is the first: then the fault may be in them all."""
     others = (name for place, name in enumerate(request.tools) if place and refused in (place, name))
     return next(others, None)
-
-
-def _overdue(model: Model) -> ModelError:
-    return ModelError(f"the reply did not end within {model.limits.reply_timeout:g} s (limits.replyTimeout)")
-
-
-async def _error_body(connection: HttpConnection) -> bytes:
-    """Read as much of an error as comes promptly. The status alone already says that the request failed."""
-    body = b""
-    with suppress(ModelError, TimeoutError):
-        async with asyncio.timeout(5):
-            while len(body) < MAX_ERROR_BYTES and (chunk := await connection.read()):
-                body += chunk
-    return body
 
 
 def _check_complete(draft: StreamingMessage, ended: bool, damage: MalformedEvent | None) -> None:

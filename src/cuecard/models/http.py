@@ -1,58 +1,88 @@
 """HTTP/1.1 requests with streamed responses, on connections that are kept for the next step.
 
-h11 does the protocol. This stands in for httpx2, whose import and first client took 67 ms of CPU against
-h11's 9 ms, in a start of under 200 ms. What can wait uses httpx2, through `httpx_transport`.
+httptools parses the responses. This stands in for httpx2, whose import and first client would add half to
+the time that a run takes to start. What can wait uses httpx2, through `httpx_transport`.
 """
 
 import asyncio
 import codecs
 import os
 import ssl
+import time
 import zlib
-from collections.abc import Mapping
-from contextlib import suppress
-from urllib.parse import quote, urlsplit
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cache, partial
 
-import h11
+import httptools
 
-from cuecard.models.errors import ModelError
+from cuecard.models.errors import ModelError, http_error
 from cuecard.models.model import RequestLimits
-from cuecard.models.network import Address, CertificateStore, Proxy, proxy_for
+from cuecard.models.network import Address, CertificateStore, Route, route_to
 
 MAX_IDLE_SECONDS = 60  # routers forget a quiet connection without telling either end
 LINGER_SECONDS = 0.2  # how long the end of a response may trail its last event
+MAX_HEAD_BYTES = 2**17
+MAX_ERROR_BYTES = 2**16
 MAX_EVENT_BYTES = 16 * 2**20
+MAX_RESPONSE_BYTES = 256 * 2**20
 
 
-class HttpConnection:
-    """One socket, with one exchange at a time."""
+class Dropped(ModelError):
+    """The other end closed the connection."""
 
-    def __init__(self, server: Address, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.server = server
-        self.status = 0
-        self.headers: dict[str, str] = {}
-        self.idle_since = 0.0
-        self._reader, self._writer = reader, writer
-        self._http = h11.Connection(h11.CLIENT)
-        self._stall = 0.0
-        self._gzip: zlib._Decompress | None = None
 
-    async def send(
-        self, method: str, target: str, headers: Mapping[str, str], body: bytes, stall: float
-    ) -> None:
+class Connection:
+    """One socket, with one exchange at a time. The parser calls the `on_` methods."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self.writer, self._loop = reader, writer, asyncio.get_running_loop()
+        self._used = time.monotonic()
+        self.close = writer.transport.abort
+
+    @property
+    def is_usable(self) -> bool:
+        is_closed = self._reader.at_eof() or self.writer.is_closing()
+        return not is_closed and time.monotonic() - self._used < MAX_IDLE_SECONDS
+
+    async def send(self, line: str, headers: Mapping[str, str], body: bytes, limits: RequestLimits) -> None:
         """Send a request, and wait for the status and headers of its response."""
-        self._stall = stall
-        try:
-            head = self._http.send(h11.Request(method=method, target=target, headers=list(headers.items())))
-        except (h11.LocalProtocolError, UnicodeError):  # its message would quote the value
-            raise ModelError("the key or a header holds a character that HTTP does not allow") from None
-        self._writer.write(head + self._http.send(h11.Data(body)) + self._http.send(h11.EndOfMessage()))
-        while not isinstance(event := await self._next(), h11.Response):
-            pass
-        self.status = event.status_code
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in event.headers}
+        lines = [f"{line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+        text, names = "".join(lines).replace("\t", " "), "".join(headers)
+        if not (text.isascii() and text.isprintable()) or " " in names or ":" in names:
+            raise ModelError("the key or a header holds a character that HTTP does not allow")
+        self.writer.write("\r\n".join([*lines, "", ""]).encode() + body)
+        self._limits, self._deadline = limits, time.monotonic() + limits.reply_timeout
+        self.status = self._size = 0
+        self._has_ended = self._is_damaged = self._may_stay_open = False
+        self._body: list[bytes] = []
+        self.on_body = self._body.append
+        self._parser = httptools.HttpResponseParser(self)
+        # Only a server that passes requests on is endangered by these, and home-made servers need them.
+        self._parser.set_dangerous_leniencies(
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
+        while not self.status:
+            await self._receive()
         # Some servers compress although they are asked not to.
         self._gzip = zlib.decompressobj(31) if self.headers.get("content-encoding") == "gzip" else None
+
+    def on_message_begin(self) -> None:
+        if self._has_ended:
+            raise ValueError("a second response to one request")
+        self.headers: dict[str, str] = {}
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode().lower()] = value.decode("latin-1").strip()
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # else the real response is still to come
+            self.status = status
+
+    def on_message_complete(self) -> None:
+        self._has_ended, self._may_stay_open = self.status > 0, self._parser.should_keep_alive()
 
     async def read(self) -> bytes:
         """Return the next piece of the response's body; empty at its end."""
@@ -61,162 +91,149 @@ class HttpConnection:
         while data := gzip.unconsumed_tail or await self._read_raw():
             try:
                 if plain := gzip.decompress(data, 2**20):
-                    return plain
+                    return self._counted(plain)
             except zlib.error:
                 raise ModelError("the response is not valid gzip", retryable=True) from None
         return b""
 
-    async def _read_raw(self) -> bytes:
-        while self._http.their_state is h11.SEND_BODY:
-            if isinstance(event := await self._next(), h11.Data) and event.data:
-                return bytes(event.data)
-        return b""
-
-    async def start_tls(self, context: ssl.SSLContext) -> None:
-        await self._writer.start_tls(context, server_hostname=self.server.host)
-        self._http = h11.Connection(h11.CLIENT)
+    async def read_promptly(self, seconds: float) -> bytes:
+        """Return as much of a short body, or of the rest of a long one, as comes in that time."""
+        body, self._deadline = b"", time.monotonic() + seconds
+        with suppress(ModelError):
+            while len(body) < MAX_ERROR_BYTES and (chunk := await self.read()):
+                body += chunk
+        return body
 
     async def rewind(self) -> bool:
         """Make ready for another request, if the response has ended or does so at once."""
-        with suppress(ModelError, TimeoutError, h11.LocalProtocolError):
-            async with asyncio.timeout(LINGER_SECONDS):
-                while await self.read():
-                    pass
-            self._http.start_next_cycle()
-            return True
-        return False
+        if not self._has_ended:
+            await self.read_promptly(LINGER_SECONDS)
+        self._used = time.monotonic()
+        return self._has_ended and self._may_stay_open and not self._is_damaged
 
-    def close(self) -> None:
-        self._writer.transport.abort()
+    async def _read_raw(self) -> bytes:
+        while not (self._body or self._has_ended):
+            await self._receive()
+        data = b"".join(self._body)
+        self._body.clear()
+        return data
 
-    @property
-    def closed(self) -> bool:
-        return self._reader.at_eof() or self._writer.is_closing()
+    async def _receive(self) -> None:
+        """Parse what comes next. Damage is raised by the call after, so that all before it can be read."""
+        if not self.status and (self._is_damaged or self._size > MAX_HEAD_BYTES):
+            raise ModelError("the answer is not valid HTTP; check the base URL")
+        if not self._is_damaged and (data := await self._wait_for_bytes()):
+            try:
+                self._parser.feed_data(self._counted(data))
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                self._is_damaged = True
+        elif not self.status or self.headers.keys() & {"content-length", "transfer-encoding"}:
+            raise Dropped("the connection closed before the reply was complete", retryable=True)
+        else:  # a body of no stated length ends with the connection
+            self._has_ended, self._may_stay_open = True, False
 
-    async def _next(self) -> object:
-        received, has_begun = b"?", self._http.their_state is h11.SEND_BODY
+    async def _wait_for_bytes(self) -> bytes:
+        stall, left = self._limits.stall_timeout, self._deadline - time.monotonic()
+        timer = self._loop.call_later(min(stall, left), self._reader.set_exception, TimeoutError())
         try:
-            while (event := self._http.next_event()) is h11.NEED_DATA:
-                async with asyncio.timeout(self._stall):
-                    received = await self._reader.read(2**16)
-                self._http.receive_data(received)
+            if left > 0:  # a stream that always has more never waits, so no timer could end it
+                return await self._reader.read(2**16)
         except TimeoutError:
-            raise ModelError(
-                f"nothing came for {self._stall:g} s (limits.stallTimeout)", retryable=True
-            ) from None
+            if stall < left:
+                cause = f"nothing came for {stall:g} s (limits.stallTimeout)"
+                raise ModelError(cause, retryable=True) from None
         except OSError as error:
             raise Dropped(f"the connection broke ({_reason(error)})", retryable=True) from None
-        except h11.RemoteProtocolError:
-            if received and not has_begun:
-                raise ModelError("the answer is not valid HTTP; check the base URL") from None
-            raise Dropped("the connection closed before the reply was complete", retryable=True) from None
-        return event
+        finally:
+            timer.cancel()
+        allowed = f"{self._limits.reply_timeout:g} s (limits.replyTimeout)"
+        raise ModelError(f"the reply did not end within {allowed}")
 
-
-class Dropped(ModelError):
-    """The other end closed the connection."""
+    def _counted(self, data: bytes) -> bytes:
+        self._size += len(data)
+        if self._size > MAX_RESPONSE_BYTES:
+            raise ModelError(f"the response passed the limit of {MAX_RESPONSE_BYTES >> 20} MiB")
+        return data
 
 
 class Pool:
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
-        self._trust = CertificateStore(env)
-        self._idle: dict[Address, list[HttpConnection]] = {}
-        self._all: set[HttpConnection] = set()
+        self._route_to, self._trust = cache(partial(route_to, env)), CertificateStore(env)
+        self._idle: dict[Address, list[Connection]] = {}
+        self._busy: set[Connection] = set()
         self._early: dict[Address, asyncio.Task[None]] = {}  # the connections that are being made early
 
     def connect_early(self, url: str, limits: RequestLimits) -> None:
         """Start the look-up and the TLS handshake for a request that is about to come."""
-        server = Address.of(urlsplit(url))
 
         async def connect() -> None:
-            with suppress(ModelError):  # the request will meet the same fault, and report it
-                self._add_idle(await self._connect(server, proxy_for(server, self._env), limits))
+            with suppress(ModelError):
+                self._usable(route).append(await self._connect(route, limits))
 
-        if kept := self._take(server):
-            self._idle[server].append(kept)
-        elif server.secure and server not in self._early:
-            self._early[server] = task = asyncio.ensure_future(connect())
-            task.add_done_callback(lambda _: self._early.pop(server))
+        with suppress(ModelError):  # the request will meet the same fault, and report it
+            route = self._route_to(url)
+            if route.server.secure and not self._usable(route) and route.server not in self._early:
+                self._early[route.server] = task = asyncio.ensure_future(connect())
+                task.add_done_callback(lambda _: self._early.pop(route.server))
 
-    async def send(
+    @asynccontextmanager
+    async def request(
         self, url: str, headers: Mapping[str, str], body: bytes, limits: RequestLimits
-    ) -> HttpConnection:
-        """POST the body, or GET if it is empty. Hand the connection back with `keep` or `discard`."""
-        parts = urlsplit(url)
-        server = Address.of(parts)
-        proxy = proxy_for(server, self._env)
-        target = quote(
-            parts.path + (f"?{parts.query}" if parts.query else ""), "/%?&=:@+,;$", errors="replace"
-        )
-        host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
-        headers = {"host": host, "user-agent": "cuecard", "accept-encoding": "identity", **headers}
-        if body:
-            headers["content-length"] = str(len(body))
-        if proxy and not server.secure:
-            target, headers = f"http://{host}{target}", headers | proxy.headers
-        if early := self._early.get(server):
+    ) -> AsyncIterator[Connection]:
+        """POST the body, or GET if it is empty. Any status but a success raises ModelError."""
+        route = self._route_to(url)
+        line = f"{'POST' if body else 'GET'} {route.target}"
+        headers = {**route.headers, **headers, **({"content-length": str(len(body))} if body else {})}
+        if early := self._early.get(route.server):
             await asyncio.wait([early])
         while True:
-            kept = self._take(server)
-            connection = kept or await self._connect(server, proxy, limits)
+            was_idle = bool(idle := self._usable(route))
+            connection, is_kept = idle.pop() if idle else await self._connect(route, limits), False
+            self._busy.add(connection)
             try:
-                await connection.send("POST" if body else "GET", target, headers, body, limits.stall_timeout)
-            except BaseException as error:
-                self.discard(connection)
-                if not (kept and isinstance(error, Dropped)):  # a server may close an idle one at any time
+                try:
+                    await connection.send(line, headers, body, limits)
+                except Dropped:
+                    if was_idle:  # a server may close an idle one at any time
+                        continue
                     raise
-            else:
-                return connection
-
-    async def keep(self, connection: HttpConnection) -> None:
-        ready = False
-        try:
-            ready = await connection.rewind()
-        finally:
-            if ready:
-                self._add_idle(connection)
-            else:
-                self.discard(connection)
-
-    def discard(self, connection: HttpConnection) -> None:
-        self._all.discard(connection)
-        connection.close()
+                if connection.status >= 300:  # the status already says that it failed, so the wait is short
+                    raise http_error(connection.status, connection.headers, await connection.read_promptly(5))
+                yield connection
+                is_kept = await connection.rewind()
+                return
+            finally:
+                self._busy.discard(connection)
+                if is_kept:
+                    idle.append(connection)
+                else:
+                    connection.close()
 
     async def aclose(self) -> None:
         for task in self._early.values():
             task.cancel()
-        self._idle.clear()
-        for connection in list(self._all):
-            self.discard(connection)
+        for connection in self._busy.union(*self._idle.values()):
+            connection.close()
         await asyncio.sleep(0)  # the loop closes the sockets on its next pass
 
-    def _add_idle(self, connection: HttpConnection) -> None:
-        connection.idle_since = asyncio.get_running_loop().time()
-        self._idle.setdefault(connection.server, []).append(connection)
+    def _usable(self, route: Route) -> list[Connection]:
+        """Return a server's idle connections, of which the last can be used."""
+        idle = self._idle.setdefault(route.server, [])
+        while idle and not idle[-1].is_usable:
+            idle.pop().close()
+        return idle
 
-    def _take(self, server: Address) -> HttpConnection | None:
-        idle, now = self._idle.get(server, []), asyncio.get_running_loop().time()
-        while idle:
-            connection = idle.pop()
-            if not connection.closed and now - connection.idle_since < MAX_IDLE_SECONDS:
-                return connection
-            self.discard(connection)
-        return None
-
-    async def _connect(self, server: Address, proxy: Proxy | None, limits: RequestLimits) -> HttpConnection:
-        way = f" through the proxy {proxy.address}" if proxy else ""
+    async def _connect(self, route: Route, limits: RequestLimits) -> Connection:
+        way = f" through the proxy {route.proxy.address}" if route.proxy else ""
         while True:
-            context = self._trust.context if server.secure or (proxy and proxy.address.secure) else None
+            context = self._trust.context if route.server.secure or route.first.secure else None
             try:
                 async with asyncio.timeout(limits.connect_timeout):
-                    return await self._open(server, proxy, context, limits)
+                    return await _open(route, context)
             except ssl.SSLCertVerificationError as error:
                 if not (context and self._trust.widen(context)):
-                    advice = "SSL_CERT_FILE names the authorities to trust"
-                    raise ModelError(
-                        f"its certificate was refused ({error.verify_message}); {advice}"
-                    ) from None
+                    cause = f"its certificate was refused ({error.verify_message})"
+                    raise ModelError(f"{cause}; SSL_CERT_FILE names the authorities to trust") from None
             except ssl.SSLError as error:
                 raise ModelError(f"TLS failed{way} ({error.reason}); is it an https server?") from None
             except TimeoutError:
@@ -225,32 +242,28 @@ class Pool:
             except (OSError, UnicodeError) as error:
                 raise ModelError(f"cannot connect{way} ({_reason(error)})", retryable=True) from None
 
-    async def _open(
-        self, server: Address, proxy: Proxy | None, context: ssl.SSLContext | None, limits: RequestLimits
-    ) -> HttpConnection:
-        first = proxy.address if proxy else server
-        streams = await asyncio.open_connection(
-            first.host,
-            first.port,
-            ssl=context if first.secure else None,
-            # Without this a network with broken IPv6 would use up the time allowed.
-            happy_eyeballs_delay=None if first.host == "127.0.0.1" else 0.25,
-        )
-        connection = HttpConnection(server, *streams)
+
+async def _open(route: Route, context: ssl.SSLContext | None) -> Connection:
+    server, proxy, first = route.server, route.proxy, route.first
+    streams = await asyncio.open_connection(
+        first.host,
+        first.port,
+        ssl=context if first.secure else None,
+        # Without this a network with broken IPv6 would use up the time allowed.
+        happy_eyeballs_delay=None if first.host == "127.0.0.1" else 0.25,
+    )
+    connection = Connection(*streams)
+    if proxy and context and server.secure:
         try:
-            if proxy and context and server.secure:
-                headers = {"host": str(server), **proxy.headers}
-                await connection.send("CONNECT", str(server), headers, b"", limits.connect_timeout)
-                if (status := connection.status) >= 300:
-                    raise ModelError(
-                        f"the proxy {proxy.address} answered HTTP {status}", retryable=status >= 500
-                    )
-                await connection.start_tls(context)
+            headers = {"host": str(server), **proxy.headers}
+            await connection.send(f"CONNECT {server}", headers, b"", RequestLimits())
+            if (status := connection.status) >= 300:
+                raise ModelError(f"the proxy {first} answered HTTP {status}", retryable=status >= 500)
+            await connection.writer.start_tls(context, server_hostname=server.host)
         except BaseException:
             connection.close()
             raise
-        self._all.add(connection)
-        return connection
+    return connection
 
 
 def _reason(error: Exception) -> str:
@@ -265,39 +278,27 @@ class EventSplitter:
     """Splits a stream into the data of each server-sent event or, with `json_lines`, into its lines."""
 
     def __init__(self, *, json_lines: bool = False) -> None:
-        self.count = 0
-        self._json_lines = json_lines
-        self._line: list[bytes] = []  # the pieces of a line that has not ended
-        self._data: list[bytes] = []
-        self._size = 0
+        self._end, self._prefix = (b"\n", b"") if json_lines else (b"\n\n", b"data:")
+        self._rest = bytearray()  # the event that has not ended
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")  # the second half of a CRLF
-        self._after_cr = chunk.endswith(b"\r")
-        events = []
-        for piece in chunk.splitlines(keepends=True):
-            self._line.append(piece)
-            self._size += len(piece)
-            if self._size > MAX_EVENT_BYTES:
-                raise ModelError(f"an event passed the limit of {MAX_EVENT_BYTES >> 20} MiB")
-            if not piece.endswith((b"\n", b"\r")):
-                break
-            line = b"".join(self._line).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
-            self._line.clear()
-            if self._json_lines:
-                self._data.append(line)
-            elif line.startswith(b"data:"):
-                self._data.append(line[5:])
-            if self._json_lines or not line:
-                if data := b"\n".join(self._data).strip():
-                    events.append(data)
-                self._data.clear()
-                self._size = 0
-        self.count += len(events)
+        self._after_cr, searched = chunk.endswith(b"\r"), max(len(self._rest) - 1, 0)
+        self._rest += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if len(self._rest) > MAX_EVENT_BYTES:
+            raise ModelError(f"an event passed the limit of {MAX_EVENT_BYTES >> 20} MiB")
+        if self._rest.find(self._end, searched) < 0:
+            return []
+        *ended, self._rest[:] = bytes(self._rest).removeprefix(codecs.BOM_UTF8).split(self._end)
+        events, prefix = [], self._prefix
+        for event in ended:
+            lines = [line[len(prefix) :] for line in event.split(b"\n") if line.startswith(prefix)]
+            if data := b"\n".join(lines).strip():
+                events.append(data)
         return events
 
     def finish(self) -> list[bytes]:
         """List the last event, if the server ended its line but left out the blank one after it."""
-        return [] if self._line else self.feed(b"\r")
+        return self.feed(b"\r") if self._rest.endswith(b"\n") else []

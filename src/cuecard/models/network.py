@@ -4,7 +4,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from msgspec import Struct
 
@@ -31,6 +31,30 @@ class Address(Struct, frozen=True):
 class Proxy(Struct, frozen=True):
     address: Address
     headers: dict[str, str]
+
+
+class Route(Struct, frozen=True):
+    """How a request for one URL goes."""
+
+    server: Address
+    proxy: Proxy | None
+    target: str  # of the request's first line
+    headers: dict[str, str]
+
+    @property
+    def first(self) -> Address:
+        return self.proxy.address if self.proxy else self.server
+
+
+def route_to(env: Mapping[str, str], url: str) -> Route:
+    parts = urlsplit(url)
+    proxy = proxy_for(server := Address.of(parts), env)
+    target = quote(parts.path + (f"?{parts.query}" if parts.query else ""), "/%?&=:@+,;$", errors="replace")
+    host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
+    headers = {"host": host, "user-agent": "cuecard", "accept-encoding": "identity"}
+    if proxy and not server.secure:  # there is no tunnel, so the proxy reads the request itself
+        return Route(server, proxy, f"http://{host}{target}", headers | proxy.headers)
+    return Route(server, proxy, target, headers)
 
 
 def proxy_for(server: Address, env: Mapping[str, str]) -> Proxy | None:

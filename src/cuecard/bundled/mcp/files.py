@@ -81,7 +81,8 @@ def server_files(dirs: ProjectPaths) -> list[ServerFile]:
     """List the files that exist and may list a server, lowest rank first."""
     found: dict[str, ServerFile] = {}
     for path, row, directory in _places(dirs):
-        if path not in found and os.path.lexists(path) and (not row.is_shared or _may_list(path, row.key)):
+        exists = os.access(path, os.F_OK, follow_symlinks=False)
+        if exists and path not in found and (not row.is_shared or _may_list(path, row.key)):
             found[path] = replace(row, path=path, directory=directory)
     return list(found.values())
 
@@ -99,7 +100,8 @@ def _places(dirs: ProjectPaths) -> Iterator[tuple[str, ServerFile, Path | None]]
     for directory in dirs.walk:
         # In the home directory, only `.mcp.json` is not some tool's user file.
         rows = _PROJECT[-1:] if directory == dirs.home else _PROJECT
-        yield from ((os.path.join(directory, row.path), row, directory) for row in rows)
+        start = os.path.join(directory, "")
+        yield from ((start + row.path, row, directory) for row in rows)
 
 
 def _may_list(path: str, key: str) -> bool:

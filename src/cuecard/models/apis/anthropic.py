@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Item, Json
+from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import declined, stream_error
 from cuecard.models.messages import (
     AssistantMessage,
@@ -32,7 +32,7 @@ MIN_BUDGET = 1024
 _ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 
 
-def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
+def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     system: list[Json] = [{"type": "text", "text": block} for block in given.system if block.strip()]
     _mark_for_cache(model, system[:1] + system[-1:])
     max_tokens = wire.output_limit(model, given) or DEFAULT_MAX_TOKENS
@@ -54,13 +54,12 @@ def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
     if wire.base_ends_with(model, "/publishers/anthropic"):  # Vertex takes the model in the path
         path = f"/models/{quote(model.id, '@', errors='replace')}:streamRawPredict"
         head |= {"model": None, "anthropic_version": "vertex-2023-10-16"}
-    return wire.request(model, path, head, {"messages": items}, {"anthropic-version": "2023-06-01"})
+    steps = [*steps[:-2], *(_with_marked_end(model, step) for step in steps[-2:] if step)]
+    return wire.request(model, path, head, "messages", steps, {"anthropic-version": "2023-06-01"})
 
 
-def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
-    messages = [_message(item) for item in wire.with_results_grouped(step)]
-    _mark_for_cache(model, [message["content"][-1] for message in messages[-1:] if recent])
-    return messages
+def items(model: Model, step: Sequence[Message]) -> list[Json]:
+    return [_message(item) for item in wire.with_results_grouped(step)]
 
 
 def _thinking(model: Model, level: ThinkingLevel | None, max_tokens: int) -> Json:
@@ -91,6 +90,12 @@ def _mark_for_cache(model: Model, blocks: list[Json]) -> None:
     if model.compat.supports_cache_control:
         for block in blocks:
             block["cache_control"] = {"type": "ephemeral"}
+
+
+def _with_marked_end(model: Model, step: Step) -> Step:
+    last = json.decode(step[-1])
+    _mark_for_cache(model, last["content"][-1:])
+    return [*step[:-1], last]
 
 
 def _message(item: UserMessage | AssistantMessage | list[ToolResult]) -> Json:

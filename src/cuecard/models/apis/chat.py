@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Item, Json
+from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import ModelError, declined, stream_error
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
 from cuecard.models.model import Compat, Model
@@ -21,7 +21,7 @@ ACCEPTS = Accepts(images_in_results=False, reasoning_last=True)
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
-def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
+def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     compat = model.compat
     level = wire.thinking_level(model, given) if compat.supports_reasoning_effort else None
     effort = level and wire.effort(model, level, wire.OPENAI_EFFORTS)
@@ -35,15 +35,15 @@ def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
         "prompt_cache_key": wire.cache_key(model, given),
         "tools": tools(given),
     }
-    messages = [*wire.system_messages(model, given), *items]
-    return wire.request(model, "/chat/completions", head, {"messages": messages})
+    steps = [wire.system_messages(model, given), *steps]
+    return wire.request(model, "/chat/completions", head, "messages", steps)
 
 
 def tools(given: RequestInput) -> list[Json] | None:
     return [{"type": "function", "function": asdict(tool)} for tool in given.tools] or None
 
 
-def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+def items(model: Model, step: Sequence[Message]) -> list[Json]:
     return [_message(model.compat, message) for message in step]
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Item, Json
+from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import ModelError, declined, stream_error
 from cuecard.models.messages import (
     AssistantMessage,
@@ -31,7 +31,7 @@ _USUAL_LEVELS: Mapping[ThinkingLevel, str] = {"off": "minimal", "xhigh": "high",
 ACCEPTS = Accepts(IMAGE_TYPES - {"image/gif"}, images_in_results=False, signed_blank_text=True)
 
 
-def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
+def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     system = [{"text": block} for block in given.system if block.strip()]
     functions = [
         {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
@@ -47,9 +47,7 @@ def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "systemInstruction": {"parts": system} if system else None,
     }
-    return wire.request(
-        model, f"{model_path(model)}:streamGenerateContent?alt=sse", head, {"contents": items}
-    )
+    return wire.request(model, f"{model_path(model)}:streamGenerateContent?alt=sse", head, "contents", steps)
 
 
 def model_path(model: Model) -> str:
@@ -61,7 +59,7 @@ def model_path(model: Model) -> str:
     return f"/{'v1beta' if unstable else 'v1'}/models/{name}"
 
 
-def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+def items(model: Model, step: Sequence[Message]) -> list[Json]:
     contents = [_content(item) for item in wire.with_results_grouped(step)]
     # Vertex has refused ids for the older models. From Gemini 3 on, a result without one may get no reply.
     if wire.base_ends_with(model, "/publishers/google") and model.id.startswith(("gemini-1", "gemini-2")):

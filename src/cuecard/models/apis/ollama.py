@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.models.apis import chat, wire
-from cuecard.models.apis.wire import Item, Json
+from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import stream_error
 from cuecard.models.messages import AssistantMessage, Image, Message, Thinking, ToolResult, Usage
 from cuecard.models.model import Model
@@ -32,7 +32,7 @@ def root_url(base_url: str) -> str:
     return base.rstrip("/").removesuffix("/v1") + mark + query
 
 
-def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
+def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     extra = dict(model.compat.extra_body)
     options = {name: extra.pop(name) for name in _SAMPLING if name in extra}
     if isinstance(extra.get("options"), dict):
@@ -48,9 +48,9 @@ def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
         "options": options or None,
         "tools": chat.tools(given),
     }
-    messages = {"messages": [*wire.system_messages(model, given), *items]}
+    steps = [wire.system_messages(model, given), *steps]
     model = replace(model, base_url=root_url(model.base_url), compat=replace(model.compat, extra_body=extra))
-    return wire.request(model, "/api/chat", head, messages, {"accept": "application/x-ndjson"})
+    return wire.request(model, "/api/chat", head, "messages", steps, {"accept": "application/x-ndjson"})
 
 
 def _think(model: Model, given: RequestInput) -> str | bool | None:
@@ -64,7 +64,7 @@ def _think(model: Model, given: RequestInput) -> str | bool | None:
     return wire.effort(model, level, {}) if named else True
 
 
-def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+def items(model: Model, step: Sequence[Message]) -> list[Json]:
     return [_message(message) for message in step]
 
 

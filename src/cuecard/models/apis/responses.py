@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from cuecard.models.apis import wire
-from cuecard.models.apis.wire import Item, Json
+from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import declined, stream_error
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
 from cuecard.models.model import Model
@@ -28,7 +28,7 @@ _DELTAS: dict[str, PartKind] = {
 }
 
 
-def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
+def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     level = wire.thinking_level(model, given) if model.compat.supports_reasoning_effort else None
     limit = wire.output_limit(model, given)
     summary = {"summary": "auto"} if model.compat.supports_reasoning_summary else {}
@@ -47,10 +47,10 @@ def encode(model: Model, given: RequestInput, items: list[Item]) -> Request:
     opening = wire.system_messages(model, given)
     if tools and model.compat.requires_tools_in_input:
         opening.insert(0, {"type": "additional_tools", "role": "developer", "tools": head.pop("tools")})
-    return wire.request(model, "/responses", head, {"input": [*opening, *items]})
+    return wire.request(model, "/responses", head, "input", [opening, *steps])
 
 
-def items(model: Model, step: Sequence[Message], recent: bool) -> list[Json]:
+def items(model: Model, step: Sequence[Message]) -> list[Json]:
     found: list[Json] = []
     for message in step:
         if isinstance(message, AssistantMessage):

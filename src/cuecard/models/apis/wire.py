@@ -1,8 +1,9 @@
 """What the wire formats share: JSON out, JSON in, and thinking levels."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import chain
 from operator import getitem
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from cuecard.models.model import Dollars, Model
 from cuecard.models.requests import THINKING_LEVELS, Request, RequestInput, ThinkingLevel
 
 Json = dict[str, Any]
-Item = Json | msgspec.Raw  # one of a request's messages, perhaps already encoded
+Step = Sequence[Any]  # some of a request's messages, mostly encoded already
 T = TypeVar("T")
 
 BUDGETS: Mapping[str, int] = {
@@ -31,13 +32,15 @@ _ASIDE = r"usage|usageMetadata|\w+_count|reasoning_details|stop_details"
 OPENAI_EFFORTS: Mapping[ThinkingLevel, str] = {"off": "none"}
 
 
-def request(model: Model, path: str, head: Json, messages: Json, headers: Mapping[str, str] = {}) -> Request:
-    """Build a request without its None fields. Messages go last, so it begins as the one before did."""
+def request(
+    model: Model, path: str, head: Json, field: str, steps: list[Step], headers: Mapping[str, str] = {}
+) -> Request:
+    """Build a request without its None fields. The steps go last, so it begins as the one before."""
     fields = {name: value for name, value in (head | model.compat.extra_body).items() if value is not None}
     return Request(
         url(model.base_url, path),
         {"content-type": "application/json", "accept": "text/event-stream", **headers},
-        to_json(fields | messages),
+        to_json(fields | {field: list(chain(*steps))}),
     )
 
 

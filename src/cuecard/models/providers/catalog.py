@@ -80,8 +80,9 @@ _FAMILIES = {
 def family_name(model_id: str) -> str:
     """Return the id without what a gateway or cloud adds, such as a region, a date or a variant."""
     name = model_id.rpartition("/")[2].lower()
-    name = re.sub(r"^([a-z-]+\.)?(anthropic|openai)\.", "", name)
-    name = re.sub(r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(?=:))?([@:].*)?$", "", name, count=1)
+    name = name.rpartition("anthropic.")[2].rpartition("openai.")[2]
+    if "-20" in name or ":" in name or "@" in name:  # most runs need not compile this
+        name = re.sub(r"(-\d{8}|-\d{4}-\d\d-\d\d)?(-v\d+(?=:))?([@:].*)?$", "", name, count=1)
     return name.replace(".", "-") if name.startswith("claude-") else name
 
 
@@ -94,6 +95,7 @@ def known(model_id: str) -> dict[str, Any]:
     """Return the facts for an id, such as `claude-opus-4-5` or a gateway's `anthropic/claude-opus-4.5`."""
     name = family_name(model_id)
     for patterns, row in _FAMILIES.items():
-        if any(name.startswith(p[:2]) and fnmatchcase(name, p) for p in patterns.split()):
-            return row
+        for pattern in patterns.split():  # one that starts otherwise is not even compiled
+            if name.startswith(pattern.partition("*")[0].partition("[")[0]) and fnmatchcase(name, pattern):
+                return row
     return {}

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -35,7 +35,7 @@ class CredentialStore:
 
     def __init__(self, directory: Path | None) -> None:
         self.path = directory / "credentials.json" if directory else None
-        self.seen: frozenset[str] = frozenset()  # every secret that the file has held in this run
+        self._seen: frozenset[str] = frozenset()
         self._read: tuple[object, dict[str, Login]] = None, {}
 
     def logins(self) -> dict[str, Login]:
@@ -53,9 +53,16 @@ class CredentialStore:
                 logins = msgspec.json.decode(read_settings(self.path).strip() or "{}", type=dict[str, Login])
             except (msgspec.DecodeError, RecursionError) as error:
                 raise ConfigError(f"{self.path}: {error}. Delete it and run `cuecard login` again.") from None
-            self.seen |= {secret for each in logins.values() for secret in (each.key, each.refresh_token)}
+            self._seen |= {secret for each in logins.values() for secret in (each.key, each.refresh_token)}
             self._read = version, logins
         return self._read[1]
+
+    def secrets(self) -> frozenset[str]:
+        """Return every secret that the file has held in this run."""
+        if self.path and os.access(self.path, os.F_OK):
+            with suppress(ConfigError):  # reported later, when a key is needed
+                self.logins()
+        return self._seen
 
     def get(self, provider: str) -> Login:
         return self.logins().get(provider, Login())

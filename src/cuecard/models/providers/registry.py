@@ -1,7 +1,6 @@
 """Built-in providers, the user's models.yml files and what providers have told us, resolved to models."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -154,9 +153,7 @@ class Providers:
 
     def secrets(self) -> set[str]:
         """Return every key that is known so far, whether or not its provider is in use."""
-        with suppress(ConfigError):  # reported later, when a key is needed
-            self.keys.store.logins()
-        return {*self._written_secrets, *self.keys.fetched, *self.keys.store.seen}
+        return self._written_secrets.union(self.keys.fetched, self.keys.store.secrets())
 
     async def look_up(
         self, model: Model, client: "Client", *, load: bool = True, again: bool = False
@@ -338,7 +335,8 @@ class Providers:
                 query = query_of(str(fields.get("baseUrl", "")))
                 named = [("key", fields.get("apiKey", "")), *fields.get("headers", {}).items(), *query]
                 written += named_like_keys(named)
-        found = {key for value in (*written, *_SECRET_VARIABLES) if (key := self.keys.read(str(value))[0])}
+        written += (name for name in _SECRET_VARIABLES if name in self._env)
+        found = {key for value in written if (key := self.keys.read(str(value))[0])}
         return found | set(named_like_keys(custom_headers("anthropic", self._env).items()))
 
 
