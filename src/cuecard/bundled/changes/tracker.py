@@ -176,7 +176,7 @@ class ChangeTracker:
             earlier = await self._prepare(ctx, effects)
             if not (scanner := earlier.scanner):
                 return [(path, earlier.problem) for path in places]
-            return sorted(scanner.losses(places, spares_caches=spares_caches))
+            return sorted(await earlier.run(lambda: scanner.losses(set(places), spares_caches=spares_caches)))
 
     def journal(self, ctx: Context) -> Journal:
         """Return the session's journal, with every turn so far."""

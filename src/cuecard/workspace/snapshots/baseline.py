@@ -9,12 +9,11 @@ import re
 import shutil
 import stat
 import subprocess
-import tempfile
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
@@ -23,7 +22,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from cuecard.base.files import Unreadable, read_bytes
-from cuecard.base.git import GitError, GitProcess, GitTimeout, listed_names
+from cuecard.base.git import GitError, GitTimeout, listed_names
 from cuecard.workspace.snapshots.repository import (
     GitPipe,
     PrivateGit,
@@ -38,6 +37,7 @@ from cuecard.workspace.snapshots.versions import (
     Stamp,
     Version,
     digest_of,
+    file_identity,
     parents,
     stamp_at,
     stamp_of,
@@ -47,19 +47,20 @@ T = TypeVar("T")
 
 _REFRESH_AFTER = 100  # touched files; with more, it pays to let git find those that are unchanged
 _TOUCHED = ("diff-files", "-z", "--name-only", "--ignore-submodules")
-_ENTRIES = ("ls-files", "-z", "-v", "--stage", "--debug")
 _FEW_FILES = 5_000
 _FOLDERS_AT_ONCE = 1_000  # on one command line
 
-# In the listing of `_ENTRIES`, a NUL ends each name, and the details of that entry follow it.
-_ENTRY = re.compile(rb"\n. (?P<mode>\d+) (?P<object>\w+) \d\t(?P<name>[^\0]+)\0[^\0]*?size: (?P<size>\d+)")
+# In the detailed listing, a NUL ends each name, and the details of that entry follow it.
+_ENTRY = (
+    rb"\n(?P<mode>\d+) (?P<object>\w+) \d\t(?P<name>[^\0]+)\0"
+    rb"[^\0]*?mtime: (?P<seconds>\d+):(?P<nanoseconds>\d+)[^\0]*?size: (?P<size>\d+)"
+)
 _SHORTEST_ENTRY = 100  # bytes
 # An entry that git assumes unchanged, skips or is merging, or a submodule.
-_UNWATCHED_ENTRY = re.compile(rb"\n(?:[^H ] \d+|H 160000) [^\t]+\t([^\0]+)")
-_LARGE_SIZE = re.compile(rb"size: \d{8}")
-_CONVERTING_ATTRIBUTE = re.compile(rb"\s(?:filter=(?!lfs\s)|working-tree-encoding=|ident\s)")
+_UNWATCHED_ENTRY = r"\0(?:[^H] \d+|H 160000) [^\t]+\t([^\0]+)"
+_CONVERTING_ATTRIBUTE = rb"\s(?:filter=(?!lfs\s)|working-tree-encoding=|ident\s)"
 _HARMLESS_FILTERS = ("!filter", "-filter", "filter=lfs")
-_LFS_POINTER = re.compile(rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
+_LFS_POINTER = rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n"
 
 
 class IndexCopy(Struct):
@@ -77,7 +78,7 @@ class IndexCopy(Struct):
         """Copy the index. Outside a repository it is empty."""
         repository = find_repository(top)
         copy = cls(
-            PrivateGit(tempfile.mkdtemp(dir=scratch), top, read_git_settings(top)),
+            PrivateGit(f"{scratch}/git-{os.urandom(6).hex()}", top, read_git_settings(top)),
             repository,
             int(time.time() - 0.02),
         )
@@ -101,7 +102,7 @@ def copy_index(repository: Repository, copy: str) -> Stamp:
         return ()
     with open(index, "rb") as source, open(copy, "wb") as target:
         status = os.fstat(source.fileno())
-        shutil.copyfileobj(source, target)
+        target.write(source.read())
     # Git distrusts entries that are as new as the index itself, so the copy must be no newer.
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
     return stamp_of(status)
@@ -114,7 +115,6 @@ class Baseline:
         self.copy, self.git, self.top = copy, copy.git, copy.git.work_tree
         self.folders: set[str] = set()  # those that hold its files
         self._names: set[str] = set()
-        self._listing, self._listing_file = b"", Path(self.git.directory, "entries")
         self._unsure: set[str] = set()  # names whose entries say nothing sure about the file's bytes
         self._recent: dict[str, int] = {}  # the change times of files that are as new as the copy
         self._blobs: GitPipe | None = None
@@ -132,68 +132,69 @@ class Baseline:
         repository = self.copy.repository
         return bool(repository and not os.path.isdir(f"{repository.common_dir}/objects"))
 
-    def first_look(self, watch: Callable[[], None]) -> list[str]:
+    def first_look(self, watch: Callable[[], None], meanwhile: Callable[[], None]) -> list[str]:
         """List all that git cannot give back. No new folder is entered.
 
-        `watch` is called when `folders` are known, and before any file is compared. Git has several things
-        to do here, so each starts as early as it can.
+        `watch` is called when `folders` are known, and before any file is compared. `meanwhile` is called
+        while git compares, which takes longest.
         """
         if not self.copy.source_stamp:
             watch()
+            meanwhile()
             return []
-        with self._start_listing() as listing:
-            self._read_names()
-            with self.git.start("ls-files", "-z", "--others", "--directory") as others:
-                watch()
-                with self.git.start(*_TOUCHED) as tracked:
-                    listing.output()
-                    self._read_entries()
-                    # Staged files are copied, since nothing but the index keeps their objects alive.
-                    self._unsure.update(staged_names(self.top))
-                    names, untracked = listed_names(tracked.output()), listed_names(others.output())
+        listing = self._list_entries()
+        with self.git.start("ls-files", "-z", "--others", "--directory") as others:
+            self._read_names(listing)
+            watch()
+            with self.git.start(*_TOUCHED) as tracked:
+                meanwhile()
+                self._find_unsure(listing)
+                # Staged files are copied, since nothing but the index keeps their objects alive.
+                self._unsure.update(staged_names(self.top))
+                names, untracked = listed_names(tracked.output()), listed_names(others.output())
         if len(names) > _REFRESH_AFTER:
             self.copy.refresh()
-            with self._start_listing() as listing:
-                listing.output()
-            self._read_entries()
             names = listed_names(self.git.run(*_TOUCHED))
+        self._find_recent()
         paths = [f"{self.top}/{name.removesuffix('/')}" for name in (*names, *untracked, *self._unsure)]
         return paths + self._changed_recent()
 
     def load(self) -> None:
         """Go on from the first look of another process."""
         if self.copy.source_stamp:
-            self._read_names()
-            self._read_entries()
+            self._read_names(listing := self._list_entries())
+            self._find_unsure(listing)
+            self._find_recent()
 
-    def _read_names(self) -> None:
-        self._names = set(own := listed_names(self.git.run("ls-files", "-z")))
+    def _list_entries(self) -> str:
+        return "\0" + os.fsdecode(self.git.run_long("ls-files", "-z", "-v", "--stage"))
+
+    def _read_names(self, listing: str) -> None:
+        self._names = set(own := re.findall(r"\t([^\0]+)", listing))
         while own := list({name.rpartition("/")[0] for name in own} - {""}):
             self.folders.update(f"{self.top}/{name}" for name in own)
 
-    def _read_entries(self) -> None:
-        """Keep the listing as it is, since parsing all of it would take longer than git's comparison."""
-        self._listing = listing = self._listing_file.read_bytes()
-        is_plain = listing.count(b"\nH 100") == len(self._names)  # which is far quicker to tell
-        unsure = [] if is_plain else _UNWATCHED_ENTRY.findall(listing)
-        unsure += (self._entry_before(large.end())["name"] for large in _LARGE_SIZE.finditer(listing))
-        # Git compares whole seconds, so it would miss a new mode in the second in which a file was added.
-        for recent in re.finditer(rb"\0  ctime: (%d):(\d+)" % self.copy.made_at, listing):
-            name = os.fsdecode(self._entry_before(recent.end())["name"])
-            self._recent[f"{self.top}/{name}"] = int(recent[1]) * 10**9 + int(recent[2])
-        self._unsure |= {*map(os.fsdecode, unsure), *self._converted()}
+    def _find_unsure(self, listing: str) -> None:
+        if listing.count("\0H 100") != len(self._names):  # which is far quicker to tell
+            self._unsure.update(re.findall(_UNWATCHED_ENTRY, listing))
+        self._unsure.update(self._converted())
 
-    @contextmanager
-    def _start_listing(self) -> Iterator[GitProcess]:
-        with self._listing_file.open("wb", buffering=0) as file:
-            file.write(b"\n")  # as before every other entry
-            with self.git.start(*_ENTRIES, into=file) as process:
-                yield process
+    def _find_recent(self) -> None:
+        """Git compares whole seconds, so it would miss a new mode in the second in which a file was added."""
+        if os.stat(f"{self.git.directory}/index").st_mtime >= self.copy.made_at:
+            for recent in re.finditer(rb"\0  ctime: (%d):(\d+)" % self.copy.made_at, self._details):
+                name = os.fsdecode(self._entry_before(recent.end())["name"])
+                self._recent[f"{self.top}/{name}"] = int(recent[1]) * 10**9 + int(recent[2])
+
+    @cached_property
+    def _details(self) -> bytes:
+        """All that git notes of each file. It is searched as it is, since to parse it would take too long."""
+        return b"\n" + self.git.run_long("ls-files", "-z", "--stage", "--debug")
 
     def _entry_before(self, offset: int) -> re.Match[bytes]:
-        """Return the last entry whose name ends before an offset in the listing, or else the first."""
-        end = max(self._listing.rfind(b"\0", 0, offset), 0)
-        if not (entry := _ENTRY.search(self._listing, self._listing.rfind(b"\0", 0, end) + 1)):
+        """Return the last entry whose name ends before an offset in `_details`, or else the first."""
+        end = max(self._details.rfind(b"\0", 0, offset), 0)
+        if not (entry := re.compile(_ENTRY).search(self._details, self._details.rfind(b"\0", 0, end) + 1)):
             raise GitError("git did not describe its index")
         return entry
 
@@ -223,17 +224,26 @@ class Baseline:
 
     def earlier(self, path: str, present_mode: int | None) -> tuple[Version, bytes | None]:
         """Return what a file that git `holds` was when it matched its entry."""
-        offsets = range(0, len(self._listing) + _SHORTEST_ENTRY, _SHORTEST_ENTRY)
+        offsets = range(0, len(self._details) + _SHORTEST_ENTRY, _SHORTEST_ENTRY)
         found = bisect_left(
             offsets, os.fsencode(self._name(path)), key=lambda at: self._entry_before(at)["name"]
         )
         entry = self._entry_before(offsets[found])
         mode = self.copy.modes.get(path) or self._earlier_mode(int(entry["mode"], 8), present_mode)
+        if (size := int(entry["size"])) > MAX_FILE_SIZE:
+            modified = int(entry["seconds"]) * 10**9 + int(entry["nanoseconds"])
+            return Version(mode, file_identity(size, modified), "too-large"), None
         blob = self.blob(entry["object"].decode())
-        content = "missing" if blob is None else self._as_checked_out(blob, int(entry["size"]))
+        content = "missing" if blob is None else self._as_checked_out(blob, size)
         if isinstance(content, bytes):
             return Version(mode, digest_of(content)), content
         return Version(mode, entry["object"].decode(), content), None
+
+    def too_large(self) -> list[str]:
+        """List the files that git holds, but that are past the limit of what is kept."""
+        found = (self._entry_before(size.end()) for size in re.finditer(rb"size: \d{8}", self._details))
+        names = (os.fsdecode(entry["name"]) for entry in found if int(entry["size"]) > MAX_FILE_SIZE)
+        return [f"{self.top}/{name}" for name in names]
 
     def blob(self, object_id: str) -> bytes | None:
         def read(output: BufferedReader) -> bytes | None:
@@ -331,7 +341,7 @@ class Baseline:
         """Undo what git did to a file as it stored it. The size that the file had on disk tells what."""
         if len(blob) == size:
             return blob
-        if (repository := self.copy.repository) and (pointer := _LFS_POINTER.fullmatch(blob)):
+        if (repository := self.copy.repository) and (pointer := re.fullmatch(_LFS_POINTER, blob)):
             name = pointer[1].decode()
             with suppress(Unreadable):
                 path = f"{repository.common_dir}/lfs/objects/{name[:2]}/{name[2:4]}/{name}"
@@ -355,6 +365,6 @@ class Baseline:
 
 def _names_a_conversion(path: str) -> bool:
     try:
-        return _CONVERTING_ATTRIBUTE.search(read_bytes(path) + b"\n") is not None
+        return re.search(_CONVERTING_ATTRIBUTE, read_bytes(path) + b"\n") is not None
     except Unreadable:
         return False

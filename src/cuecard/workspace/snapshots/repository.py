@@ -138,6 +138,14 @@ class PrivateGit(Struct, frozen=True):
         with self.start(*arguments) as process:
             return process.output(stdin, ok=ok)
 
+    def run_long(self, *arguments: str) -> bytes:
+        """Run a command that prints megabytes. Through a pipe, it would keep waiting for us to read."""
+        with open(f"{self.directory}/output", "w+b") as file, self.start(*arguments, into=file) as process:
+            os.unlink(file.name)
+            process.output()
+            file.seek(0)
+            return file.read()
+
 
 class GitPipe:
     """A git process that answers one question after another, which costs far less than starting one."""

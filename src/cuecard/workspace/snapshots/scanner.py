@@ -208,9 +208,13 @@ class Scanner:
                 self._unsaved.add(path)
             self._named = set()
 
-    def losses(self, paths: Iterable[str], *, spares_caches: bool) -> set[tuple[str, str]]:
+    @as_comparison_error()
+    def losses(self, paths: Collection[str], *, spares_caches: bool) -> set[tuple[str, str]]:
         """Return what could not be brought back if these paths were destroyed, with the reason for each."""
         folders, lost = set[str](), dict[str, NotKept]()
+        if paths:
+            held = (path for baseline in self._baselines.values() for path in baseline.too_large())
+            lost = {path: "too-large" for path in held if path not in self._known and is_within(path, paths)}
         for path in paths:
             is_followed = path in self._named or os.path.dirname(path) in self._folders
             if path in self._folders:
@@ -378,12 +382,16 @@ class Scanner:
         self._baselines[top] = baseline = Baseline(IndexCopy.create(top, str(self.directory)))
 
         def watch() -> None:
-            self._register(top, began)
+            for folder in (top, *(baseline.folders - self._excluded)):
+                self._watch(folder)
+
+        def note_folders() -> None:
+            self._note_folder(top, began)
             for folder in sorted(baseline.folders - self._excluded):
                 if folder.rpartition("/")[0] in self._folders:
-                    self._register(folder, began)
+                    self._note_folder(folder, began)
 
-        self._visit_all(look, baseline.first_look(watch))
+        self._visit_all(look, baseline.first_look(watch, note_folders))
         # Git may have listed a folder before it was watched. It also hides a name that differs only in case.
         hides_names = baseline.git.is_on("core.ignorecase", default=False)
         for folder in sorted({top, *baseline.folders} & self._folders.keys()):
@@ -396,7 +404,8 @@ class Scanner:
     def _list(self, look: Look, folder: str, limit: limits.Limit | None) -> None:
         if is_new := folder not in self._folders:
             look.found.added_directories.append(folder)
-        self._register(folder)
+        self._watch(folder)
+        self._note_folder(folder)
         try:
             names = os.listdir(folder)
         except OSError:
@@ -407,10 +416,12 @@ class Scanner:
         for name in sorted(names):
             self._visit(look, f"{folder}/{name}", limit)
 
-    def _register(self, folder: str, since: int = 0) -> None:
-        """Watch a folder and note its stamp, unless it may have changed `since` it began to be listed."""
+    def _watch(self, folder: str) -> None:
         if self._watcher:
             self._watcher.add(folder)
+
+    def _note_folder(self, folder: str, since: int = 0) -> None:
+        """Note a folder's stamp, unless it may have changed `since` it began to be listed."""
         with suppress(OSError):
             if stat.S_ISDIR((status := os.lstat(folder)).st_mode):
                 # File systems that keep whole seconds, such as FAT, may not keep a folder's time at all.

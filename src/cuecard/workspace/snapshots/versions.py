@@ -191,7 +191,13 @@ def identity_of(path: str, status: os.stat_result) -> str:
     """Return what stands for content that is not kept. A move leaves it as it is."""
     if is_history(path):  # its own time changes with every command of git's
         return f"{status.st_ino}-{stamp_at(f'{path}/description')[1:2]}"
-    return f"{status.st_ino if stat.S_ISDIR(status.st_mode) else status.st_size}-{status.st_mtime_ns}"
+    if stat.S_ISDIR(status.st_mode):
+        return f"{status.st_ino}-{status.st_mtime_ns}"
+    return file_identity(status.st_size, status.st_mtime_ns)
+
+
+def file_identity(size: int, modified: int) -> str:
+    return f"{size}-{modified}"
 
 
 def is_history(path: str) -> bool:

@@ -24,10 +24,13 @@ class Watcher:
         self._folders: dict[int, set[str]] = {}  # a folder that was moved has had several names
         self._inotify = None
         if sys.platform == "linux" and all(map(_is_local, roots)):
+            import ctypes
+
             import inotify_simple
 
-            # Left to itself, the library runs ldconfig to find the C library, which is loaded already.
-            inotify_simple._libc = inotify_simple.CDLL(None, use_errno=True)
+            # Left to itself, the library runs ldconfig to find the C library, which is loaded already, and
+            # at each of thousands of watches it hands Python's lock to another thread.
+            inotify_simple._libc = ctypes.PyDLL(None, use_errno=True)
             self._flags = flags = inotify_simple.flags
             self._mask = int(
                 (flags.MODIFY | flags.CLOSE_WRITE | flags.ATTRIB | flags.CREATE | flags.DELETE)
