@@ -100,9 +100,8 @@ def copy_index(repository: Repository, copy: str) -> Stamp:
     """Return the stamp of the index that was copied, or an empty one if nothing has been added yet."""
     if not os.path.exists(index := f"{repository.git_dir}/index"):
         return ()
-    with open(index, "rb") as source, open(copy, "wb") as target:
-        status = os.fstat(source.fileno())
-        target.write(source.read())
+    status = os.stat(index)
+    shutil.copyfile(index, copy)
     # Git distrusts entries that are as new as the index itself, so the copy must be no newer.
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
     return stamp_of(status)
@@ -284,7 +283,7 @@ class Baseline:
         def find() -> None:
             modes = {}
             for start in range(0, len(folders), _FOLDERS_AT_ONCE):
-                command = ["nice", "find", *folders[start : start + _FOLDERS_AT_ONCE], *tests]
+                command = ["nice", "-n", "19", "find", *folders[start : start + _FOLDERS_AT_ONCE], *tests]
                 with suppress(OSError):
                     for path in listed_names(subprocess.run(command, capture_output=True).stdout):
                         with suppress(OSError):
