@@ -44,7 +44,11 @@ HOME_FILES = (
     *(".env", ".git-credentials", ".netrc", ".npmrc", ".pgpass", ".pypirc", ".vault-token"),
     *(".aws/credentials", ".cargo/credentials.toml", ".config/gh/hosts.yml", ".docker/config.json"),
 )
-_HINT = re.compile(r"/[._]|\.(?:env|key|p8|pem|tf)|secret|credential|settings|account|id_|kubeconfig").search
+_HINTS = (
+    *("/.", "/_", ".env", ".key", ".p8", ".pem", ".tf"),
+    *("secret", "credential", "settings", "account", "id_", "kubeconfig"),
+)
+_HINT = re.compile("|".join(map(re.escape, _HINTS))).search
 _KEY_FILE_LIMIT = 32 * 1024
 _KEY_FILE = (
     rb"\A(?:\xef\xbb\xbf)?\s*(?:-----BEGIN |Bag Attributes|\{)(?s:.*)PRIVATE KEY(?: BLOCK)?-----"
@@ -81,7 +85,17 @@ def is_likely_secret(path: str) -> bool:
 
 def may_be_secret(name: str) -> bool:
     """Rule out most names at a glance, for a search of many. `is_likely_secret` judges the rest."""
-    return name[0] in "._" or bool(_HINT(name.lower()))
+    return bool(_HINT(f"/{name.lower()}"))
+
+
+def hinted_names(listing: bytes) -> set[str]:
+    """Do as `may_be_secret` does, for names that each end with a NUL. It is far quicker on many."""
+    lower, names = b"/" + listing.lower().replace(b"\0", b"/"), set()
+    for hint in _HINTS:
+        for found in re.finditer(re.escape(hint.encode()), lower):
+            at = found.end() - 2
+            names.add(os.fsdecode(listing[listing.rfind(b"\0", 0, at) + 1 : listing.find(b"\0", at)]))
+    return names
 
 
 def is_private_key(path: Path | str) -> bool:

@@ -324,7 +324,7 @@ def _note_instruction_edits(conversation: Conversation, paths: Sequence[str]) ->
 async def _learn_secrets(conversation: Conversation, pending: PendingCall) -> None:
     """Read what the call may have put into files of credentials, before its result goes anywhere."""
     secrets, output = conversation.config.secrets, pending.output
-    if not pending.call.read_only:
+    if not (pending.call.read_only or pending.tool.is_edit):  # an edit writes only what the model knows
         secrets.look([*pending.call.paths, *(change.path for change in pending.changes)])
     if pending.awaits_search:
         await secrets.finish_search(output.text.removesuffix(output.footer))

@@ -27,6 +27,7 @@ from cuecard.base.redaction import (
 )
 from cuecard.base.secret_files import (
     HOME_FILES,
+    hinted_names,
     is_likely_secret,
     is_secret_file,
     may_be_secret,
@@ -73,6 +74,8 @@ class Secrets:
         self, text: str, paths: Sequence[Path | str] = (), written: Callable[[], str] = lambda: ""
     ) -> str:
         """Hide each secret. The text may come from `paths`, and `written` gives all that the model wrote."""
+        if not text:
+            return text
         if time.monotonic() > self._looked + _LOOK_SECONDS:
             self.look()
         keys, values = self._keys(), self._values
@@ -118,7 +121,7 @@ class Secrets:
         with self._lock:
             if not self._stamps:
                 self._begin()
-            for path in map(os.path.normpath, paths[:_MAX_NAMED]):
+            for path in set(map(os.path.normpath, paths[:_MAX_NAMED])):
                 if path not in self._stamps and is_secret_file(path):
                     self._stamps[path] = None
                 while self._dirs.work_dir_of(path):
@@ -222,11 +225,12 @@ class Secrets:
     def _search_large_folders(self) -> None:
         for root in self._dirs.work_dirs:
             try:
-                names = listed_names(run_git(root, "ls-files", "-z", "-co", "--directory", env=self._env))
+                listing = run_git(root, "ls-files", "-z", "-co", "--directory", env=self._env)
             except GitError:
-                names = ["./"]
-            self._add(f"{root}/{name}" for name in names if may_be_secret(name))
-            untracked = (os.path.normpath(f"{root}/{name}") for name in names if name[-1] == "/")
+                listing = b"./\0"
+            self._add(f"{root}/{name}" for name in hinted_names(listing))
+            folders = (os.fsdecode(part.rpartition(b"\0")[2]) for part in listing.split(b"/\0")[:-1])
+            untracked = (os.path.normpath(f"{root}/{name}") for name in folders)
             self._walk((path for path in untracked if os.path.basename(path) not in _SKIPPED), _LONG_WALK)
 
     # Values that the repository holds anyway

@@ -134,6 +134,11 @@ CASES = {
         {"build/c": "deleted", "build/d": "added"},
     ),
     "large file moved": (f"{LARGE} > big", "mkdir d; mv big d", {"big": "deleted", "d/big": "added"}),
+    "large committed file moved": (
+        f"{LARGE} > big; touch -t 202001010000.01 big; git add big; git commit -qm big",
+        "mv big moved",
+        {"big": "deleted", "moved": "added"},
+    ),
     "large folder moved": (
         "mkdir build; cd build; seq 1001 | xargs touch",
         "mv build out",

@@ -42,16 +42,16 @@ def test_two_writes_within_one_tick_of_a_coarse_clock_are_told_apart(project, bo
 def test_a_file_that_is_made_just_before_its_folder_is_watched_is_the_users(project, box, monkeypatch):
     project.commit({"src/deep/a": "old\n"})
     time.sleep(0.05)  # a folder that is newer than this is listed again in any case
-    register = Scanner._register
+    watch = Scanner._watch
 
-    def late(scanner, folder, since=0):
-        if since and folder.endswith("/deep"):
+    def late(scanner, folder):
+        if folder.endswith("/deep") and not box.path("src/deep/mine").exists():
             time.sleep(0.3)  # git has listed the folder by now
             box.write({"src/deep/mine": "mine\n"})
             time.sleep(0.05)
-        register(scanner, folder, since)
+        watch(scanner, folder)
 
-    monkeypatch.setattr(Scanner, "_register", late)
+    monkeypatch.setattr(Scanner, "_watch", late)
     assert project.run("echo model > src/deep/mine") == {"src/deep/mine": "modified"}
 
 

@@ -27,8 +27,7 @@ from cuecard.workspace.snapshots.repository import (
     GitPipe,
     PrivateGit,
     Repository,
-    find_repository,
-    read_git_settings,
+    read_repository,
     staged_names,
 )
 from cuecard.workspace.snapshots.versions import (
@@ -76,12 +75,9 @@ class IndexCopy(Struct):
     @classmethod
     def create(cls, top: str, scratch: str) -> "IndexCopy":
         """Copy the index. Outside a repository it is empty."""
-        repository = find_repository(top)
-        copy = cls(
-            PrivateGit(f"{scratch}/git-{os.urandom(6).hex()}", top, read_git_settings(top)),
-            repository,
-            int(time.time() - 0.02),
-        )
+        repository, settings = read_repository(top)
+        git = PrivateGit(f"{scratch}/git-{os.urandom(6).hex()}", top, settings)
+        copy = cls(git, repository, int(time.time() - 0.02))
         if not repository:
             copy.git.create(None, "sha1")
             return copy
@@ -141,9 +137,8 @@ class Baseline:
             watch()
             meanwhile()
             return []
-        listing = self._list_entries()
         with self.git.start("ls-files", "-z", "--others", "--directory") as others:
-            self._read_names(listing)
+            self._read_names(listing := self._list_entries())
             watch()
             with self.git.start(*_TOUCHED) as tracked:
                 meanwhile()

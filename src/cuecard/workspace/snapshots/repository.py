@@ -3,12 +3,12 @@
 import errno
 import os
 from collections.abc import Container, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import IO
 
 from msgspec import Struct
 
-from cuecard.base.git import NO_HOOKS, GitError, GitProcess, listed_names, run_git, start_git
+from cuecard.base.git import NO_HOOKS, GitError, GitProcess, listed_names, start_git
 
 WITHOUT_REPOSITORY = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # an environment for plain files
 
@@ -50,25 +50,27 @@ class Repository(Struct):
     object_format: str
 
 
-def find_repository(root: str) -> Repository | None:
-    """Return the repository whose top is `root`. A `.git` that git does not accept counts as none."""
-    if not os.path.lexists(f"{root}/.git"):
-        return None
+def read_repository(root: str) -> tuple[Repository | None, dict[str, str]]:
+    """Return the repository whose top is `root`, and the git settings that a comparison needs.
+
+    A `.git` that git does not accept counts as none.
+    """
     query = ("rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir")
-    lines = os.fsdecode(ask_repository(root, *query, ok=(0, 128))).split("\n")[:-1]
+    with _start_in(root, *query) as places, _start_in(root, "config", "-z", "--list") as config:
+        lines = os.fsdecode(places.output(ok=(0, 128))).split("\n")[:-1]
+        settings = _needed_settings(root, listed_names(config.output(ok=(0, 128))))
     if not lines:
-        return None
+        return None, settings
     if len(lines) != 3:
         raise ComparisonError("the path of the repository has a line break in it")
-    return Repository(root, lines[1], os.path.join(root, lines[2]), lines[0])
+    return Repository(root, lines[1], os.path.join(root, lines[2]), lines[0]), settings
 
 
-def read_git_settings(root: str) -> dict[str, str]:
-    """Return the user's and the project's git settings that a comparison needs."""
+def _needed_settings(root: str, entries: list[str]) -> dict[str, str]:
     user_dir = os.path.join(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git")
     settings = {"core.excludesfile": f"{user_dir}/ignore", "core.attributesfile": f"{user_dir}/attributes"}
     paths = list(settings)
-    for entry in listed_names(ask_repository(root, "config", "-z", "--list", ok=(0, 128))):
+    for entry in entries:
         name, has_value, value = entry.partition("\n")
         if name in _COPIED_SETTINGS:
             settings[name] = value if has_value else "true"
@@ -79,12 +81,17 @@ def ask_repository(
     root: str, *arguments: str, ok: Container[int] = (0,), stdin: bytes = b"", index: str = ""
 ) -> bytes:
     """Run git with the project's own configuration, but not its hooks. It must read no working file."""
+    with _start_in(root, *arguments, index=index) as process:
+        return process.output(stdin, ok=ok)
+
+
+def _start_in(root: str, *arguments: str, index: str = "") -> AbstractContextManager[GitProcess]:
     names = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
     env = {name: os.environ[name] for name in names if name in os.environ}
     env["GIT_DIR"] = os.path.join(root, ".git")
     if index:
         env["GIT_INDEX_FILE"] = index
-    return run_git(root, *NO_HOOKS, *arguments, env=env, stdin=stdin, ok=ok)
+    return start_git(root, *NO_HOOKS, *arguments, env=env)
 
 
 def staged_names(root: str) -> list[str]:
