@@ -45,6 +45,7 @@ def git(box, *arguments):
     [
         (f"{LARGE} dev.db", "rm dev.db", "dev.db"),
         (f"{LARGE} dev.db", "echo > dev.db", "dev.db"),
+        (f"mkdir d; {LARGE} d/big; touch -r /bin d/big; git add d; git commit -qm d", "rm -r d", "big"),
         (f"{LARGE} dev.db", "git clean -fdx", "dev.db"),
         (f"mkdir ~/old; {LARGE} ~/old/big", "rm -r ~/old", "big"),
         ("mkdir data; cd data; seq 1001 | xargs touch", "rm -r data", "data"),
