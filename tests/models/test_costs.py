@@ -1,12 +1,14 @@
 """From each API's count of tokens, or the provider's own charge, to `/cost` and the report."""
 
 import re
+import sys
 
 import pytest
 
+from cuecard import Agent
 from cuecard.models.messages import Usage
-from cuecard.models.model import Model, cost, cost_of_attempts
-from support.server import Raw, Reply
+from cuecard.models.model import Model, cost
+from support.server import KEY, Raw, Reply
 
 PRICE = {"input": 2, "output": 0, "cacheRead": 0.2, "cacheWrite": 2.5}
 
@@ -66,8 +68,20 @@ def test_reasoning_that_only_the_total_counts_is_output(total):
     assert row[-2:] == ["3,000", "$0.0300"]
 
 
-def test_attempts_do_not_add_up_to_a_price_step():
+async def test_attempts_are_priced_later_and_do_not_add_up_to_a_price_step(box, server, monkeypatch):
     haiku = Model("anthropic", "claude-haiku-5-5", "anthropic-messages", "https://api.anthropic.com")
     one = cost(haiku, Usage(80_000))
     assert cost(haiku, Usage(160_000)) > 2 * one
-    assert cost_of_attempts(haiku, [(Usage(80_000), None)] * 2) == 2 * one
+
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    entry = f"providers: {{anthropic: {{baseUrl: '{server.url}', limits: {{retryDelay: 0}}}}}}"
+    box.write({"~/.cuecard/models.yml": entry})
+    server.script += [Reply([], input=80_000), Reply(input=80_000)]
+    async with Agent(model=haiku.ref) as agent:
+        with monkeypatch.context() as turn:
+            turn.setitem(sys.modules, "genai_prices", None)  # so that its slow import would fail the turn
+            assert (await agent.ask("Go")).text == "Done."
+        box.write({"~/.cuecard/models.yml": ""})  # prices go by address, and /cost sends nothing
+        await agent.ask("/reload")
+        total = (await agent.ask("/cost")).text.split()[-1]
+    assert float(total.lstrip("$")) == pytest.approx(2 * one, rel=0.02)

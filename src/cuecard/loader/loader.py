@@ -15,7 +15,7 @@ from cuecard.loader import extensions
 from cuecard.loader.extensions import Setup
 from cuecard.loader.flags import Flags
 from cuecard.loader.workspace import Workspace
-from cuecard.models.model import cost
+from cuecard.models.model import cost_of_attempts
 from cuecard.models.providers.registry import Providers, with_provider
 from cuecard.models.requests import THINKING_LEVELS, ThinkingLevel
 from cuecard.runtime.config import RuntimeConfig
@@ -71,7 +71,8 @@ class Loader:
         if spent.cost is not None:
             return spent.cost
         try:
-            return cost(self.workspace.providers.resolve(spent.model), spent.usage)
+            model = self.workspace.providers.resolve(spent.model)
+            return cost_of_attempts(model, spent.attempts or [(spent.usage, None)])
         except ConfigError:
             return None
 

@@ -64,6 +64,9 @@ class Usage(Struct, frozen=True, rename="camel"):
         )
 
 
+Bill = tuple[Usage, float | None]  # of one attempt at a request, with the dollars if the provider said
+
+
 class Trace(Struct, frozen=True, omit_defaults=True):
     """Where the next `length` characters of a message's text came from."""
 

@@ -1,11 +1,11 @@
 """One model at one endpoint, and all that is known about it."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from cuecard.models.messages import Usage
+from cuecard.models.messages import Bill, Usage
 from cuecard.models.requests import ThinkingLevel
 
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
@@ -112,12 +112,12 @@ def cost(model: Model, usage: Usage, *, look_up: bool = True) -> float | None:
     return _listed_cost(model, usage) if look_up else None
 
 
-def cost_of_attempts(model: Model, bills: list[tuple[Usage, float | None]]) -> float | None:
+def cost_of_attempts(model: Model, bills: Sequence[Bill], *, look_up: bool = True) -> float | None:
     """Add up what the provider charged for each attempt at a request, or else the model's price for it.
 
-    One attempt can be looked up later. Several cannot, since their sum may pass a step in the price.
+    Each is priced alone, since their sum may pass a step in the price.
     """
-    costs = [cost(model, usage, look_up=len(bills) > 1) if paid is None else paid for usage, paid in bills]
+    costs = [cost(model, usage, look_up=look_up) if paid is None else paid for usage, paid in bills]
     return None if None in costs else sum(filter(None, costs))
 
 

@@ -167,6 +167,7 @@ class Conversation:
         self.turn_starter: UserMessage | None = None  # one of those that should not wait for the user
         self.ending: tuple[StopReason, str] | None = None  # an extension's request to end the turn
         self.encoder = Encoder()
+        self.replace_retired_model: Callable[[], Awaitable[bool]] | None = None  # says whether it did
         self._make_context = make_context
         self._read: tuple[int, Instructions] | None = None
         self._listeners: list[Listener] = []

@@ -15,8 +15,8 @@ from cuecard.instructions.sources import estimate_tokens
 from cuecard.instructions.spans import Block, Prompt, Spans
 from cuecard.models.apis import encode
 from cuecard.models.errors import ModelError
-from cuecard.models.messages import AssistantMessage, Text, Usage, UserMessage, text_of
-from cuecard.models.model import Model, cost_of_attempts
+from cuecard.models.messages import AssistantMessage, Bill, Text, UserMessage, text_of
+from cuecard.models.model import Model
 from cuecard.models.requests import Request, RequestInput
 from cuecard.models.streaming import Delta, StreamingMessage
 from cuecard.runtime.conversation import Conversation
@@ -45,10 +45,13 @@ async def look_up(conversation: Conversation, model: Model, *, load: bool = True
     await conversation.config.models().look_up(model, conversation.shared.client, load=load)
 
 
-def correct(conversation: Conversation, model: Model, error: ModelError) -> bool:
-    """Change how a model is asked, if its refusal says how, and say whether to try again."""
+async def correct(conversation: Conversation, model: Model, error: ModelError) -> bool:
+    """Change how a model is asked, or which, if its refusal calls for that, and say whether to try again."""
     if told := conversation.config.models().correct(model, error):
         conversation.notify(told, "info")
+    elif conversation.replace_retired_model and await conversation.replace_retired_model():
+        await find_key(conversation, conversation.model)
+        return True
     return bool(told)
 
 
@@ -95,7 +98,7 @@ async def send(
     for notice in prepared.request.notices:
         conversation.warn_once(notice)
     attempts, client = 0, conversation.shared.client
-    bills: list[tuple[Usage, float | None]] = []
+    bills: list[Bill] = []
     try:
         retries = retries and config.retries
         stream = client.stream(model, prepared.request, draft, retries=retries, retry_empty=retry_empty)
@@ -120,10 +123,7 @@ async def send(
     finally:
         if attempts:
             conversation.publish(AutoRetryEnd(False, attempts))
-        bills.append((draft.usage, draft.charged))
-        if bills := [(usage, charged) for usage, charged in bills if usage.total or charged]:
-            tokens = sum((usage for usage, _ in bills), Usage())
-            thread.record.record_usage(label, model.ref, tokens, cost_of_attempts(model, bills))
+        thread.record.record_usage(label, model, [*bills, (draft.usage, draft.charged)])
 
 
 async def side_request(

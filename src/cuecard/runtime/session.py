@@ -47,7 +47,8 @@ class Session:
         self._work: asyncio.Timeout | None = (
             None  # what is changing the conversation; expiring it aborts that
         )
-        self.suggested_model: str | None = None  # picked for the user, and not yet checked with the provider
+        self.suggested_model: str | None = None  # picked for the user, so it follows their account
+        self._conversation.replace_retired_model = self.check_suggested_model
         self._shell_messages: list[UserMessage] = []  # they wait for that work to end
         self._starts_as: events.SessionReason | None = "resume" if record.main.history.messages else "startup"
 
@@ -276,17 +277,20 @@ class Session:
     def set_model(self, name: str) -> None:
         ref = self.config.models().resolve(name).ref
         self.choose(replace(self.choices, model=ref))
+        self.suggested_model = None
         self._conversation.publish(events.ModelChanged(ref))
 
-    async def check_suggested_model(self) -> None:
-        """Replace a model that was picked for the user, if their account no longer has it."""
-        if not self.suggested_model or (old := self.suggested_model) != self.choices.model:
-            return
+    async def check_suggested_model(self) -> bool:
+        """Replace a model that was picked for the user if their account no longer has it, and say if so."""
+        if not (old := self.suggested_model) or old != self.choices.model:
+            return False
         new = await self.config.models().still_offered(old, self._conversation.shared.client)
-        if new != old and self.choices.model == old:
-            self.set_model(new)
-            self.notify(f"your account has no {old}, so {new} is used", "warning")
-        self.suggested_model = None
+        if new == old or self.choices.model != old:
+            return False
+        self.set_model(new)
+        self.suggested_model = new
+        self.notify(f"your account has no {old}, so {new} is used", "warning")
+        return True
 
     def set_thinking(self, level: ThinkingLevel | None) -> None:
         self.choose(replace(self.choices, thinking=level))

@@ -338,7 +338,7 @@ class _Step:
                         is_mended = _drop_refused_parts(conversation, error)
                         whole = whole or (messages if is_mended else None)
                     else:
-                        is_mended = requests.correct(conversation, conversation.model, error)
+                        is_mended = await requests.correct(conversation, conversation.model, error)
                     if not is_mended:
                         raise
         except BaseException:

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 from cuecard.base.errors import ConfigError
 from cuecard.instructions.options import PromptFlag
 from cuecard.instructions.spans import Prompt
-from cuecard.models.messages import Message, Usage, now_ms
+from cuecard.models.messages import Bill, Message, Usage, now_ms
 from cuecard.models.requests import ThinkingLevel, ToolSpec
 
 FORMAT_VERSION = 1
@@ -123,6 +123,7 @@ class UsageEntry(Line, frozen=True, tag="usage"):
     model: str
     usage: Usage
     cost: float | None = None  # dollars, where the provider or the model's own settings gave a price
+    attempts: tuple[Bill, ...] = ()  # if there were several, so that each can be priced later
 
 
 Entry = (

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from cuecard.base.files import printable
 from cuecard.base.paths import repository_root
-from cuecard.models.messages import Message, Usage
+from cuecard.models.messages import Bill, Message, Usage
+from cuecard.models.model import Model, cost_of_attempts
 from cuecard.sessions import entries
 from cuecard.sessions.deltas import to_pieces
 from cuecard.sessions.entries import FORMAT_VERSION, MAIN, CacheBreak, Choices, Entry, Header, UsageEntry
@@ -83,9 +84,13 @@ class SessionWriter:
         self._note(entries.State(name, value))
         self.state[name] = value
 
-    def record_usage(self, label: str, model: str, usage: Usage, cost: float | None) -> None:
-        self.spent.append(UsageEntry(label, model, usage, cost))
-        self.write(self.spent[-1])
+    def record_usage(self, label: str, model: Model, bills: Sequence[Bill]) -> None:
+        """Record what the attempts at a request used, if anything. No price is looked up: that is slow."""
+        if used := tuple((usage, charged) for usage, charged in bills if usage.total or charged):
+            tokens = sum((usage for usage, _ in used), Usage())
+            dollars = cost_of_attempts(model, used, look_up=False)
+            self.spent.append(UsageEntry(label, model.ref, tokens, dollars, used if used[1:] else ()))
+            self.write(self.spent[-1])
 
     def write(self, entry: Entry) -> None:
         if self.log:

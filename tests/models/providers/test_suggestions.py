@@ -78,13 +78,18 @@ def test_a_part_of_a_name_stands_for_the_accounts_model(box, server):
     assert "anthropic/claude-opus-9" in box.path("~/.cuecard/config.yml").read_text()
 
 
-def test_the_account_is_asked_again_after_a_refusal(box, server):
+def test_a_model_that_is_retired_within_the_day_costs_no_run(box, server):
     box.env |= {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": server.url}
-    server.script.append(Status(404, {"error": {"message": "model: claude-sonnet-8"}}))
-    for listed, status in (("claude-sonnet-8", 1), ("claude-sonnet-9", 0)):
-        server.pages["/v1/models"] = data(listed)
-        box.run("-p", "Go", "--no-title", status=status)
-        assert server.requests[-1].json["model"] == listed
+    gone = Status(404, {"error": {"message": "model: claude-sonnet-8"}})
+    server.pages["/v1/models"] = data("claude-sonnet-8")
+    box.run("-p", "Go", "--no-title")
+
+    server.pages["/v1/models"] = data("claude-sonnet-9")
+    server.script += [gone, "Done.", gone, gone]
+    assert "so anthropic/claude-sonnet-9 is used" in box.run("-p", "Go", "--no-title").stderr
+    box.run("-p", "Go", "--no-title", status=1)  # it is still listed, so the refusal is reported
+    box.run("-p", "Go", "--no-title", "--model", "anthropic/claude-sonnet-8", status=1)
+    assert [request.json["model"][-1] for request in server.requests] == ["8", "8", "9", "9", "8"]
 
 
 def test_a_part_of_a_name_must_fit_one_model():
