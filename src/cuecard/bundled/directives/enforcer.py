@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 FILE_VERBS = (*PER_FILE, "update", "commit", "check", "require", "review")  # those that are about changes
 _MAX_SENT_BACK = 3  # times in one turn
 
-Runner = Callable[[Directive, set[str]], Awaitable[Violation | None]]  # runs one command on changed files
+# Runs one command on changed files, after the commands that stage them.
+Runner = Callable[[Directive, set[str], list[str]], Awaitable[Violation | None]]
 Reviewer = Callable[[list[Directive], list[Change], Granted], Awaitable[list[Violation]]]
 
 
@@ -183,7 +184,8 @@ class Enforcer(Struct):
         """Run what must pass before a command, and return the failures."""
         failures = []
         for directive in self.awaiting(call):
-            if failure := await run(directive, self.ledger.uncommitted(directive)):
+            staging = _parsed(call).staging_before(directive)
+            if failure := await run(directive, self.ledger.uncommitted(directive), staging):
                 failures.append(failure)
             # The refusal has kept the rule, so only a check that could not run still counts at the end.
             self.ledger.note_run(directive, failure if failure and failure.was_not_run else None, set())
@@ -286,7 +288,7 @@ class Enforcer(Struct):
         """Run the commands that are due, and return the failures that the model can mend."""
         failures = []
         for directive, files in self.due(is_ending=is_ending):
-            self.ledger.note_run(directive, failure := await run(directive, files), files)
+            self.ledger.note_run(directive, failure := await run(directive, files, []), files)
             if failure and not failure.was_not_run:
                 failures.append(failure)
         return failures

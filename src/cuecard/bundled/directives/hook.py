@@ -219,13 +219,13 @@ class _Hook:
             return []
         return state.enforcer.record(self._instructions, changes, _whole(event, self._cwd))
 
-    async def _run(self, directive: Directive, files: set[str]) -> Violation | None:
+    async def _run(self, directive: Directive, files: set[str], staging: list[str]) -> Violation | None:
         from cuecard.bundled.directives import running
 
         if why := running.why_untrusted(directive, self._instructions.options.trusted):
             return not_run(directive, why)
         timeout = self._cli.settings("directives", DirectiveSettings, self._cwd).timeout
-        return await running.run_command(self._cli.context(self._cwd), directive, files, timeout)
+        return await running.run_command(self._cli.context(self._cwd), directive, files, timeout, staging)
 
     async def _review(
         self, directives: list[Directive], changes: list[Change], granted: Granted

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from cuecard.base.files import MIB
+from cuecard.base.git import GitError, run_git
 from cuecard.base.style import first_few, one_line
 from cuecard.bundled.directives.evaluate import Granted, NewLines, Violation, covered_by, not_run
 from cuecard.extension.context import Context
@@ -43,38 +45,59 @@ def why_untrusted(directive: Directive, trusted: Container[TrustRequest]) -> str
 
 
 async def run_command(
-    ctx: Context, directive: Directive, files: Iterable[str], timeout: float
+    ctx: Context, directive: Directive, files: Iterable[str], timeout: float, staging: Sequence[str] = ()
 ) -> Violation | None:
-    """Run a directive's command on the files that still exist. Anything but a pass is a violation."""
+    """Run a directive's command on the files that still exist. Anything but a pass is a violation.
+
+    With `staging`, it is given a copy of git's index on which those commands have run.
+    """
     # These import asyncio, which most hook events avoid.
     from cuecard.base.capture import Limits
-    from cuecard.base.processes import unattended
+    from cuecard.base.processes import Origin, unattended
 
     (command,), base = directive.words, directive.scope.base
     present = sorted(path for path in files if os.path.lexists(path))
     # The names are the shell's arguments, and never part of its text.
     script, uses_files = re.subn(FILES_PLACEHOLDER, '"$@"', command)
     batches = list(_batches(present, base)) if uses_files else [[]]
-    for batch in batches:
-        try:
-            done = await ctx.run(
-                ["bash", "-c", script, "bash", *batch],
-                Limits(timeout, _MAX_OUTPUT),
-                origin="project" if directive.scope.owner == "project" else "user",
-                cwd=Path(base),
-                env=unattended(ctx.env),
-                as_displayed=True,
-            )
-        except ToolError as error:
-            return not_run(directive, f"`{command}` did not start: {start_failure(error)}")
-        if done.failed:
-            output = ctx.redact(done.text).strip()
-            if done.status in _NOT_STARTED:
-                return not_run(directive, f"`{command}` did not start: {one_line(output[-300:])}")
-            if len(output) > _HEAD + _TAIL:
-                output = f"{output[:_HEAD]}\n[…]\n{output[-_TAIL:]}"
-            return Violation(directive, "", None, f"`{command}` failed. {done.ending}", output)
-    return None
+    env, limits = unattended(ctx.env), Limits(timeout, _MAX_OUTPUT)
+    origin: Origin = "project" if directive.scope.owner == "project" else "user"
+    try:
+        with _copy_of_index(base) if staging else nullcontext({}) as variables:
+            env |= variables
+            for each in staging:  # the model wrote them, so the sandbox confines them
+                await ctx.run(["bash", "-c", each], limits, origin="project", env=env)
+            for batch in batches:
+                argv = ["bash", "-c", script, "bash", *batch]
+                done = await ctx.run(argv, limits, origin=origin, cwd=Path(base), env=env, as_displayed=True)
+                if done.failed:
+                    break
+            else:
+                return None
+    except ToolError as error:
+        return not_run(directive, f"`{command}` did not start: {start_failure(error)}")
+    except (GitError, OSError) as error:
+        return not_run(directive, f"git's index could not be copied: {error}")
+    output = ctx.redact(done.text).strip()
+    if done.status in _NOT_STARTED:
+        return not_run(directive, f"`{command}` did not start: {one_line(output[-300:])}")
+    if len(output) > _HEAD + _TAIL:
+        output = f"{output[:_HEAD]}\n[…]\n{output[-_TAIL:]}"
+    how = ", with GIT_INDEX_FILE set to what this call would stage" if staging else ""
+    return Violation(directive, "", None, f"`{command}` failed{how}. {done.ending}", output)
+
+
+@contextmanager
+def _copy_of_index(directory: str) -> Iterator[dict[str, str]]:
+    """Give the variable that points git at a copy. It lies beside the index, where the sandbox sees it."""
+    import shutil
+    import tempfile
+
+    git_dir = os.fsdecode(run_git(directory, "rev-parse", "--absolute-git-dir")).removesuffix("\n")
+    with tempfile.TemporaryDirectory(prefix="cuecard-index-", dir=git_dir) as folder:
+        with suppress(FileNotFoundError):  # nothing has been staged yet
+            shutil.copy2(f"{git_dir}/index", folder)
+        yield {"GIT_INDEX_FILE": f"{folder}/index"}
 
 
 def _batches(paths: list[str], base: str) -> Iterator[list[str]]:

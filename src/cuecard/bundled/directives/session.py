@@ -234,7 +234,7 @@ class SessionDirectives:
         if not (tracker and tracker.has_running_job):
             self.enforcer.jobs.clear()
 
-    async def _run(self, ctx: Context, directive: Directive, files: set[str]) -> Violation | None:
+    async def _run(self, ctx: Context, directive: Directive, files: set[str], staging: list[str]) -> Violation | None:
         if (request := running.needed_trust(directive)) and not ctx.is_trusted(request):
             await self._ask_for_trust(ctx, request)
             if ctx.is_refused(request):
@@ -247,7 +247,7 @@ class SessionDirectives:
         ctx.status(f"running {directive.words[0]}")
         try:
             async with ctx.tracking():  # so that an undo takes back what it changes
-                return await running.run_command(ctx, directive, files, self._timeout)
+                return await running.run_command(ctx, directive, files, self._timeout, staging)
         finally:
             ctx.status(None)
 

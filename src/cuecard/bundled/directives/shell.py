@@ -1,10 +1,12 @@
 """What a shell command means for the directives. Only a call that runs one loads this."""
 
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from glob import has_magic
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -14,7 +16,8 @@ from cuecard.bundled.directives.finding import files_of, is_by_product, spelling
 from cuecard.instructions.directives import Directive
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.shell.files import FileAccess, TooManyFiles, accesses_of, has_option
-from cuecard.workspace.shell.options import possible_commands
+from cuecard.workspace.shell.git import directory_of, is_same_repository
+from cuecard.workspace.shell.options import git_subcommand, operands_of, options_of, possible_commands, without_git_options
 from cuecard.workspace.shell.patterns import could_become, find_match, match_part, might_match
 from cuecard.workspace.shell.read_only import is_listed
 from cuecard.workspace.shell.script import Part, parse
@@ -24,7 +27,7 @@ from cuecard.workspace.shell.words import SHELLS, program_of, runs_anything
 # What these do to a file that exists may be no change at all, so it is judged afterwards, by content.
 _MAY_CHANGE_NOTHING = ("mkdir", "touch", "chmod", "chown", "git")
 # These leave the working tree as a check saw it.
-_KEEP_FILES = ("git add *", "git commit *", "git fetch *", "git push *", "git tag *")
+_KEEP_FILES = ("git commit *", "git fetch *", "git push *", "git tag *")
 
 
 class ShellCommand:
@@ -62,11 +65,26 @@ class ShellCommand:
             if is_awaited and changing:
                 return " ".join(word.text for word in changing.words) or changing.statement
             is_known = is_listed(part, part.directories[0]) or any(match_part(p, part) for p in _KEEP_FILES)
+            is_known |= bool(_staging(part))
             redirects = any(each.is_redirect and each.action == "write" for each in accesses_of(part))
             is_the_check = match_part(f"{directive.words[0]} *", part)
             if not (is_awaited or is_the_check) and (redirects or not is_known):
                 changing = changing or part
         return None
+
+    def staging_before(self, directive: Directive) -> list[str]:
+        """Spell the commands that stage what this one will have staged when a `before=` check is due."""
+        parts = list(self._script.parts)
+        while parts and not any(match_part(pattern, parts[-1]) for pattern in directive.before):
+            parts.pop()
+        return [
+            f"cd {shlex.quote(str(directory))} && {command}"
+            for part in parts
+            if (command := _staging(part))
+            and is_same_repository(
+                directory := directory_of(part.words, part.directories[0]), Path(directive.scope.base)
+            )
+        ]
 
     def changes(self, directive: Directive) -> list[str]:
         """List the protected files that a part is known to change, unless `except=` matches that part."""
@@ -153,6 +171,19 @@ def _among_unnamed(part: Part, directive: Directive) -> Iterator[str]:
             with suppress(TooManyFiles):
                 if all(directive.covers(os.path.realpath(path)) for path in reach.files()):
                     yield from map(os.path.realpath, reach.files())
+
+
+def _staging(part: Part) -> str:
+    """Spell what a `git add` or a `git commit` stages as a `git add`, if that is known without running it."""
+    if (verb := git_subcommand(part.words)[:1]) not in (["add"], ["commit"]):
+        return ""
+    words = without_git_options(part.words)
+    given = words[2:] if verb == ["add"] else operands_of(words)[1:]
+    if not all(word.is_plain and not word.variables for word in given):
+        return ""
+    if verb == ["commit"] and not (given or "-a" in options_of(words)):
+        return ""
+    return " ".join(["git add" if verb == ["add"] else "git add -u --", *(word.source for word in given)])
 
 
 def _is_excepted(directive: Directive, part: Part) -> bool:
