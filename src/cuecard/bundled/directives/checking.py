@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from cuecard.base.errors import ConfigError
@@ -14,6 +15,7 @@ from cuecard.bundled.directives.evaluate import PER_FILE, Violation, covered_by
 from cuecard.bundled.directives.inspecting import unmatched_globs
 from cuecard.extension.context import Context
 from cuecard.extension.inspection import CheckRequest, Problem
+from cuecard.extension.judging import review_model
 from cuecard.instructions.directives import Directive
 from cuecard.instructions.globs import PathSet
 from cuecard.instructions.nested import ignored_among
@@ -56,16 +58,33 @@ async def _violations(
         ignored = ignored_among([file for file in holders if inside(file, ctx.root)], ctx.dirs)
         known = [each for each in known if real(each.scope.delivering_file) not in ignored]
     enforcer = Enforcer(known=known)
-    # Nothing here tells which command made a change, so `except=` cannot be judged.
-    broken = evaluate.violations(
-        [each for each in enforcer.in_force(*PER_FILE) if not each.excepted], changes
-    )
+    broken = evaluate.violations(enforcer.in_force(*PER_FILE), changes)
     broken += evaluate.missing_updates(enforcer.in_force("update"), changes)
     broken += _bad_messages(str(ctx.root), enforcer.in_force("commit"), base)
     if request.review and (reviews := enforcer.in_force("review")):
-        broken += await running.review(ctx, reviews, changes)
-    found = [_problem(ctx, each) for each in broken]
+        broken += await _review(ctx, reviews, changes, request)
+    found = [_problem(ctx, each) for each in broken if not each.directive.excepted]
+    found += _unexplained(ctx, [each for each in broken if each.directive.excepted])
     return found + await _of_commands(ctx, enforcer, changes, request, timeout)
+
+
+async def _review(
+    ctx: Context, directives: list[Directive], changes: list[Change], request: CheckRequest
+) -> list[Violation]:
+    if request.user or ctx.model or review_model(ctx):
+        return await running.review(ctx, directives, changes)
+    paths = PathSet(str(change.path) for change in changes)
+    cause = "no model is chosen; add --model PROVIDER/ID, or --user to take it from your settings"
+    return [evaluate.not_run(each, cause) for each in directives if covered_by(each, paths)]
+
+
+def _unexplained(ctx: Context, violations: list[Violation]) -> Iterator[Problem]:
+    """Point to the changes that `except=` may excuse, since nothing here tells which command made them."""
+    for directive, group in groupby(violations, lambda each: each.directive):
+        (line,) = wording.for_user(found := list(group), ctx.shorten)
+        commands = " or ".join(f"`{pattern}`" for pattern in directive.excepted)
+        message = ctx.redact(f"{line}, and a diff does not show whether {commands} did that")
+        yield Problem("not-run", "note", Path(found[0].path), None, message, "see that it was not by hand")
 
 
 def _bad_messages(root: str, directives: Sequence[Directive], base: str) -> list[Violation]:
@@ -114,4 +133,6 @@ def _problem(ctx: Context, violation: Violation, changed: str = "") -> Problem:
     code, fix = ("not-run", "") if violation.was_not_run else ("violation", "follow the rule")
     if violation.line and not violation.was_not_run:
         fix += ", or waive it in a comment: cuecard: allow REASON"
-    return Problem(code, "warning" if directive.is_warning else "error", path, line, message, fix)
+    # A check that a flag asked for, and that could not run, is no pass at any level.
+    was_asked_for = violation.was_not_run and directive.verb in ("check", "require", "review")
+    return Problem(code, "warning" if directive.is_warning and not was_asked_for else "error", path, line, message, fix)
