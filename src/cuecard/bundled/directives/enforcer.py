@@ -10,10 +10,14 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from cuecard.bundled.directives import evaluate, finding
+from cuecard.base.errors import ConfigError
+from cuecard.base.files import Unreadable, read_bytes
+from cuecard.base.writing import write_private
+from cuecard.bundled.directives import evaluate, finding, kept_file
 from cuecard.bundled.directives.evaluate import PER_FILE, WAIVABLE, Granted, NewLines, Violation
 from cuecard.bundled.directives.ledger import Ledger, watched
 from cuecard.instructions.catalog import Instructions
@@ -52,10 +56,36 @@ class Ending(Struct, frozen=True):
 class Enforcer(Struct):
     known: list[Directive] = []  # it only grows during a turn, unless the user agrees to a removal
     kept: list[Directive] = []  # removed unasked, so in force until the user reloads
+    damage: str = ""  # why those that other sessions have kept cannot be read
     skipped: set[str] = set()  # the keys of those that cannot run, and that the user goes on without
     arrived: set[str] = set()  # the files that the model, or any subagent, has been given
     jobs: list[str] = []  # the commands that may be running in the background
     ledger: Ledger = field(default_factory=Ledger)
+
+    def share_kept(self, instructions: Instructions, present: Sequence[Directive] = ()) -> list[str]:
+        """Share the removed directives with the project's other sessions, and drop those that are back.
+
+        Returns the warnings for the user.
+        """
+        path, saved, self.damage = kept_file(instructions.dirs), list[Directive](), ""
+        try:
+            if path and path.exists():
+                saved = msgspec.json.decode(read_bytes(path), type=list[Directive])
+        except (Unreadable, msgspec.DecodeError) as error:
+            self.damage = f"{path}: its directives cannot be read ({error}); /reload drops them"
+        kept = {each.key: each for each in (*self.kept, *saved)}
+        if kept:
+            nested = finding.around(instructions, {f"{each.scope.base}/any" for each in kept.values()})
+            for each in (*present, *nested):
+                kept.pop(each.key, None)
+        self.kept = list(kept.values())
+        said = [f"a tool call removed the directive at {each.place}; it holds until /reload" for each in self.kept]
+        if path and not self.damage and kept.keys() != {each.key for each in saved}:
+            try:
+                write_private(path, msgspec.json.encode(self.kept))
+            except ConfigError as error:
+                said.append(f"later sessions will not know which directives were removed: {error}")
+        return said
 
     def begin_turn(self, directives: Iterable[Directive]) -> None:
         self.known, self.ledger = list(dict.fromkeys([*directives, *self.kept])), Ledger(jobs=list(self.jobs))
@@ -83,7 +113,8 @@ class Enforcer(Struct):
     def faults(self) -> list[str]:
         """Name the directives that cannot be read. One in a skill or manual rule waits until it is used."""
         broken = (each for each in self.known if each.error)
-        return [each.fault for each in broken if each.scope.arrives != "by-name" or self.applies(each)]
+        faults = [each.fault for each in broken if each.scope.arrives != "by-name" or self.applies(each)]
+        return [self.damage, *faults] if self.damage else faults
 
     def _blocking(self, *verbs: str) -> list[Directive]:
         return [directive for directive in self.in_force(*verbs) if not directive.is_warning]

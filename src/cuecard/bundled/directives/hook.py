@@ -117,7 +117,9 @@ class _Hook:
         name, state = self._event.hook_event_name, self._state
         if name == "UserPromptSubmit" or not state.has_begun:
             state.enforcer.jobs.clear()  # the other agent does not say when one ends
-            state.enforcer.begin_turn(finding.everywhere(self._instructions))
+            state.enforcer.kept, present = [], finding.everywhere(self._instructions)
+            self._share_kept(present)  # from the project's record alone, which a reload clears
+            state.enforcer.begin_turn(present)
             state.has_begun, state.watched = True, None
             self._clear_old_sessions()
         if name == "PreToolUse":
@@ -217,7 +219,15 @@ class _Hook:
         except ComparisonError as error:
             self._warnings.append(f"what a call changed is not checked: {error}")
             return []
-        return state.enforcer.record(self._instructions, changes, _whole(event, self._cwd))
+        kept = len(state.enforcer.kept)
+        found = state.enforcer.record(self._instructions, changes, _whole(event, self._cwd))
+        if state.enforcer.kept[kept:]:
+            self._share_kept([])
+        return found
+
+    def _share_kept(self, present: list[Directive]) -> None:
+        said = self._state.enforcer.share_kept(self._instructions, present)
+        self._warnings += (each.replace("/reload", "/reload in cuecard") for each in said)
 
     async def _run(self, directive: Directive, files: set[str], staging: list[str]) -> Violation | None:
         from cuecard.bundled.directives import running

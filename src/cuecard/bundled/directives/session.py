@@ -49,32 +49,13 @@ class SessionDirectives:
         self.note_arrivals(ctx)
 
     def faults(self) -> list[str]:
-        return [*self._unreadable, *self.enforcer.faults()]
+        return self.enforcer.faults()
 
     def _renew_kept(self, ctx: Context, present: Sequence[Directive]) -> None:
-        """Share the removed directives with the project's other sessions, and drop those that are back."""
-        path, saved, self._unreadable = kept_file(ctx.dirs), list[Directive](), list[str]()
-        try:
-            if path and path.exists():
-                saved = msgspec.json.decode(read_bytes(path), type=list[Directive])
-        except (Unreadable, msgspec.DecodeError) as error:
-            self._unreadable.append(f"{path}: its directives cannot be read ({error}); /reload drops them")
-        kept = {each.key: each for each in (*self.enforcer.kept, *saved)}
-        if kept:
-            nested = finding.around(ctx.instructions, {f"{each.scope.base}/any" for each in kept.values()})
-            for each in (*present, *nested):
-                kept.pop(each.key, None)
-        self.enforcer.kept = list(kept.values())
-        if kept or KEPT in ctx.state:
-            ctx.state[KEPT] = list(kept.values())
-        for each in kept.values():
-            place = ctx.shorten(each.place)
-            ctx.warn_once(f"a tool call removed the directive at {place}; it holds until /reload")
-        if path and not self._unreadable and kept.keys() != {each.key for each in saved}:
-            try:
-                write_private(path, msgspec.json.encode(self.enforcer.kept))
-            except ConfigError as error:
-                ctx.warn_once(f"later sessions will not know which directives were removed: {error}")
+        for warning in self.enforcer.share_kept(ctx.instructions, present):
+            ctx.warn_once(ctx.shorten(warning))
+        if self.enforcer.kept or KEPT in ctx.state:
+            ctx.state[KEPT] = self.enforcer.kept
 
     def note_arrivals(self, ctx: Context) -> None:
         enforcer = self.enforcer
