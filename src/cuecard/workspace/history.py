@@ -89,9 +89,10 @@ def change_between(
     return Change(Path(path), status, lambda: before, lambda: after, is_ignored=is_ignored)
 
 
-def tree_of(root: str, commit: str) -> dict[str, str]:
+def tree_of(root: str, commit: str, *paths: str) -> dict[str, str]:
     """Return the id of each file in a commit, by its absolute path. A commit that is missing has none."""
-    listing = os.fsdecode(run_git(root, "ls-tree", "-r", "-z", "--full-tree", commit, ok=(0, 128)))
+    query = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, *paths)
+    listing = os.fsdecode(run_git(root, *query, ok=(0, 128)))
     entries = (entry.partition("\t") for entry in listing.split("\0")[:-1])
     return {f"{root}/{name}": facts.split()[2] for facts, _, name in entries}
 

@@ -9,6 +9,7 @@ from cuecard.base.paths import ProjectPaths
 # Keys of `ctx.state`.
 IN_FORCE = "directives.in_force"  # every directive that the session has had
 KEPT = "directives.kept"  # the directives that a tool call removed
+ENTRIES = "directives.entries"  # the files that its turns have changed for an `update`
 FIRED = "directives.fired:"  # with a key: the labels of the requests in which that directive fired
 
 

@@ -88,7 +88,8 @@ class Enforcer(Struct):
         return said
 
     def begin_turn(self, directives: Iterable[Directive]) -> None:
-        self.known, self.ledger = list(dict.fromkeys([*directives, *self.kept])), Ledger(jobs=list(self.jobs))
+        self.known = list(dict.fromkeys([*directives, *self.kept]))
+        self.ledger = self.ledger.for_next_turn(list(self.jobs))
 
     def learn(self, directives: Iterable[Directive]) -> None:
         self.known = list(dict.fromkeys([*self.known, *directives]))

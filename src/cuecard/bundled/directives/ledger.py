@@ -14,7 +14,7 @@ from cuecard.base.files import MIB, inside
 from cuecard.bundled.directives import evaluate
 from cuecard.bundled.directives.evaluate import Granted, Violation, covered_by, targets_among, unformatted
 from cuecard.bundled.directives.finding import content_of, decoded
-from cuecard.bundled.directives.provenance import Content, MadeCommit, Provenance, Taken
+from cuecard.bundled.directives.provenance import Content, MadeCommit, Provenance, Taken, is_committed
 from cuecard.instructions.directives import Directive
 from cuecard.instructions.globs import PathSet
 from cuecard.workspace.change import Change
@@ -72,6 +72,8 @@ class Ledger(Struct):
     provenance: Provenance = field(default_factory=Provenance)
     displaced: dict[str, bool] = {}  # by path: whether a protected edit that left the tree is lost
     jobs: list[str] = []  # the commands that ran in the background at some time in the turn
+    # By path: the digest that a file had before the session changed it for an `update`.
+    entries: dict[str, str] = {}
     asked: dict[str, tuple[list[str], list[str]]] = {}  # by path: the waivers and removals put to the user
     granted: set[tuple[str, str]] = set()  # the path and reason of each waiver that the user agreed to
     due: dict[str, set[str]] = {}  # by key: the files that changed since a command last ran
@@ -83,6 +85,15 @@ class Ledger(Struct):
     sent_back: int = 0
     sent_back_for: set[str] = set()  # the keys of directives
     has_acted: bool = False  # since it was last sent back, the model has made a call that may write
+
+    def for_next_turn(self, jobs: list[str]) -> "Ledger":
+        """Start afresh. An entry serves the later turns too, until it is committed."""
+        entries = {path: self.entries[path] for path in self._entries() if not is_committed(path, _on_disk(path))}
+        return Ledger(jobs=jobs, entries=entries)
+
+    def _entries(self) -> list[str]:
+        """List the files that still have what the session has written in them for an `update`."""
+        return [path for path, without in self.entries.items() if _digest(_on_disk(path)) not in ("", without)]
 
     # Recording
 
@@ -129,6 +140,9 @@ class Ledger(Struct):
                 own.append(path)
         self.displaced |= dict.fromkeys(self.provenance.uncommitted(replaced), False)
         self.make_due(directives, own)
+        for directive in (each for each in directives if each.verb == "update"):
+            for path in targets_among(directive, PathSet(own)):
+                self.entries.setdefault(path, _digest(self.files[path].start))
 
     def find_wiped(self, call: Effects) -> set[str]:
         """Return the protected files whose uncommitted edit this call has lost, as by dropping a stash."""
@@ -264,6 +278,7 @@ class Ledger(Struct):
     def missing_updates(self, directives: Sequence[Directive]) -> list[Violation]:
         """Judge by `update`. If only changes that may be the user's call for one, each of those is named."""
         updates, found = [each for each in directives if each.verb == "update"], []
+        updates = [each for each in updates if not targets_among(each, PathSet(self._entries()))]
         changes = self._changes(self.files) if updates else []
         for violation in evaluate.missing_updates(updates, changes):
             causes = [path for change in changes if violation.directive.covers(path := str(change.path))]

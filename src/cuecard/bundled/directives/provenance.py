@@ -262,14 +262,7 @@ class _Search:
         return any(weight + difference in weights for weight in weights)
 
     def ids(self, content: Content) -> set[str]:
-        """Return the ids under which git may store content: as it is, with LF line ends, or through LFS."""
-        if content is None:
-            return set()
-        digest = hashlib.sha256(content).hexdigest()
-        pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
-        forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
-        algorithm = "sha256" if any(len(tip) == 64 for tip in self._turn.tips[:2]) else "sha1"
-        return {hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms}
+        return _ids(content, any(len(tip) == 64 for tip in self._turn.tips[:2]))
 
     @cached_property
     def _committed_in_turn(self) -> set[str]:
@@ -288,6 +281,25 @@ class _Search:
     def _unmerged(self) -> set[str]:
         entries = listed_names(run_git(self._root, "ls-files", "-z", "--unmerged"))
         return {os.path.join(self._root, entry.partition("\t")[2]) for entry in entries}
+
+
+def is_committed(path: str, content: Content) -> bool:
+    """Say whether HEAD has a file with this content."""
+    if root := _root_of(os.path.dirname(path)):
+        with suppress(GitError):
+            return history.tree_of(root, "HEAD", os.path.relpath(path, root)).get(path) in _ids(content)
+    return False
+
+
+def _ids(content: Content, is_sha256: bool | None = None) -> set[str]:
+    """Return the ids under which git may store content: as it is, with LF line ends, or through LFS."""
+    if content is None:
+        return set()
+    digest = hashlib.sha256(content).hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
+    forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
+    algorithms = ("sha1", "sha256") if is_sha256 is None else ("sha256" if is_sha256 else "sha1",)
+    return {hashlib.new(each, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms for each in algorithms}
 
 
 def _weight(content: bytes) -> int:

@@ -12,7 +12,7 @@ from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, read_bytes
 from cuecard.base.style import one_line
 from cuecard.base.writing import write_private
-from cuecard.bundled.directives import FIRED, IN_FORCE, KEPT, finding, kept_file, running, wording
+from cuecard.bundled.directives import ENTRIES, FIRED, IN_FORCE, KEPT, finding, kept_file, running, wording
 from cuecard.bundled.directives.enforcer import FILE_VERBS, Enforcer
 from cuecard.bundled.directives.evaluate import Granted, Violation, not_run
 from cuecard.extension.context import Context
@@ -34,6 +34,7 @@ class SessionDirectives:
         self._timeout, self._in_terminal = timeout, run_info.host.in_terminal
         self._skips_broken = bool(run_info.flags.get("skip_broken_guards"))
         self.enforcer = Enforcer(kept=msgspec.convert(ctx.state.get(KEPT, []), list[Directive]))
+        self.enforcer.ledger.entries = dict(ctx.state.get(ENTRIES, {}))
         self._on_record = dict.fromkeys(msgspec.convert(ctx.state.get(IN_FORCE, []), list[Directive]))
         self.begin_turn(ctx)
 
@@ -290,6 +291,8 @@ class SessionDirectives:
         if not self._on_record.keys() >= set(self.enforcer.known):
             self._on_record |= dict.fromkeys(self.enforcer.known)
             ctx.state[IN_FORCE] = list(self._on_record)
+        if self.enforcer.ledger.entries != ctx.state.get(ENTRIES, {}):
+            ctx.state[ENTRIES] = self.enforcer.ledger.entries
 
 
 def _unquoted_if_withheld(ctx: Context, found: Sequence[Violation]) -> list[Violation]:
