@@ -351,6 +351,13 @@ def test_check_changes_judges_the_tree_by_the_directives_of_both_sides(box):
     assert "nowhere" in box.run("check", "--changes", "nowhere", status=2).stderr
 
 
+def test_check_names_a_change_that_only_an_excepted_command_may_make(box):
+    box.write({"app.lock": "2\n"})
+    (finding,) = box.json("check", "--changes", "HEAD", "--json", "--strict")["findings"]
+    assert (finding["code"], finding["severity"], finding["path"]) == ("not-run", "note", "app.lock")
+    assert "`./relock *`" in finding["message"]
+
+
 def test_why_names_the_directive(box):
     said = box.run("why", "--command", "ls | pip install x").stdout
     assert "whatever the rules and the mode allow, a directive refuses it: AGENTS.md:3" in said
@@ -360,12 +367,12 @@ def test_why_names_the_directive(box):
 class OtherAgent:
     """Sends events as Claude Code does."""
 
-    def __init__(self, box):
-        self.box = box
+    def __init__(self, box, session="s"):
+        self.box, self.session = box, session
         self.send("UserPromptSubmit")
 
     def send(self, name, **fields):
-        event = {"hook_event_name": name, "session_id": "s", "cwd": str(self.box.repo), **fields}
+        event = {"hook_event_name": name, "session_id": self.session, "cwd": str(self.box.repo), **fields}
         return json.loads(self.box.run("hook", stdin=json.dumps(event)).stdout or "{}")
 
     def decision(self, tool, **given):
@@ -395,6 +402,19 @@ def test_the_hook_enforces_the_same_directives(box):
     other.send("UserPromptSubmit")
     assert other.send("Stop") == {}
     assert other.decision("Bash", command="pip install x") == "deny"
+
+
+def test_what_a_script_removes_under_the_hook_holds_in_later_sessions_until_a_reload(box):
+    other = OtherAgent(box)
+    other.decision("Bash", command="sh wipe AGENTS.md")
+    box.write({"AGENTS.md": ""})
+    assert "holds until /reload" in other.send("PostToolUse", tool_name="Bash")["systemMessage"]
+    later = OtherAgent(box, "later")
+    assert later.decision("Bash", command="pip install x") == "deny"
+    box.run("-p", "/reload")
+    for each in (other, later):
+        each.send("UserPromptSubmit")
+        assert each.decision("Bash", command="pip install x") is None
 
 
 def test_the_hook_knows_warnings_commits_and_what_must_come_first(box):

@@ -165,6 +165,14 @@ def test_check_reviews_in_ci_with_a_key_and_no_settings(box, server):
     assert "It says what." in done.stdout
 
 
+def test_a_review_that_check_is_asked_for_and_cannot_make_is_no_pass(box, server):
+    box.write({"src/a.py": CODE})
+    said = box.run("check", "--changes", "HEAD", "--review", status=1).stdout
+    assert ("--model" in said, "--user" in said, "modelRoles.default" in said) == (True, True, False)
+    server.side_script.append("Looks fine.")
+    assert "no verdict" in box.run("check", "--changes", "HEAD", "--review", "--user", status=1).stdout
+
+
 def test_the_hook_reviews_only_with_a_model_that_is_named_for_it(box, server):
     def stop(name):
         for event in ("UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"):

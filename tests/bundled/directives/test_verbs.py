@@ -1,5 +1,7 @@
 """Levels, waivers, removals, and the verbs `update`, `commit`, `before=` and `forbid-code`."""
 
+import subprocess
+
 import pytest
 
 from cuecard import Agent
@@ -163,6 +165,40 @@ async def test_update_ties_one_file_to_another(box, server, ruled, steps, ending
     assert bool(found(box, status=None)) == (ending == "violation")
 
 
+@pytest.mark.parametrize(
+    ("first", "between", "then", "ending"),
+    [
+        ("echo new >> NEWS", "true", "true", "stop"),
+        ("mkdir news; echo new > news/1.md", "true", "true", "stop"),
+        ("echo new >> NEWS", "echo reworded > NEWS", "true", "stop"),
+        ("echo new >> NEWS", "true", "git commit -qam All", "stop"),
+        ("echo new >> NEWS; git commit -qam Note", "true", "true", "violation"),
+        ("echo new >> NEWS", "git commit -qam Note", "true", "violation"),
+        ("echo new >> NEWS", "git checkout -q NEWS", "true", "violation"),
+        ("echo new >> NEWS", "true", "git stash -q", "violation"),
+        ("echo new >> NEWS", "rm NEWS", "true", "violation"),
+        ("true", "echo mine >> NEWS", "true", "violation"),
+    ],
+)
+async def test_an_earlier_turns_entry_serves_until_it_is_committed(
+    box, server, ruled, first, between, then, ending
+):
+    ruled("update NEWS news/* in=api/**", {"NEWS": "old\n", "api/a.py": ""})
+    server.script += [bash(first), "Done.", bash(f"echo 1 > api/b.py; {then}")]
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        subprocess.run(between, shell=True, check=True)
+        assert (await agent.ask("Go on")).stop_reason == ending
+
+
+def test_an_entry_serves_a_resumed_session_but_no_other(box, server, ruled):
+    ruled("update NEWS in=api/**", {"NEWS": "old\n", "api/a.py": ""})
+    server.script += [edit("NEWS", "old", "new"), "Done.", write("api/b.py"), "Done.", write("api/c.py")]
+    box.run("-p", "Go")
+    box.run("-c", "-p", "Go on")
+    box.run("-p", "Something else", status=4)
+
+
 def test_a_package_may_ask_for_an_update_above_it(box, ruled):
     ruled("update ../NEWS", {"NEWS": "old\n"}, where="api/AGENTS.md")
     box.write({"api/a.py": "", "other/NEWS": ""})
@@ -210,6 +246,29 @@ async def test_no_change_slips_in_between_a_check_and_its_command(box, server, r
     told = await results(server, bash(f"{change} && git commit -qam Work"), bash(plain))
     assert "may change files after the check has run" in told[0]
     assert (box.path("a").read_text(), box.path("after").exists()) == ("good\n", True)
+
+
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("git add -A && git commit -m Work", True),
+        ("cd src && git add *.py && git commit -m Work", True),
+        ("git -C src add . && git commit -m Work", True),
+        ("git add $(ls src/*.py) && git commit -m Work", True),
+        ("git commit -am Work", True),
+        ("git commit -m Work src/bad.py", True),
+        ("git add good.py && git commit -m Work", False),
+        ("git commit -m 'A change' good.py && git add -A", False),
+    ],
+)
+async def test_a_check_sees_what_its_call_would_stage(box, server, ruled, command, is_refused):
+    ruled('require "! git grep --cached MARK" before="git commit *"', {"src/bad.py": "", "good.py": ""})
+    box.write({"src/bad.py": "MARK\n", "good.py": "fine\n"})
+    index = box.path(".git/index").read_bytes()
+    (told,) = await results(server, bash(command))
+    assert told.startswith("Refused") == is_refused
+    assert (box.path(".git/index").read_bytes() == index) == is_refused
+    assert not list(box.path(".git").glob("cuecard*"))
 
 
 def test_a_require_that_lacks_trust_lets_no_command_through(box, server, ruled):

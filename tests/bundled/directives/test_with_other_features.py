@@ -123,6 +123,38 @@ async def test_an_unattended_turn_fails_if_what_a_job_broke_is_still_broken(box,
         assert (await agent.ask("Go")).stop_reason == ending
 
 
+@pytest.mark.parametrize(
+    ("mine", "command", "then", "ending"),
+    [
+        ({}, "git switch -q other", bash("true"), "stop"),
+        ({}, "git checkout -q other -- app.lock src", edit("src/b.py", "y = 2", "y = 3"), "stop"),
+        ({}, "cp src/a.py src/b.py", edit("src/b.py", "z = 3", "z = 4"), "violation"),
+        ({}, "sh wipe app.lock && git commit -qam Gone", bash("true"), "violation"),
+        ({}, "sh -c 'echo 9 >> $0' app.lock && git commit -qam More", bash("true"), "violation"),
+        ({"app.lock": "mine\n"}, "git checkout -q .", bash("true"), "violation"),
+    ],
+    ids=str,
+)
+async def test_what_a_job_takes_from_git_is_no_violation(box, server, mine, command, then, ending):
+    box.git("switch", "-qc", "other")
+    box.write({"app.lock": "other\n", "src/b.py": "y = 2\nprint('other')\n"})
+    box.git("commit", "-qam", "Other")
+    box.git("switch", "-q", "main")
+    box.write({"~/.gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n"})
+    box.write({"~/job": command, **mine})
+    job = bash("until test -e ~/go; do sleep 0.02; done; sh ~/job", background=True)
+    wait = Call("job", {"id": 1, "wait": 30})
+    reply = await turn(server, job, lambda request: box.write({"~/go": ""}) or wait, then)
+    assert reply.stop_reason == ending
+
+
+async def test_a_job_may_take_back_what_the_model_wrote(box, server):
+    job = bash("until test -e ~/go; do sleep 0.02; done; git checkout -q .", background=True)
+    wait = Call("job", {"id": 1, "wait": 30})
+    reply = await turn(server, bash("./relock"), job, lambda request: box.write({"~/go": ""}) or wait)
+    assert (reply.stop_reason, box.path("app.lock").read_text()) == ("stop", "1\n")
+
+
 async def test_an_excepted_job_may_end_during_another_command(box, server):
     job = bash("until test -e ~/go; do sleep 0.02; done; ./relock; touch ~/done", background=True)
     wait = bash("touch ~/go; until test -e ~/done; do sleep 0.02; done")

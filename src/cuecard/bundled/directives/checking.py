@@ -135,4 +135,6 @@ def _problem(ctx: Context, violation: Violation, changed: str = "") -> Problem:
         fix += ", or waive it in a comment: cuecard: allow REASON"
     # A check that a flag asked for, and that could not run, is no pass at any level.
     was_asked_for = violation.was_not_run and directive.verb in ("check", "require", "review")
-    return Problem(code, "warning" if directive.is_warning and not was_asked_for else "error", path, line, message, fix)
+    return Problem(
+        code, "warning" if directive.is_warning and not was_asked_for else "error", path, line, message, fix
+    )

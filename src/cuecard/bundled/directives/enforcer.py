@@ -8,6 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -17,9 +18,9 @@ from msgspec.structs import replace
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, read_bytes
 from cuecard.base.writing import write_private
-from cuecard.bundled.directives import evaluate, finding, kept_file
+from cuecard.bundled.directives import finding, kept_file
 from cuecard.bundled.directives.evaluate import PER_FILE, WAIVABLE, Granted, NewLines, Violation
-from cuecard.bundled.directives.ledger import Ledger, watched
+from cuecard.bundled.directives.ledger import Ledger, read_once, watched
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.directives import Directive
 from cuecard.workspace.change import Change
@@ -79,7 +80,9 @@ class Enforcer(Struct):
             for each in (*present, *nested):
                 kept.pop(each.key, None)
         self.kept = list(kept.values())
-        said = [f"a tool call removed the directive at {each.place}; it holds until /reload" for each in self.kept]
+        said = [
+            f"a tool call removed the directive at {each.place}; it holds until /reload" for each in self.kept
+        ]
         if path and not self.damage and kept.keys() != {each.key for each in saved}:
             try:
                 write_private(path, msgspec.json.encode(self.kept))
@@ -240,12 +243,15 @@ class Enforcer(Struct):
             return found
         ledger.has_acted = True
         ledger.untried |= ledger.failed.keys()
+        is_job = bool(call.args.get("background") or call.args.get("run_in_background"))
+        if is_job and not ledger.of_jobs:
+            ledger.of_jobs = Ledger(provenance=deepcopy(ledger.provenance))
         if not call.is_edit:
             made = ledger.provenance.after_command(runs_git=command is not None and command.runs_git)
             found += ledger.bad_messages(self.in_force("commit"), made)
         if changes or not call.is_edit:
             found += self._record_changes(instructions, changes, call)
-        if call.command and (call.args.get("background") or call.args.get("run_in_background")):
+        if call.command and is_job:
             self.jobs.append(call.command)
             ledger.jobs.append(call.command)
         return [each for each in found if not each.was_not_run]
@@ -261,8 +267,8 @@ class Enforcer(Struct):
             return []
         judged = watched([*self.known, *earlier], changes)
         holders = {path for each in earlier for path in (each.path, each.scope.delivering_file)}
-        wanted = judged | holders
-        taken = {} if call.is_edit else ledger.taken([each for each in changes if str(each.path) in wanted])
+        wanted = read_once(changes, judged | holders)
+        taken = {} if call.is_edit else ledger.taken(wanted)
         agreed = ledger.take_agreed(paths) if call.is_edit else set()
         if earlier and taken:  # a directive that is gone on another branch was not removed
             earlier = self._before(instructions, [each for each in changes if str(each.path) not in taken])
@@ -274,10 +280,10 @@ class Enforcer(Struct):
         excuses = self._excuses(call, self.jobs, judged)
         # What was done before a skill or a rule arrived does not break it.
         excuses |= {each.key: judged for each in self.known if not self.applies(each)}
-        ledger.record(
-            self.known, [each for each in changes if str(each.path) in judged], taken, call, excuses
+        ledger.record(self.known, [each for each in wanted if str(each.path) in judged], taken, call, excuses)
+        return ledger.judge_and_mark(
+            self.in_force(*PER_FILE), paths | ledger.find_wiped(after_command=not call.is_edit)
         )
-        return ledger.judge_and_mark(self.in_force(*PER_FILE), paths | ledger.find_wiped(call))
 
     def _excuses(self, call: Effects | None, jobs: Sequence[str], paths: set[str]) -> dict[str, set[str]]:
         """Give, for the key of each `protect`, the changed files that its `except=` excuses."""
@@ -298,12 +304,23 @@ class Enforcer(Struct):
                 each for each in self.known if not paths.isdisjoint((each.path, each.scope.delivering_file))
             ]
 
-    def record_uncertain(self, changes: Sequence[Change]) -> list[Violation]:
-        """Make commands due for what changed between calls while a job ran, and return what it breaks."""
-        self.ledger.make_due(self.known, [str(change.path) for change in changes if not change.is_ignored])
-        excuses = self._excuses(None, self.ledger.jobs, {str(change.path) for change in changes})
-        found = evaluate.violations(self.in_force(*PER_FILE), changes)
-        return [each for each in found if each.path and each.path not in excuses.get(each.directive.key, ())]
+    def record_uncertain(self, changes: Sequence[Change]) -> None:
+        """Take note of what changed between calls. All since a job started counts as one long command."""
+        turn = self.ledger
+        if not (jobs := turn.of_jobs):
+            return
+        jobs.provenance.after_command(runs_git=False)
+        jobs.due, jobs.granted = turn.due, turn.granted
+        changes = read_once(changes, judged := watched(self.known, changes), is_latest=False)
+        jobs.record(self.known, changes, jobs.taken(changes), None, self._excuses(None, turn.jobs, judged))
+        for path in jobs.displaced.keys() & turn.files.keys():
+            jobs.files[path].users = turn.files[path].users  # what the model wrote is no edit of the user's
+
+    def broken_by_jobs(self) -> list[Violation]:
+        if not (jobs := self.ledger.of_jobs):
+            return []
+        jobs.find_wiped(after_command=True)
+        return [each for each in jobs.violations(self.in_force(*PER_FILE), jobs.files) if each.path]
 
     def due(self, *, is_ending: bool) -> list[tuple[Directive, set[str]]]:
         """List the commands to run now, each with its files."""

@@ -72,6 +72,7 @@ class Ledger(Struct):
     provenance: Provenance = field(default_factory=Provenance)
     displaced: dict[str, bool] = {}  # by path: whether a protected edit that left the tree is lost
     jobs: list[str] = []  # the commands that ran in the background at some time in the turn
+    of_jobs: "Ledger | None" = None  # what changed between calls, since the turn first started a job
     # By path: the digest that a file had before the session changed it for an `update`.
     entries: dict[str, str] = {}
     asked: dict[str, tuple[list[str], list[str]]] = {}  # by path: the waivers and removals put to the user
@@ -88,18 +89,22 @@ class Ledger(Struct):
 
     def for_next_turn(self, jobs: list[str]) -> "Ledger":
         """Start afresh. An entry serves the later turns too, until it is committed."""
-        entries = {path: self.entries[path] for path in self._entries() if not is_committed(path, _on_disk(path))}
+        entries = {
+            path: self.entries[path] for path in self._entries() if not is_committed(path, _on_disk(path))
+        }
         return Ledger(jobs=jobs, entries=entries)
 
     def _entries(self) -> list[str]:
         """List the files that still have what the session has written in them for an `update`."""
-        return [path for path, without in self.entries.items() if _digest(_on_disk(path)) not in ("", without)]
+        return [
+            path for path, without in self.entries.items() if _digest(_on_disk(path)) not in ("", without)
+        ]
 
     # Recording
 
     def taken(self, changes: Sequence[Change]) -> dict[str, Taken]:
         """Find which of a command's changes came from a repository."""
-        sides = {path: _sides(change) for path, change in _first_of_each(changes).items()}
+        sides = {str(change.path): (change.before(), change.after()) for change in changes}
         users = {path: users for path in sides if path in self.files and (users := self.files[path].users)}
         return self.provenance.taken(sides, users)
 
@@ -108,17 +113,19 @@ class Ledger(Struct):
         directives: Sequence[Directive],
         changes: Sequence[Change],
         taken: Mapping[str, Taken],
-        call: Effects,
+        call: Effects | None,
         excuses: Mapping[str, Collection[str]],
     ) -> None:
         """Take note of a call's changes to watched files. `excuses` has those that pass, by key."""
-        first = _first_of_each(changes)
+        first = {str(change.path): change for change in changes}
         protected = watched([each for each in directives if each.verb == "protect"], changes)
-        named = {os.path.realpath(path) for path in call.writes}
+        named = {os.path.realpath(path) for path in call.writes} if call else set()
         own, replaced = [], {}
         for path in sorted(first):
-            before, now = _sides(first[path])
-            is_named = call.is_edit or path in named or any(inside(path, folder) for folder in named)
+            before, now = first[path].before(), first[path].after()
+            is_named = (
+                bool(call and call.is_edit) or path in named or any(inside(path, folder) for folder in named)
+            )
             is_named &= not first[path].appeared
             if first[path].is_ignored and before is None and not is_named:
                 before = now  # a by-product, such as a log
@@ -144,14 +151,14 @@ class Ledger(Struct):
             for path in targets_among(directive, PathSet(own)):
                 self.entries.setdefault(path, _digest(self.files[path].start))
 
-    def find_wiped(self, call: Effects) -> set[str]:
+    def find_wiped(self, *, after_command: bool) -> set[str]:
         """Return the protected files whose uncommitted edit this call has lost, as by dropping a stash."""
         wiped = set()
         for path, was_lost in list(self.displaced.items()):
             file = self.files[path]
             if file.users is None or file.start == file.users:
                 del self.displaced[path]
-            elif not call.is_edit:
+            elif after_command:
                 self.displaced[path] = not self.provenance.is_kept(path, file.users, file.start)
                 if self.displaced[path] and not was_lost:
                     wiped.add(path)
@@ -335,16 +342,22 @@ def watched(directives: Sequence[Directive], changes: Sequence[Change]) -> set[s
     return found
 
 
-def _first_of_each(changes: Sequence[Change]) -> dict[str, Change]:
-    """A call and its hook may both have changed a file. The first change has what it was before."""
-    return {str(change.path): change for change in reversed(changes)}
-
-
-def _sides(change: Change) -> tuple[Content, Content]:
-    before, now = change.before(), _on_disk(str(change.path))
-    if before is None and change.status != "added":  # too large to keep: it differs, but no line is new
-        before = (now or b"") + b"\n"
-    return before, now
+def read_once(changes: Sequence[Change], paths: Collection[str], *, is_latest: bool = True) -> list[Change]:
+    """Give one change for each of these files, with both sides read. The latest call's ends on the disk."""
+    found = []
+    # A call and its hook may both have changed a file. The first change has what it was before.
+    for path, change in {str(change.path): change for change in reversed(changes)}.items():
+        if path in paths:
+            before, after = change.before(), None if is_latest else change.after()
+            if after is None and (is_latest or change.status != "deleted"):
+                after = _on_disk(path)
+            if (
+                before is None and change.status != "added"
+            ):  # too large to keep: it differs, but no line is new
+                before = (after or b"") + b"\n"
+            read = change_between(path, before, after, is_ignored=change.is_ignored)
+            found.append(replace(read, appeared=change.appeared))
+    return found
 
 
 def _on_disk(path: str) -> Content:

@@ -299,7 +299,11 @@ def _ids(content: Content, is_sha256: bool | None = None) -> set[str]:
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
     forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
     algorithms = ("sha1", "sha256") if is_sha256 is None else ("sha256" if is_sha256 else "sha1",)
-    return {hashlib.new(each, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms for each in algorithms}
+    return {
+        hashlib.new(each, b"blob %d\0%s" % (len(form), form)).hexdigest()
+        for form in forms
+        for each in algorithms
+    }
 
 
 def _weight(content: bytes) -> int:

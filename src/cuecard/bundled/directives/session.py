@@ -8,11 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread
-from cuecard.base.errors import ConfigError
-from cuecard.base.files import Unreadable, read_bytes
 from cuecard.base.style import one_line
-from cuecard.base.writing import write_private
-from cuecard.bundled.directives import ENTRIES, FIRED, IN_FORCE, KEPT, finding, kept_file, running, wording
+from cuecard.bundled.directives import ENTRIES, FIRED, IN_FORCE, KEPT, finding, running, wording
 from cuecard.bundled.directives.enforcer import FILE_VERBS, Enforcer
 from cuecard.bundled.directives.evaluate import Granted, Violation, not_run
 from cuecard.extension.context import Context
@@ -78,6 +75,8 @@ class SessionDirectives:
         enforcer, effects = self.enforcer, call.effects
         self._running = None if call.read_only else effects
         self._forget_ended_jobs(ctx)
+        if not call.read_only:  # so that they are not mixed with the call's own
+            await self._take_changes_of_jobs(ctx)
         # Edits are judged together at the last part, when the earlier guards have passed them all.
         parts = ctx.parts if call is ctx.parts[-1] else []
         if effects.command is not None:
@@ -180,6 +179,7 @@ class SessionDirectives:
 
     async def before_stop(self, ctx: Context, event: BeforeStop) -> str | None:
         await self._take_changes_of_jobs(ctx)
+        self._report_jobs(ctx)
         if ctx.can_ask and not self.enforcer.ledger.sent_back:
             await self._ask_whose(ctx, self.enforcer.ledger.missing_updates(self.enforcer.in_force("update")))
         ending = await self.enforcer.conclude(
@@ -197,17 +197,18 @@ class SessionDirectives:
         return None
 
     async def _take_changes_of_jobs(self, ctx: Context) -> None:
-        """Check files changed during a job. They may be the user's, so the model is not sent back."""
         tracker = ctx.service(Changes)
-        if not self.enforcer.known or not tracker or not (changes := await tracker.take_uncertain(ctx)):
-            return
-        doubts = await run_in_thread(lambda: self.enforcer.record_uncertain(changes))
+        if self.enforcer.ledger.of_jobs and tracker and (changes := await tracker.take_uncertain(ctx)):
+            await run_in_thread(lambda: self.enforcer.record_uncertain(changes))
+
+    def _report_jobs(self, ctx: Context) -> None:
+        """What changed during a job may be the user's, so the model is not sent back for it."""
+        doubts = self.enforcer.broken_by_jobs()
         for line in wording.for_user(doubts, ctx.shorten):
-            ctx.notify(f"a job may have broken a rule: {line}", "warning")
+            ctx.warn_once(f"a job may have broken a rule: {line}")
         # Where nobody reads the warning, what is still broken must not pass for success.
         errors = [each for each in doubts if not each.directive.is_warning]
-        standing = {str(change.path) for change in changes if errors and _still_stands(change)}
-        if not ctx.can_ask and (errors := [each for each in errors if each.path in standing]):
+        if errors and not ctx.can_ask:
             self._count(ctx, errors)
             ctx.end_turn("violation", wording.still_broken(errors, ctx.shorten))
 
@@ -216,7 +217,9 @@ class SessionDirectives:
         if not (tracker and tracker.has_running_job):
             self.enforcer.jobs.clear()
 
-    async def _run(self, ctx: Context, directive: Directive, files: set[str], staging: list[str]) -> Violation | None:
+    async def _run(
+        self, ctx: Context, directive: Directive, files: set[str], staging: list[str]
+    ) -> Violation | None:
         if (request := running.needed_trust(directive)) and not ctx.is_trusted(request):
             await self._ask_for_trust(ctx, request)
             if ctx.is_refused(request):
@@ -302,10 +305,3 @@ def _unquoted_if_withheld(ctx: Context, found: Sequence[Violation]) -> list[Viol
         else each
         for each in found
     ]
-
-
-def _still_stands(change: Change) -> bool:
-    try:
-        return change.path.read_bytes() == change.after()
-    except OSError:
-        return change.status == "deleted"

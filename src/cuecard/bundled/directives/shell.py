@@ -17,7 +17,13 @@ from cuecard.instructions.directives import Directive
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.shell.files import FileAccess, TooManyFiles, accesses_of, has_option
 from cuecard.workspace.shell.git import directory_of, is_same_repository
-from cuecard.workspace.shell.options import git_subcommand, operands_of, options_of, possible_commands, without_git_options
+from cuecard.workspace.shell.options import (
+    git_subcommand,
+    operands_of,
+    options_of,
+    possible_commands,
+    without_git_options,
+)
 from cuecard.workspace.shell.patterns import could_become, find_match, match_part, might_match
 from cuecard.workspace.shell.read_only import is_listed
 from cuecard.workspace.shell.script import Part, parse
