@@ -166,8 +166,9 @@ findings:
   bad-directive: It is an error.
   idle-directive: It is a note, which is given for a glob that matches no file, for example.
   not-run: >-
-    With `--changes`, it is a note if `--run` or `--review` was not given. If the check was tried and could not run,
-    the finding has the directive's level.
+    With `--changes`, it is a note if `--run` or `--review` was not given, or if a file under a `protect` with `except=`
+    has changed. It is an error if a check that one of those flags asked for could not run. Otherwise it has the
+    directive's level.
   broken-guard: >-
     It is an error, which is also given if a single deny or ask [permission](../safety.md#permissions) cannot be read.
   idle-guard: >-

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cuecard.base.files import MIB
@@ -63,8 +63,9 @@ async def run_command(
     env, limits = unattended(ctx.env), Limits(timeout, _MAX_OUTPUT)
     origin: Origin = "project" if directive.scope.owner == "project" else "user"
     try:
-        with _copy_of_index(base) if staging else nullcontext({}) as variables:
-            env |= variables
+        with ExitStack() as stack:
+            if staging:
+                env["GIT_INDEX_FILE"] = stack.enter_context(_copy_of_index(base))
             for each in staging:  # the model wrote them, so the sandbox confines them
                 await ctx.run(["bash", "-c", each], limits, origin="project", env=env)
             for batch in batches:
@@ -88,8 +89,8 @@ async def run_command(
 
 
 @contextmanager
-def _copy_of_index(directory: str) -> Iterator[dict[str, str]]:
-    """Give the variable that points git at a copy. It lies beside the index, where the sandbox sees it."""
+def _copy_of_index(directory: str) -> Iterator[str]:
+    """Give the path of a copy of git's index. It lies beside the index, where the sandbox sees it."""
     import shutil
     import tempfile
 
@@ -97,7 +98,7 @@ def _copy_of_index(directory: str) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="cuecard-index-", dir=git_dir) as folder:
         with suppress(FileNotFoundError):  # nothing has been staged yet
             shutil.copy2(f"{git_dir}/index", folder)
-        yield {"GIT_INDEX_FILE": f"{folder}/index"}
+        yield f"{folder}/index"
 
 
 def _batches(paths: list[str], base: str) -> Iterator[list[str]]:
