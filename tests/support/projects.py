@@ -21,7 +21,8 @@ class Project:
     def shell(self, command):
         who = {f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")}
         env = self.box.env | who | {"EMAIL": "test@example.invalid"}
-        subprocess.run(["bash", "-ec", command], cwd=self.root, env=env, check=True, capture_output=True)
+        argv = ["bash", "-ec", command]
+        return subprocess.run(argv, cwd=self.root, env=env, check=True, capture_output=True).stdout
 
     def commit(self, files):
         """Commit files that are old enough for git to trust their index entries."""

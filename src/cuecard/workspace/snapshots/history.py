@@ -1,8 +1,11 @@
 """Follows a repository's HEAD, references and index, and puts back what was staged or stashed."""
 
 import os
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
@@ -23,6 +26,18 @@ _OPERATIONS = {
 }
 _KINDS = ("refs/heads", "refs/tags")
 _FAILED = (0, 1, 128)  # a command may have deleted the repository
+_SUBMODULE = "160000"
+_EMPTY_FILE = ("e69de29bb2d1d6434b8b", "473a0f4c3be8a93681a2")  # how its id starts, in SHA-1 and SHA-256
+_MARKS = {"--assume-unchanged": "hs", "--skip-worktree": "Ss"}  # as `ls-files -v` shows them
+_INTENDED = "N"  # our own mark, for an entry of `git add -N`
+
+
+class IndexEntry(Struct):
+    name: str
+    mark: str
+    mode: str
+    object: str
+    stage: str
 
 
 class References(Struct):
@@ -168,19 +183,38 @@ def apply(change: GitChange) -> None:
     """Store stashes and set entries of the index, as `reversal` gave them. Raises GitError."""
     for commit, text in change.added_stashes.items():
         ask_repository(change.root, "update-ref", "--create-reflog", "-m", text, "refs/stash", commit)
-    rows, needed = list[str](), list[str]()
-    for name, (now, wanted) in change.staged.items():
-        if now:
-            rows.append(f"0 {now[0].split()[1]} 0\t{name}")  # mode 0 removes all its stages
-        rows += (f"{entry}\t{name}" for entry in wanted)
-        needed += (entry.split()[1] for entry in wanted if not entry.startswith("160000"))
-    if rows:
-        if b"missing" in ask_repository(
-            change.root, "cat-file", "--batch-check", stdin="\n".join(needed).encode()
-        ):
-            raise GitError("git no longer holds what was staged")
-        rows.sort(key=lambda row: not row.startswith("0 "))
-        ask_repository(change.root, "update-index", "-z", "--index-info", stdin=join_names(rows))
+    if not change.staged:
+        return
+    git = partial(ask_repository, change.root)
+    entries = [IndexEntry(name, *text.split()) for name, (_, texts) in change.staged.items() for text in texts]
+    wanted = [entry for entry in entries if entry.mark != _INTENDED]
+    needed = "\n".join(entry.object for entry in wanted if entry.mode != _SUBMODULE)
+    if b"missing" in git("cat-file", "--batch-check", stdin=needed.encode()):
+        raise GitError("git no longer holds what was staged")
+    # Mode 0 removes all the stages of a name.
+    rows = [f"0 {now[0].split()[2]} 0\t{name}" for name, (now, _) in change.staged.items() if now]
+    rows += (f"{entry.mode} {entry.object} {entry.stage}\t{entry.name}" for entry in wanted)
+    git("update-index", "-z", "--index-info", stdin=join_names(rows))
+    for option, marks in _MARKS.items():
+        if names := [entry.name for entry in wanted if entry.mark in marks]:
+            git("update-index", option, "-z", "--stdin", stdin=join_names(names))
+    if intended := {entry.name: int(entry.mode, 8) for entry in entries if entry.mark == _INTENDED}:
+        _intend_to_add(change.root, intended)
+
+
+def _intend_to_add(root: str, modes: dict[str, int]) -> None:
+    """Only `git add` makes such entries. It gets stand-ins, since the files may not be back yet."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="cuecard-index-") as folder:
+        for name, mode in modes.items():
+            (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(mode):
+                path.symlink_to("nowhere")
+            else:
+                path.touch(mode)
+        add = ("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
+        ask_repository(root, f"--work-tree={folder}", "--literal-pathspecs", *add, stdin=join_names(modes))
 
 
 def _stashes(root: str) -> dict[str, str]:
@@ -189,7 +223,17 @@ def _stashes(root: str) -> dict[str, str]:
 
 
 def _index_rows(root: str, index: str = "") -> set[str]:
-    return set(listed_names(ask_repository(root, "ls-files", "-z", "--stage", index=index)))
+    """List the entries, each as "MARK MODE OBJECT STAGE", a tab and its name."""
+    git = partial(ask_repository, root, index=index)
+    rows = set(listed_names(git("ls-files", "-z", "-v", "--stage")))
+    # The listing shows what `git add -N` has announced as an empty file. Only a diff tells the two apart.
+    if empty := [row for row in rows if row.startswith(_EMPTY_FILE, 9)]:
+        nothing = git("hash-object", "-t", "tree", os.devnull).decode().strip()
+        query = ("diff-index", "--cached", "-z", "--name-only", "--ita-invisible-in-index", nothing)
+        added = set(listed_names(git(*query)))
+        intended = {row for row in empty if row.partition("\t")[2] not in added}
+        rows = rows - intended | {_INTENDED + row[1:] for row in intended}
+    return rows
 
 
 def _entries(rows: Iterable[str], names: set[str]) -> dict[str, list[str]]:
