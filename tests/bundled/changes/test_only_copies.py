@@ -386,3 +386,35 @@ async def test_a_commands_change_between_two_edits_of_another_subagent_is_undone
     ]
     await undone(server, [Call("task", {"prompt": side}) for side in ("left", "right")], *[subagent] * 5)
     assert (edits, box.path("a.txt").read_text()) == ([], LINES)
+
+
+@pytest.mark.parametrize(
+    ("steps", "kept"),
+    [
+        ([bash("sh fetch.sh logo.svg"), bash("mv logo.svg b.txt")], ".cuecard-kept/b.txt"),
+    ],
+)
+async def test_a_file_that_was_moved_over_another_is_kept_beside_it(box, server, steps, kept):
+    box.write({"~/logo.svg": "<svg/>", "fetch.sh": "mv ~/logo.svg $1", "dev.db": "mine\n"})
+    os.utime(box.path("~/logo.svg"), (1e9, 1e9))
+    start, status = read_tree(box.repo), git(box, "status", "--short")
+    told, sent = await undone(server, *steps)
+    assert box.path(kept).read_text() == "<svg/>"
+    assert (kept in told, kept in sent) == (True, True)
+    assert start.items() <= read_tree(box.repo).items()
+    if "/" in kept:
+        assert git(box, "status", "--short") == status
+
+
+async def test_what_replaced_a_file_and_was_made_from_one_with_no_copy_is_kept(box, server, project):
+    project.shell(f"{LARGE} rows.csv; echo old > rows.csv.gz")
+    server.script += [bash("gzip -f rows.csv"), bash("echo >> a.txt")]
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        end = read_tree(box.repo)
+        await agent.ask("/undo")
+        assert box.path("rows.csv.gz").read_text() == "old\n"
+        kept = read_tree(box.path(".cuecard-kept"), skip=(".gitignore",))
+        assert kept == {"rows.csv.gz": end["rows.csv.gz"]}
+        await agent.ask("/redo")
+    assert read_tree(box.repo) == end

@@ -25,6 +25,15 @@ from cuecard.workspace.effects import Effects
 if TYPE_CHECKING:
     from cuecard.bundled.changes.tracker import ChangeTracker
 
+_COMMANDS = {
+    "changes": "Show what this session has changed: /changes [TURN]",
+    "undo": "Take back the last turn, both its files and its messages",
+    "redo": "Restore what the last /undo or /rewind took back",
+    "recover": "Bring back the files that an undo removed, even after new turns: /recover [N]",
+    "rewind": "Go back to before an earlier turn: /rewind [TURN] [files|chat]",
+    "fork": "Continue in a new session, from here or from before a turn: /fork [TURN]",
+}
+
 
 class Settings(Struct, frozen=True):
     watch: bool = True
@@ -87,7 +96,8 @@ def setup(rig: Rig) -> None:
     rig.on("before_compaction", save_turns)
     rig.on("session_forked", lambda ctx, event: tracker().inherit(ctx, event.storage))
     rig.on("session_end", close)
-    _add_commands(rig, tracker)
+    for name in _COMMANDS:
+        _add_command(rig, name, tracker)
 
 
 async def _ask_without_copy(ctx: Context, tracker: "ChangeTracker", effects: Effects) -> Decision | None:
@@ -137,49 +147,14 @@ def _record_turn_starts(rig: Rig) -> None:
     rig.on("message_end", on_message)
 
 
-def _add_commands(rig: Rig, tracker: Callable[[], "ChangeTracker"]) -> None:
-    async def changes(ctx: Context, args: str) -> events.CommandOutput:
-        """Show what this session has changed: /changes [TURN]"""
+def _add_command(rig: Rig, name: str, tracker: Callable[[], "ChangeTracker"]) -> None:
+    async def command(ctx: Context, args: str) -> events.CommandOutput | str:
         from cuecard.bundled.changes import commands
 
-        return await commands.changes(ctx, tracker(), args)
+        return await commands.run(name, ctx, tracker(), args)
 
-    async def undo(ctx: Context, args: str) -> str:
-        """Take back the last turn, both its files and its messages"""
-        from cuecard.bundled.changes import commands
-
-        return await commands.undo(ctx, tracker(), args)
-
-    async def redo(ctx: Context, args: str) -> str:
-        """Restore what the last /undo or /rewind took back"""
-        from cuecard.bundled.changes import commands
-
-        return await commands.redo(ctx, tracker(), args)
-
-    async def recover(ctx: Context, args: str) -> str:
-        """Bring back the files that an undo removed, even after new turns: /recover [N]"""
-        from cuecard.bundled.changes import commands
-
-        return await commands.recover(ctx, tracker(), args)
-
-    async def rewind(ctx: Context, args: str) -> str:
-        """Go back to before an earlier turn: /rewind [TURN] [files|chat]"""
-        from cuecard.bundled.changes import commands
-
-        return await commands.rewind(ctx, tracker(), args)
-
-    async def fork(ctx: Context, args: str) -> str:
-        """Continue in a new session, from here or from before a turn: /fork [TURN]"""
-        from cuecard.bundled.changes import commands
-
-        return await commands.fork(ctx, tracker(), args)
-
-    rig.command("changes", changes)
-    rig.command("undo", undo)
-    rig.command("redo", redo)
-    rig.command("recover", recover)
-    rig.command("rewind", rewind, shortcut="Esc Esc")
-    rig.command("fork", fork)
+    command.__doc__ = _COMMANDS[name]
+    rig.command(name, command, shortcut="Esc Esc" if name == "rewind" else "")
 
 
 def _diagnose(ctx: Context) -> Diagnosis:

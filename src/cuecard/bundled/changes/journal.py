@@ -50,15 +50,10 @@ class Watching(Entry, frozen=True, tag="watching"):
 
 
 class Restoring(Entry, frozen=True, tag="restoring"):
-    """An undo is about to take these steps. It is written first, so a redo also covers an interrupted one."""
+    """These steps are about to be taken. It is written first, so a redo also covers an interrupted undo."""
 
     steps: Comparison
-
-
-class Replacing(Entry, frozen=True, tag="replacing"):
-    """A redo or a recovery is about to take these steps. They belong to no turn."""
-
-    steps: Comparison
+    is_undo: bool = True  # those of a redo or a recovery belong to no turn
 
 
 class Rewound(Entry, frozen=True, tag="rewound"):
@@ -78,7 +73,7 @@ class Forked(Entry, frozen=True, tag="forked"):
     turns: int
 
 
-AnyEntry = TurnStarted | Changed | Untracked | Watching | Restoring | Replacing | Rewound | Redone | Forked
+AnyEntry = TurnStarted | Changed | Untracked | Watching | Restoring | Rewound | Redone | Forked
 
 
 class RecordedTurn(Struct, frozen=True):
@@ -137,7 +132,6 @@ class Journal:
         self.undos: list[Undo] = []
         self._steps: list[Comparison] = []
         self._timestamps: set[int] = set()
-        self._is_watching = False
         self._count = 0
         self._unwritten = b""
         self._path = self.directory / "journal"
@@ -215,16 +209,8 @@ class Journal:
                 self._apply(Untracked(f"line {number} of {path} is damaged"))
         if not data.endswith(b"\n") and data:
             self._unwritten = b"\n"
-        self._close_watch()
-
-    def _close_watch(self) -> None:
-        if self._is_watching:
-            self.records.append(Record(len(self.turns), self._count, Comparison(), untracked=UNFINISHED))
-            self._is_watching = False
 
     def _apply(self, entry: AnyEntry) -> None:
-        if isinstance(entry, TurnStarted | Rewound | Forked):
-            self._close_watch()
         self._count += 1
         match entry:
             case TurnStarted(timestamp, text, project):
@@ -239,13 +225,15 @@ class Journal:
                 self.everything.append(comparison)
             case Untracked(reason):
                 self.records.append(Record(len(self.turns), self._count, Comparison(), untracked=reason))
-            case Watching(is_open):
-                self._is_watching = is_open
-            case Restoring(steps):
-                self._steps.append(steps)
+            case Watching(is_open=True):
+                self._apply(Untracked(UNFINISHED))
+            case Watching() if self.turns:
+                ended = {r.position for r in self.records_since(self.turns[-1]) if r.untracked == UNFINISHED}
+                self.records = [record for record in self.records if record.position not in ended]
+            case Restoring(steps, is_undo):
                 self.everything.append(steps)
-            case Replacing(steps):
-                self.everything.append(steps)
+                if is_undo:
+                    self._steps.append(steps)
             case Rewound():
                 turns, records = self._cut(entry.turn, files=entry.files, chat=entry.chat)
                 self.undos.append(Undo(entry, turns, records, self._steps))

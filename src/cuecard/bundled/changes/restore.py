@@ -1,6 +1,7 @@
 """Takes changes back on disk, and keeps whatever anyone has done to those files since."""
 
 import errno
+import itertools
 import os
 import shutil
 import stat
@@ -32,37 +33,44 @@ from cuecard.workspace.snapshots.versions import (
     runs_by_path,
 )
 
+_ASIDE = ".cuecard-kept"
+_GIT_FAILED = "The index and the stashes stay as they are: {}."
+
 
 class CannotRestore(Exception):
     """A file must be left as it is. The message is the reason."""
 
 
-class RestorePlan(Struct):
-    """What a restore would do. Every content that it replaces or writes is already in the store."""
+class Restore(Struct):
+    """What a restore would do, and later what it did. The store has all that it replaces or writes."""
 
     steps: Comparison
     merged: set[str] = set()  # files in which later edits are kept
-    left: dict[str, str] = {}  # files that stay as they are, each with the reason
-    spared: set[str] = set()  # those of them that the user may have deleted all the same
     appeared: set[str] = set()  # files that the user may have changed, while a command ran
+    left: dict[str, str] = {}  # files that stay, each with the reason
+    spared: set[str] = set()  # those of them that the user may have deleted all the same
+    set_aside: dict[str, str] = {}  # where a file goes that must both stay and make way
     notes: list[str] = []  # what cannot be taken back in a repository
-
-
-class RestoreResult(Struct):
-    done: list[Transition] = []
-    left: dict[str, str] = {}
     failed: dict[str, str] = {}  # by an error such as a full disk, so trying again may help
-    notes: list[str] = []
+
+    @property
+    def files(self) -> list[Transition]:
+        """The steps that take a file back."""
+        aside = set(map(os.path.dirname, self.set_aside.values()))
+        undone = self.left | self.failed
+        return [
+            s for s in self.steps.changes if s.path not in undone and os.path.dirname(s.path) not in aside
+        ]
 
 
 def plan_restore(
     comparisons: Sequence[Comparison], store: ContentStore, *, leave: Collection[str] = (), spare: bool = True
-) -> RestorePlan:
+) -> Restore:
     """Work out how to take back `comparisons`, oldest first. Raises OSError if the store is full.
 
-    With `spare`, a new file stays if it may be the only copy of something, or git ignores it.
+    With `spare`, what a command brought stays if it may be the only copy, or is new and git ignores it.
     """
-    plan, changes = RestorePlan(Comparison(is_exact=True)), [c for one in comparisons for c in one.changes]
+    plan, changes = Restore(Comparison(is_exact=True)), [c for one in comparisons for c in one.changes]
     moves = _moves([each.inverse for each in net_changes(changes)])
     lost = []
     for path, runs in runs_by_path(changes).items():
@@ -80,9 +88,7 @@ def plan_restore(
             if runs[0].before and not runs[-1].after and store.get(runs[0].before) is None:
                 lost.append(path)
     if spare:
-        spared = _spared(comparisons, [step for step in plan.steps.changes if step.path not in moves], lost)
-        plan.steps.changes = [step for step in plan.steps.changes if step.path not in spared]
-        plan.left, plan.spared = plan.left | spared, set(spared)
+        _spare([one for one in comparisons if not one.is_exact], plan, lost, store)
     plan.appeared = {path for one in comparisons for path in one.appeared}
     _plan_directories(comparisons, plan)
     _plan_repositories(comparisons, plan)
@@ -93,7 +99,7 @@ def _step(path: str, runs: Sequence[Transition], store: ContentStore) -> Transit
     if is_history(path) and not runs[0].before:
         raise CannotRestore("an undo never deletes a repository")
     if (folder := runs[-1].after or runs[0].before) and folder.is_folder:
-        raise CannotRestore(NOT_KEPT_REASONS[folder.not_kept or "missing"])
+        raise CannotRestore(why_missing(folder))
     current, content = _read(path)
     if content is not None:
         store.put_verified(content)
@@ -102,7 +108,9 @@ def _step(path: str, runs: Sequence[Transition], store: ContentStore) -> Transit
         target = _take_back(change, target, store)
     if target == current:
         return None
-    _check_contents(current, target, store)
+    if not _same_content(current, target):  # the store must have both what is replaced and what is written
+        for version in filter(None, (current, target)):
+            _content(version, store)
     return Transition(path, current, target)
 
 
@@ -119,30 +127,50 @@ def _moves(steps: Sequence[Transition]) -> dict[str, Transition]:
     return found
 
 
-def _spared(
-    comparisons: Sequence[Comparison], steps: Sequence[Transition], lost: list[str]
-) -> dict[str, str]:
-    """Return the files that commands added and that must stay, each with the reason."""
-    by_commands = [one for one in comparisons if not one.is_exact]
+def _spare(by_commands: Sequence[Comparison], plan: Restore, lost: list[str], store: ContentStore) -> None:
+    """Keep the steps from removing what commands brought and what must stay."""
+    steps = plan.steps.changes
+    needed = {folder for step in steps if step.after for folder in parents(step.path)}
     added = {change.path for one in by_commands for change in one.changes if not change.before}
-    ignored = {path for one in by_commands for path in one.added_ignored()}
+    added -= {step.path for step in steps if step.after}
+    ignored = {path for one in by_commands for path in one.ignored}
+    reasons = dict.fromkeys(added & ignored, "it is new, and git ignores it")
+    if lost:
+        # It may have gone into any new file, or been packed into a binary one that the same command rewrote.
+        data = {path for path in lost if not is_history(path)}
+        beside = (c for one in by_commands if any(c.path in data for c in one.changes) for c in one.changes)
+        heirs = added | {change.path for change in beside if b"\0" in (store.get(change.after) or b"")}
+        reasons |= dict.fromkeys(heirs - needed, f"it may be all that is left of {os.path.basename(lost[0])}")
     moved_in = [change for one in by_commands for change in one.changes if change.path in one.moved_in]
     foreign = {change.path for change in moved_in} | {c.after.digest for c in moved_in if c.after}
     restored = {step.after.digest for step in steps if step.after}
-    needed = {folder for step in steps if step.after for folder in parents(step.path)}
-    spared = {}
+    asides: dict[str, Version] = {}
     for step in steps:
-        if step.before and not step.after and step.path in added and step.before.digest not in restored:
-            if step.path in foreign or step.before.digest in foreign:
-                spared[step.path] = "it was moved or unpacked here, and may be the only copy"
-            elif lost and step.path not in needed:
-                spared[step.path] = f"it may be all that is left of {os.path.basename(lost[0])}"
-            elif step.path in ignored:
-                spared[step.path] = "it is new, and git ignores it"
-    return spared
+        if not step.before or step.before.digest in restored:
+            continue
+        path, reason = step.path, reasons.get(step.path)
+        if path in foreign or step.before.digest in foreign:
+            reason = "it was moved or unpacked here, and may be the only copy"
+        if not reason:
+            continue
+        if step.after:
+            folder = _unused_name(f"{os.path.dirname(path)}/{_ASIDE}")
+            path = plan.set_aside[step.path] = f"{folder}/{os.path.basename(path)}"
+            # Git may ignore the file only in its own place, and it may hold a secret.
+            asides.setdefault(f"{folder}/.gitignore", Version(0o100644, store.put_verified(b"*\n")))
+            asides[path] = step.before
+        plan.left[path] = reason
+        plan.spared.add(path)
+    plan.steps.changes = [Transition(path, None, version) for path, version in asides.items()]
+    plan.steps.changes += (step for step in steps if step.path not in plan.left)
 
 
-def _plan_repositories(comparisons: Sequence[Comparison], plan: RestorePlan) -> None:
+def _unused_name(path: str) -> str:
+    numbered = (f"{path}-{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
+
+
+def _plan_repositories(comparisons: Sequence[Comparison], plan: Restore) -> None:
     has_new_head = any(one.head and one.head[0].commit != one.head[1].commit for one in comparisons)
     for change in history.joined(each for one in comparisons for each in one.git):
         root = change.root
@@ -152,7 +180,7 @@ def _plan_repositories(comparisons: Sequence[Comparison], plan: RestorePlan) -> 
         try:
             step, left = history.reversal(change, has_new_head=has_new_head)
         except GitError as error:
-            plan.notes.append(f"The index and the stashes stay as they are: {error}.")
+            plan.notes.append(_GIT_FAILED.format(error))
             continue
         if step.staged or step.added_stashes:
             plan.steps.git.append(step)
@@ -160,7 +188,7 @@ def _plan_repositories(comparisons: Sequence[Comparison], plan: RestorePlan) -> 
             plan.notes.append(f"What has been staged since stays in the index: {', '.join(sorted(left))}.")
 
 
-def _plan_directories(comparisons: Sequence[Comparison], plan: RestorePlan) -> None:
+def _plan_directories(comparisons: Sequence[Comparison], plan: Restore) -> None:
     existed: dict[str, bool] = {}
     for comparison in reversed(comparisons):
         existed |= dict.fromkeys(comparison.added_directories, False)
@@ -175,28 +203,29 @@ def _plan_directories(comparisons: Sequence[Comparison], plan: RestorePlan) -> N
     }
 
 
-def apply_restore(plan: RestorePlan, store: ContentStore) -> RestoreResult:
-    """Carry out a plan. Each file is replaced whole, and only if it is still as the plan found it."""
-    result, moves = RestoreResult(left=dict(plan.left), notes=list(plan.notes)), _moves(plan.steps.changes)
+def apply_restore(plan: Restore, store: ContentStore) -> Restore:
+    """Carry out a plan, and note in it what fails. A file is replaced whole, and only if it is as planned."""
+    moves = _moves(plan.steps.changes)
     sources = {step.before: step for step in moves.values() if step.before}
     for change in plan.steps.git:  # first, so that a stash is back before the files that came out of it go
         try:
             history.apply(change)
         except GitError as error:
-            result.notes.append(f"The index and the stashes stay as they are: {error}.")
+            plan.notes.append(_GIT_FAILED.format(error))
 
     def attempt(step: Transition) -> None:
         try:
+            if (aside := plan.set_aside.get(step.path)) and not _same_content(_read(aside)[0], step.before):
+                raise CannotRestore("it could not be set aside, and may be the only copy")
             if step.path not in moves:
                 _apply(step, store)
             elif step.after:
                 _require_place(step)
                 shutil.move(sources[step.after].path, step.path)
-            result.done.append(step)
         except CannotRestore as reason:
-            result.left[step.path] = str(reason)
+            plan.left[step.path] = str(reason)
         except OSError as error:
-            result.failed[step.path] = error.strerror or str(error)
+            plan.failed[step.path] = error.strerror or str(error)
 
     # Deletions come first, since a file may have to make way for a directory, or the other way round.
     for step in plan.steps.changes:
@@ -212,7 +241,7 @@ def apply_restore(plan: RestorePlan, store: ContentStore) -> RestoreResult:
             attempt(step)
     if moves:
         _remove_directories(plan.steps.deleted_directories)
-    return result
+    return plan
 
 
 def _remove_directories(directories: Sequence[str]) -> None:
@@ -279,18 +308,12 @@ def _merge(current: Version, base: Version, target: Version, store: ContentStore
 
 def _content(version: Version, store: ContentStore) -> bytes:
     if (content := store.get(version)) is None:
-        raise CannotRestore(NOT_KEPT_REASONS[version.not_kept or "missing"])
+        raise CannotRestore(why_missing(version))
     return content
 
 
-def _check_contents(current: Version | None, target: Version | None, store: ContentStore) -> None:
-    """Refuse unless the store has both what will be written and what that will replace."""
-    if _same_content(current, target):
-        return
-    if current and current.not_kept:
-        raise CannotRestore(NOT_KEPT_REASONS[current.not_kept])
-    if target:
-        _content(target, store)
+def why_missing(version: Version) -> str:
+    return NOT_KEPT_REASONS[version.not_kept or "missing"]
 
 
 def _apply(step: Transition, store: ContentStore) -> None:

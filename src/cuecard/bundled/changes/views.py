@@ -6,14 +6,15 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 from cuecard.base.diffs import refined_changes
 from cuecard.base.files import inside, printable
 from cuecard.base.git import GitError, run_git
-from cuecard.base.style import count, first_few, one_line, table
+from cuecard.base.style import count, one_line, table
 from cuecard.bundled.changes.journal import Journal, Record, changes_in, head_move_in, joined, uncertain_paths
-from cuecard.bundled.changes.restore import RestorePlan, RestoreResult
+from cuecard.bundled.changes.restore import Restore, why_missing
 from cuecard.extension.context import Context
 from cuecard.extension.inspection import Table
 from cuecard.sessions.reader import SessionReader
@@ -21,23 +22,12 @@ from cuecard.sessions.store import storage_of
 from cuecard.workspace.snapshots import history
 from cuecard.workspace.snapshots.repository import WITHOUT_REPOSITORY
 from cuecard.workspace.snapshots.store import ContentStore
-from cuecard.workspace.snapshots.versions import (
-    NOT_KEPT_REASONS,
-    Head,
-    Transition,
-    Version,
-    is_history,
-    net_changes,
-    parents,
-    runs_by_path,
-)
+from cuecard.workspace.snapshots.versions import Head, Transition, Version, net_changes, runs_by_path
 
 _APPEARED = "changed while a command ran"
-_MERGED = "later edits are kept"
 _FEW_FILES = 10
 
 Namer = Callable[[str], str]  # spells an absolute path for the user
-_DIFF = ("-c", "core.quotepath=false", "diff", "--no-index", "--no-prefix")
 
 
 def rows(journal: Journal) -> list[dict[str, object]]:
@@ -101,56 +91,48 @@ def _renames(changes: Sequence[Transition]) -> dict[str, str]:
     return {path: deleted.pop(digest) for path, digest in added if digest in deleted}
 
 
-def marks(plan: RestorePlan, path: str) -> str:
-    marked = {_MERGED: plan.merged, _APPEARED: plan.appeared}
+def marks(restore: Restore, path: str) -> str:
+    marked = {"later edits are kept": restore.merged, _APPEARED: restore.appeared}
     return "; ".join(mark for mark, paths in marked.items() if path in paths)
 
 
-def restore_preview(plan: RestorePlan, name: Namer) -> list[str]:
+def restore_preview(plan: Restore, name: Namer) -> list[str]:
     """List what a restore would do. The exceptions come last, next to the question."""
-    steps = sorted(plan.steps.changes, key=lambda step: marks(plan, step.path))
-    listed = [
-        ("  restore" if s.after else "  delete", name(s.path), _noted(marks(plan, s.path))) for s in steps
-    ]
-    return [
-        *table(listed + _left_rows("  leave", plan.left, name)).splitlines(),
-        *_git_steps(plan),
-        *plan.notes,
-    ]
+    steps = sorted(plan.files, key=lambda step: marks(plan, step.path))
+    return [*listing(plan, steps, name, ("restore", "delete", "leave")), *_git_steps(plan), *plan.notes]
 
 
-def restore_outcome(title: str, plan: RestorePlan, result: RestoreResult, name: Namer) -> list[str]:
+def restore_outcome(title: str, done: Restore, name: Namer) -> list[str]:
     """Say what a restore did. Of many files, only the exceptions are named."""
-    deleted = sum(step.after is None for step in result.done)
-    counts = {"restored": len(result.done) - deleted, "deleted": deleted, "left": len(result.left)}
+    steps, deleted = done.files, sum(step.after is None for step in done.files)
+    counts = {"restored": len(steps) - deleted, "deleted": deleted, "left": len(done.left)}
     summary = ", ".join(f"{count(number, 'file')} {verb}" for verb, number in counts.items() if number)
-    listed = [
-        ("  restored" if step.after else "  deleted", name(step.path), _noted(marks(plan, step.path)))
-        for step in sorted(result.done, key=lambda step: step.path)
-        if len(result.done) <= _FEW_FILES or step.path in plan.merged
-    ]
-    lines = table(listed + _left_rows("  left", result.left, name)).splitlines()
-    return [f"{title}: {summary}." if summary else f"{title}.", *lines, *(result.notes or _git_steps(plan))]
+    lines = listing(
+        done, [step for step in steps if len(steps) <= _FEW_FILES or step.path in done.merged], name
+    )
+    return [f"{title}: {summary}." if summary else f"{title}.", *lines, *(done.notes or _git_steps(done))]
 
 
-def left_lines(left: dict[str, str], name: Namer) -> list[str]:
-    return table(_left_rows("  left", left, name)).splitlines()
-
-
-def _left_rows(verb: str, left: dict[str, str], name: Namer) -> list[tuple[str, str, str]]:
-    """List the files that stay. Of many that share a reason, as a build's do, a few stand for all."""
+def listing(
+    restore: Restore,
+    steps: list[Transition],
+    name: Namer,
+    verbs: Sequence[str] = ("restored", "deleted", "left"),
+) -> list[str]:
+    """List steps, and the files that stay. Of many that share a reason, a few stand for all."""
+    restored, deleted, left = (f"  {verb}" for verb in verbs)
+    listed = [(restored if s.after else deleted, name(s.path), _noted(marks(restore, s.path))) for s in steps]
     by_reason: dict[str, list[str]] = {}
-    for path, why in sorted(left.items()):
+    for path, why in sorted(restore.left.items()):
         by_reason.setdefault(why, []).append(name(path))
-    listed = []
     for why, names in by_reason.items():
         if len(names) > 2 * _FEW_FILES:
             names[_FEW_FILES:] = [count(len(names) - _FEW_FILES, "more file")]
-        listed += [(verb, each, _noted(why)) for each in names]
-    return listed
+        listed += [(left, each, _noted(why)) for each in names]
+    return table(listed).splitlines()
 
 
-def _git_steps(plan: RestorePlan) -> list[str]:
+def _git_steps(plan: Restore) -> list[str]:
     lines = []
     for change in plan.steps.git:
         if change.staged:
@@ -188,11 +170,6 @@ def _reference_lines(kind: str, targets: dict[str, tuple[str, str]]) -> list[str
     return lines + added
 
 
-def some(names: Iterable[str]) -> str:
-    """Join the first few names, and count the rest."""
-    return first_few([one_line(name) for name in names], 3)
-
-
 def _noted(note: str) -> str:
     return f"({note})" if note else ""
 
@@ -228,16 +205,33 @@ def patch(
 
     It has every file's first run of changes, then every second run, so edits in between are not shown.
     """
-    runs, output = runs_by_path(changes).values(), b""
-    for index in range(max(map(len, runs), default=0)):
-        with tempfile.TemporaryDirectory(prefix="cuecard-diff-") as directory:
-            _write_sides([own[index] for own in runs if index < len(own)], store, root, directory)
-            options = ["--find-renames"] if for_people else ["--binary", "--no-renames"]
-            output += run_git(directory, *_DIFF, *options, "a", "b", env=WITHOUT_REPOSITORY, ok=(0, 1))
-    output = re.sub(rb'(?m)^(rename (?:from|to) "?)[ab]/', rb"\1", output)
-    # For a file that is on one side only, git names that side twice.
-    output = re.sub(rb'(?m)^(diff --git "?)b(/.*) ("?)b\2$', rb"\1a\2 \3b\2", output)
-    return re.sub(rb'(?m)^(diff --git "?)a(/.*) ("?)a\2$', rb"\1a\2 \3b\2", output)
+    options, output = ["--find-renames"] if for_people else ["--binary"], b""
+    if not (runs := runs_by_path(changes).values()):
+        return output
+    with tempfile.TemporaryDirectory(prefix="cuecard-diff-") as directory:
+        settings = ("-c", "core.quotepath=false", "-c", "core.compression=0")
+        git = partial(run_git, directory, *settings, env=WITHOUT_REPOSITORY | {"GIT_DIR": directory})
+        git("init", "--bare", "--template=")
+        for layer in zip_longest(*runs):
+            git("fast-import", "--force", "--depth=0", stdin=_two_commits(filter(None, layer), store, root))
+            output += git("diff-tree", "--patch", *options, "before", "after")
+    return output
+
+
+def _two_commits(changes: Iterable[Transition], store: ContentStore, root: str) -> bytes:
+    """Spell what the files were and what they became, as `git fast-import` reads it."""
+    start = b"commit refs/heads/%b\ncommitter <> 0 +0000\ndata 0\n"
+    commits = bytearray(start % b"before"), bytearray(start % b"after")
+    for change in changes:
+        name = change.path.removeprefix(f"{root}/").lstrip("/")
+        if ".git" in name.split("/") or not (contents := _contents(change, store)):
+            continue  # `git apply` refuses a whole patch that names a `.git`
+        quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(name))
+        for commit, version, content in zip(commits, (change.before, change.after), contents, strict=True):
+            if version:
+                mode = stat.S_IFLNK if version.is_link else 0o755 if version.mode & stat.S_IXUSR else 0o644
+                commit += b'M %o inline "%b"\ndata %d\n%b\n' % (mode, quoted, len(content), content)
+    return b"".join(commits)
 
 
 def _count_lines(changes: Iterable[Transition], store: ContentStore) -> tuple[int, int]:
@@ -256,41 +250,13 @@ def why_not_shown(change: Transition, store: ContentStore) -> str | None:
     """Say why a patch leaves this change out, if it does."""
     for version in (change.before, change.after):
         if version and store.get(version) is None:
-            return NOT_KEPT_REASONS[version.not_kept or "missing"]
+            return why_missing(version)
     return None
 
 
 def _contents(change: Transition, store: ContentStore) -> tuple[bytes, bytes] | None:
     before, after = (store.get(version) if version else b"" for version in (change.before, change.after))
     return None if before is None or after is None else (before, after)
-
-
-def _write_sides(changes: list[Transition], store: ContentStore, root: str, directory: str) -> None:
-    """Write what the files were under `a`, and what they became under `b`."""
-    directories = {"a", "b"}
-    for name in directories:
-        os.mkdir(f"{directory}/{name}")
-    written: set[str] = set()
-    for change in changes:
-        if is_history(change.path) or not (contents := _contents(change, store)):
-            continue  # `git apply` refuses a whole patch that names a `.git`
-        for side, version, content in zip("ab", (change.before, change.after), contents, strict=True):
-            name = f"{side}/{change.path.removeprefix(f'{root}/').lstrip('/')}"
-            # Across turns, one name can be both a link or a file and a directory. Never write through it.
-            if version and name not in directories and written.isdisjoint(parents(name)):
-                if (parent := next(parents(name))) not in directories:
-                    os.makedirs(f"{directory}/{parent}")
-                    directories.update(parents(name))
-                _write(f"{directory}/{name}", version, content)
-                written.add(name)
-
-
-def _write(path: str, version: Version, content: bytes) -> None:
-    if version.is_link:
-        os.symlink(content, path)
-    else:
-        with open(path, "xb", opener=partial(os.open, mode=0o600 | version.mode & stat.S_IXUSR)) as file:
-            file.write(content)
 
 
 def export(journal: Journal, folder: Path, root: str) -> int:

@@ -186,7 +186,7 @@ def apply(change: GitChange) -> None:
     if not change.staged:
         return
     git = partial(ask_repository, change.root)
-    entries = [IndexEntry(name, *text.split()) for name, (_, texts) in change.staged.items() for text in texts]
+    entries = [IndexEntry(name, *row.split()) for name, (_, rows) in change.staged.items() for row in rows]
     wanted = [entry for entry in entries if entry.mark != _INTENDED]
     needed = "\n".join(entry.object for entry in wanted if entry.mode != _SUBMODULE)
     if b"missing" in git("cat-file", "--batch-check", stdin=needed.encode()):
