@@ -5,6 +5,7 @@ import time
 import zlib
 
 from cuecard.bundled.changes.restore import apply_restore, plan_restore
+from cuecard.workspace.snapshots import baseline
 from cuecard.workspace.snapshots.scanner import Scanner
 
 
@@ -44,15 +45,33 @@ def test_a_file_that_is_made_just_before_its_folder_is_watched_is_the_users(proj
     time.sleep(0.05)  # a folder that is newer than this is listed again in any case
     watch = Scanner._watch
 
-    def late(scanner, folder):
-        if folder.endswith("/deep") and not box.path("src/deep/mine").exists():
+    def late(scanner, folders):
+        if str(box.path("src/deep")) in folders and not box.path("src/deep/mine").exists():
             time.sleep(0.3)  # git has listed the folder by now
             box.write({"src/deep/mine": "mine\n"})
             time.sleep(0.05)
-        watch(scanner, folder)
+        watch(scanner, folders)
 
     monkeypatch.setattr(Scanner, "_watch", late)
     assert project.run("echo model > src/deep/mine") == {"src/deep/mine": "modified"}
+
+
+def test_a_save_just_before_a_newly_staged_folder_is_watched_is_the_users(project, box, monkeypatch):
+    project.commit({"a": "old\n"})
+    project.shell("mkdir new; echo staged > new/b; git add new; git commit -qm new")
+    watch = Scanner._watch
+
+    def late(scanner, folders):
+        if str(box.path("new")) in folders and box.path("new/b").read_text() == "staged\n":
+            time.sleep(0.3)  # git has compared the file by now
+            box.write({"new/b": "saved by the user\n"})
+        watch(scanner, folders)
+
+    monkeypatch.setattr(Scanner, "_watch", late)
+    monkeypatch.setattr(baseline, "committed_folders", lambda root: [])  # as if HEAD had just moved
+    project.run("echo model > new/b")
+    project.undo()
+    assert box.path("new/b").read_text() == "saved by the user\n"
 
 
 def test_a_stored_copy_with_other_content_is_not_restored(project, box):

@@ -94,6 +94,12 @@ def _start_in(root: str, *arguments: str, index: str = "") -> AbstractContextMan
     return start_git(root, *NO_HOOKS, *arguments, env=env)
 
 
+def committed_folders(root: str) -> list[str]:
+    """List the folders of HEAD. If git cannot say, there are none."""
+    query = ("ls-tree", "-z", "-r", "-d", "--name-only", "--full-tree", "HEAD")
+    return [f"{root}/{name}" for name in listed_names(ask_repository(root, *query, ok=(0, 1, 128)))]
+
+
 def staged_names(root: str) -> list[str]:
     """List the files that differ between HEAD and the index. Before the first commit there are none."""
     query = ("diff-index", "--cached", "-z", "--name-only", "--no-renames", "HEAD", "--")

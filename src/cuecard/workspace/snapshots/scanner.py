@@ -380,31 +380,32 @@ class Scanner:
     def _open_repository(self, look: Look, top: str) -> None:
         began = time.time_ns()
         self._baselines[top] = baseline = Baseline(IndexCopy.create(top, str(self.directory)))
-
-        def watch() -> None:
-            for folder in (top, *(baseline.folders - self._excluded)):
-                self._watch(folder)
+        repository = baseline.copy.repository
+        history = History(repository, str(self.directory)) if repository else None
 
         def note_folders() -> None:
             self._note_folder(top, began)
             for folder in sorted(baseline.folders - self._excluded):
                 if folder.rpartition("/")[0] in self._folders:
                     self._note_folder(folder, began)
+            if history:
+                history.look(look.found, is_recorded=False)
 
-        self._visit_all(look, baseline.first_look(watch, note_folders))
+        self._watch([top])
+        self._visit_all(look, baseline.first_look(self._watch, note_folders))
         # Git may have listed a folder before it was watched. It also hides a name that differs only in case.
         hides_names = baseline.git.is_on("core.ignorecase", default=False)
         for folder in sorted({top, *baseline.folders} & self._folders.keys()):
             if folder == top or hides_names or not self._folders[folder].stamp:
                 self._list(look, folder, None)
         baseline.find_modes()
-        if repository := baseline.copy.repository:
-            self.histories.append(History(repository, str(self.directory)))
+        if history:
+            self.histories.append(history)
 
     def _list(self, look: Look, folder: str, limit: limits.Limit | None) -> None:
         if is_new := folder not in self._folders:
             look.found.added_directories.append(folder)
-        self._watch(folder)
+        self._watch([folder])
         self._note_folder(folder)
         try:
             names = os.listdir(folder)
@@ -416,9 +417,10 @@ class Scanner:
         for name in sorted(names):
             self._visit(look, f"{folder}/{name}", limit)
 
-    def _watch(self, folder: str) -> None:
+    def _watch(self, folders: Iterable[str]) -> None:
         if self._watcher:
-            self._watcher.add(folder)
+            for folder in set(folders) - self._excluded:
+                self._watcher.add(folder)
 
     def _note_folder(self, folder: str, since: int = 0) -> None:
         """Note a folder's stamp, unless it may have changed `since` it began to be listed."""
