@@ -42,6 +42,8 @@ class Workspace:
             self.dirs = locate(flags.cwd, flags.home, flags.env, boundary=wanted, profile=flags.profile)
             project = project_layers(self.dirs, self.trusted, project)
         self.dirs = self.dirs.adding(flags.added_dirs)
+        self._keys_in_env = frozenset(v.strip() for name, v in flags.env.items() if name.endswith("_API_KEY"))
+        self._to_hide = cache(to_hide)  # it is asked at every redaction, and the keys seldom change
         self.secrets = Secrets(self.dirs, flags.env, self._keys)
         self._plugins = cache(partial(claude_plugins, self.dirs))
         self.layers = [*user, *project, *given]
@@ -124,10 +126,10 @@ class Workspace:
 
     def _keys(self) -> list[str]:
         """List the keys that must never be shown, sent or stored, longest first."""
-        keys = {value.strip() for name, value in self.flags.env.items() if name.endswith("_API_KEY")}
+        keys = self._keys_in_env | self.registry.secrets
         with suppress(ConfigError):  # reported later, when a model is resolved
             keys |= self.providers.secrets()
-        return to_hide(keys | self.registry.secrets)
+        return self._to_hide(keys)
 
     @cached_property
     def providers(self) -> Providers:

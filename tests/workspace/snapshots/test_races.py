@@ -59,6 +59,8 @@ def test_a_file_that_is_made_just_before_its_folder_is_watched_is_the_users(proj
 def test_a_save_just_before_a_newly_staged_folder_is_watched_is_the_users(project, box, monkeypatch):
     project.commit({"a": "old\n"})
     project.shell("mkdir new; echo staged > new/b; git add new; git commit -qm new")
+    time.sleep(1.1)  # a file that is as new as the index is looked at in any case
+    project.shell("git status")
     watch = Scanner._watch
 
     def late(scanner, folders):
