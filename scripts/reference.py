@@ -102,7 +102,9 @@ def setting_fields() -> dict[str, msgspec.inspect.Field]:
         module = import_module(f"cuecard.bundled.{feature.module}")
         text = Path(str(module.__file__)).read_text()
         for key, shape in re.findall(r'rig\.settings\("(\w+)", (\w+)\)', text):
-            fields |= fields_of(msgspec.inspect.type_info(getattr(module, shape)), f"{key}.")
+            imported = re.search(rf"from (\S+) import .*\b{shape}\b", text)  # perhaps within a function
+            home = import_module(imported[1]) if imported else module
+            fields |= fields_of(msgspec.inspect.type_info(getattr(home, shape)), f"{key}.")
     return fields
 
 

@@ -67,7 +67,7 @@ _SIGNS = {
     "github": r"hooks",
     "kiro": r"(?i)preToolUse",
     "opencode": r"permission|tools",
-    "native": r"perm|tools|bash|PreToolUse",
+    "native": r"perm|tools|bash|hooks",
 }
 _OTHER_PROJECTS = frozenset((".git", "node_modules", "site-packages", ".venv", "venv", "__pycache__"))
 

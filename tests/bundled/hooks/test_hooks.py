@@ -346,3 +346,75 @@ def test_the_user_can_send_a_message_that_a_hook_could_not_check(box, server):
         terminal.enter("M3")
         terminal.wait_idle("Third")
     assert [text for text in server.requests[-1].text if len(text) == 2] == ["M1", "M2", "M3"]
+
+
+@pytest.mark.parametrize("script", ["exit 1", "no-such-checker", """echo '{"decision": "block"'"""])
+def test_a_turn_that_a_stop_hook_could_not_check_is_no_success(box, server, script):
+    trusted(box, "Stop", script)
+    assert "--skip-broken-guards" in run(box, status=4).stderr
+    assert len(server.requests) == 1
+    run(box, "--skip-broken-guards")
+
+
+def test_nor_is_one_whose_subagent_was_not_checked(box, server):
+    trusted(box, "SubagentStop", "exit 1")
+    server.script.append(Call("task", {"prompt": "Look."}))
+    assert "the SubagentStop hook" in run(box, status=4).stderr
+
+
+def test_nor_one_to_which_a_stop_hook_objects_to_the_last(box, server):
+    trusted(box, "Stop", "echo 'tests fail' >&2; exit 2")
+    assert "after 8 more tries" in run(box, status=4).stderr
+    assert len(server.requests) == 9
+
+
+def test_the_user_can_accept_a_turn_that_a_hook_could_not_check(box, server):
+    trusted(box, "Stop", "echo >> tries; exit 1")
+    server.script += ["First reply.", "Second reply."]
+    with Terminal(box, "--no-title") as terminal:
+        terminal.enter("One")
+        terminal.answer("Accept it anyway?", "a")
+        terminal.wait_idle("First")
+        terminal.enter("Two")
+        terminal.wait_idle("Second")
+        assert "--skip-broken-guards" not in terminal.text
+    assert box.path("tries").read_text() == "\n"
+
+
+@pytest.mark.parametrize("name", [".claude/settings.json", ".codex/hooks.json", ".cuecard/config.yml"])
+def test_a_hook_above_the_repository_stops_calls_at_once_and_runs_once_trusted(box, server, name):
+    guard = settings("PreToolUse", "sh guard.sh", matcher="Bash")
+    box.write({f"../{name}": guard, "../guard.sh": "touch ran; echo not that >&2; exit 2"})
+    box.write({".claude/settings.json": '{"disableAllHooks": true}'})
+    server.script += [TOUCH, WRITE]
+    run(box, status=None)
+    assert "runs only after `cuecard trust`" in server.requests[1].text[-1]
+    assert [box.path(each).exists() for each in ("../ran", "made", "a.py")] == [False, False, True]
+    box.run("trust")
+    server.script.append(TOUCH)
+    run(box, status=None)
+    assert server.requests[-1].text[-1].endswith("says: not that")
+    assert not box.path("made").exists()
+
+
+def test_a_hook_above_the_repository_that_is_refused_stops_nothing(box, server):
+    box.write({"../.claude/settings.json": settings("PreToolUse", "exit 2")})
+    box.run("trust", "--refuse")
+    server.script.append(TOUCH)
+    run(box)
+    assert box.path("made").exists()
+
+
+@pytest.mark.parametrize("name", [".claude/settings.json", ".cuecard/config.yml"])
+def test_the_other_hooks_above_the_repository_run_once_trusted(box, server, name):
+    box.write({f"../{name}": settings("Stop", "touch ran")})
+    assert "cuecard trust" in run(box).stderr
+    assert not box.path("../ran").exists()
+    box.run("trust")
+    run(box)
+    assert box.path("../ran").exists()
+
+
+def test_a_broken_file_of_hooks_above_the_repository_stops_the_run(box, server):
+    box.write({"../.codex/hooks.json": '{"hooks": '})
+    assert "a guard cannot be read" in run(box, status=2).stderr

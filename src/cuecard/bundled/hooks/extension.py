@@ -12,12 +12,12 @@ from cuecard.extension.events import CheckedCall
 from cuecard.extension.in_use import guarded_documents
 from cuecard.extension.rig import Rig
 from cuecard.extension.run_info import RunInfo
-from cuecard.instructions.documents import Document
 from cuecard.instructions.sources import TrustRequest
 from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath
 
 if TYPE_CHECKING:
     from cuecard.bundled.hooks.configuration import Configuration
+    from cuecard.bundled.hooks.hook import HookFile
 
 # Besides two keys, the starts of the events' names, which may stand where `hooks` should be.
 _SIGNS = ("hooks", '"env"', "Session", "UserPrompt", "ToolUse", "Stop", "PreCompact", "Notification")
@@ -52,8 +52,8 @@ def _may_hold_hooks(file: GuardPath) -> bool:
 class _Feature:
     def __init__(self, rig: Rig) -> None:
         self._rig, self._is_running = rig, False
-        self._packages: set[GuardPath] = set()  # the files that have been looked at
-        self._instructions: object = None  # those whose skills and agent types have been
+        self._seen: set[object] = set()  # packages' files, and skills and agent types
+        self._instructions: object = None  # those that were last looked through
 
     @cached_property
     def _configuration(self) -> "Configuration":
@@ -61,7 +61,7 @@ class _Feature:
 
         rig, configuration = self._rig, Configuration(self._rig)
         rig.find_broken_guards(configuration.broken_in_use)
-        if configuration.entries or configuration.faults:
+        if configuration.hooks or configuration.faults:
             from cuecard.bundled.hooks import inspection
 
             rig.check(lambda ctx, request: inspection.problems(ctx, configuration))
@@ -71,41 +71,41 @@ class _Feature:
     def start(self) -> None:
         configuration, info = self._configuration, self._rig.run_info
         if (configuration.active() or configuration.env) and info.host.run_code and not self._is_running:
-            from cuecard.bundled.hooks.runner import Runner
-            from cuecard.bundled.hooks.session_hooks import SessionHooks
-            from cuecard.bundled.hooks.tool_hooks import ToolHooks
+            from cuecard.bundled.hooks import runner, session_hooks, tool_hooks
 
-            runner, self._is_running = Runner(configuration), True
-            skips = bool(info.flags.get("skip_broken_guards"))
-            ToolHooks(runner, skips_failures=skips).register(self._rig)
-            SessionHooks(runner, skips_failures=skips).register(self._rig)
+            self._is_running = True
+            running = runner.Runner(configuration, skips_failures=bool(info.flags.get("skip_broken_guards")))
+            tool_hooks.ToolHooks(running).register(self._rig)
+            session_hooks.SessionHooks(running).register(self._rig)
 
     def add_packages(self, ctx: Context, call: CheckedCall) -> None:
-        for found in (each for each in self._rig.run_info.packages.found if each not in self._packages):
+        for found in (each for each in self._rig.run_info.packages.found if each not in self._seen):
             if any(inside(real(place), real(found.directory or "/")) for place in call.effects.places):
-                self._packages.add(found)
+                self._seen.add(found)
                 if _may_hold_hooks(found):
-                    self._configuration.add_package(found)
+                    self._configuration.add(self._configuration.read(found))
                     self.start()
 
     def add_documents(self, ctx: Context, event: object) -> None:
-        if ctx.instructions is self._instructions:
-            return
-        self._instructions = ctx.instructions
-        for document in _with_hooks(ctx):
-            self._configuration.add_document(ctx, document)
-            self.start()
+        if ctx.instructions is not self._instructions:
+            self._instructions = ctx.instructions
+            for file in (each for each in _in_documents(ctx) if each.document not in self._seen):
+                self._seen.add(file.document)
+                self._configuration.add([file])
+                self.start()
 
 
-def _with_hooks(ctx: Context) -> list[Document]:
-    return [document for document in guarded_documents(ctx) if "hooks" in document.guards]
+def _in_documents(ctx: Context) -> Iterator["HookFile"]:
+    for document in (each for each in guarded_documents(ctx) if "hooks" in each.guards):
+        from cuecard.bundled.hooks.configuration import file_of
+
+        yield file_of(ctx, document)
 
 
 def _trust_requests(ctx: Context, thorough: bool) -> Iterator[TrustRequest]:
-    for document in _with_hooks(ctx):
-        from cuecard.bundled.hooks.configuration import file_of, request_for
+    for file in _in_documents(ctx):
         from cuecard.bundled.hooks.hook import Hook
         from cuecard.bundled.hooks.other_formats import read_any_format
 
-        hooks = (each for each in read_any_format(file_of(ctx, document)) if isinstance(each, Hook))
-        yield from filter(None, map(request_for, hooks))
+        hooks = (each for each in read_any_format(file) if isinstance(each, Hook))
+        yield from filter(None, (hook.trust_request for hook in hooks))

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import dropwhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,11 +12,13 @@ import msgspec
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
-from cuecard.base.files import inside, real
+from cuecard.base.files import inside, printable, real
 from cuecard.base.paths import ProjectPaths
 from cuecard.base.style import one_line
-from cuecard.instructions.sources import BROKEN_GUARD, FAILED, UNSUPPORTED
+from cuecard.extension.trust import trust_request
+from cuecard.instructions.sources import BROKEN_GUARD, FAILED, NEEDS_TRUST, UNSUPPORTED, Source, TrustRequest
 from cuecard.instructions.tool_names import TOOLS, to_claude_name
+from cuecard.workspace.agent_settings import Place
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.rule_set import would_deny
 from cuecard.workspace.rules import Origin, parse_rule
@@ -38,16 +40,10 @@ TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 PERMISSION_REQUEST = "PermissionRequest"
 _GUARD_EVENTS = ("PreToolUse", PERMISSION_REQUEST)
 _OTHER_TYPES = ("agent", "http", "mcp_tool", "prompt")
-_IN_CODEX = {
-    "edit": ("Write",),
-    "write": ("Edit",),
-    "task": ("spawn_agent",),
-}  # further names in its matchers
+_IN_CODEX = {"edit": ("Write",), "write": ("Edit",), "task": ("spawn_agent",)}  # further names in matchers
 _WITHOUT_MATCHER = ("UserPromptSubmit", "Stop")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|uvx?|node|bunx?|deno|npx|tsx|ruby|perl|pwsh")
 _SCRIPT = re.compile(r"[^-].*\.((ba|z)?sh|py|[cm]?[jt]s|rb|pl|ps1)")
-
-Keys = tuple[str | int, ...]
 
 
 class HookFile(Struct, frozen=True):
@@ -55,14 +51,22 @@ class HookFile(Struct, frozen=True):
 
     path: Path
     provider: str
-    is_users: bool
+    place: Place
     root: Path  # what its hooks get as CLAUDE_PROJECT_DIR
     hooks: Any  # the value of its key `hooks`
-    line_of: Callable[..., int]  # given keys below that one
+    line_of: Callable[..., int] = lambda *keys: 1  # given keys below that one
     variables: Mapping[str, str] = {}  # further ones for its hooks, as a plugin has
-    is_administrators: bool = False
-    is_packages: bool = False  # its hooks do not run, and concern only the calls that reach into `root`
     document: tuple[str, bytes] | None = None  # the skill or agent type that must be in use for them to run
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it lies outside the project, so that the project has no say in it."""
+        return self.place not in ("walk", "package")
+
+    def fault(self, keys: Sequence[str | int], message: str, code: str = "") -> "Fault":
+        """Describe the entry at `keys`. Unless `code` says otherwise, one before a call is a broken guard."""
+        code = code or (BROKEN_GUARD if not keys or keys[0] in _GUARD_EVENTS else FAILED)
+        return Fault(self.path, self.provider, self.line_of(*keys), message, code)
 
 
 class Handler(Struct, frozen=True, rename="camel"):
@@ -82,6 +86,8 @@ class Hook(Struct, frozen=True):
     matcher: str
     handler: Handler
     command_matcher: str = ""  # a regular expression that a call's command must match, as Cursor has it
+    code: str = ""  # why it does not run, as in `Source.code`
+    obstacle: str = ""  # the same in words, which follow "but"
 
     @property
     def place(self) -> str:
@@ -103,10 +109,6 @@ class Hook(Struct, frozen=True):
         return handler.command if handler.args is None else shlex.join([handler.command, *handler.args])
 
     @property
-    def short_command(self) -> str:
-        return one_line(self.command, 100)
-
-    @property
     def occasion(self) -> str:
         matcher = f" of {self.matcher}" if self.matcher else ""
         condition = f" if {self.handler.condition}" if self.handler.condition else ""
@@ -115,10 +117,26 @@ class Hook(Struct, frozen=True):
     @property
     def why_it_cannot_run(self) -> str:
         """Complete the hook's name, if the calls that it concerns must ask in its place."""
-        if self.file.is_packages:
+        if self.file.place == "package":
             return "runs only in a session that starts in its package"
+        if self.file.place == "above" and self.code == NEEDS_TRUST and self.is_guard:
+            return "lies above the repository, and runs only after `cuecard trust`"
         kind = self.handler.kind
         return "" if kind == "command" else f"is of type {kind!r}, which cuecard cannot run"
+
+    @property
+    def is_guard(self) -> bool:
+        return self.event == "PreToolUse" and not self.handler.is_async
+
+    @property
+    def applies(self) -> bool:
+        """Whether it runs, or calls ask in its place. Above the repository, that restricts without trust."""
+        return not self.code or (self.code == NEEDS_TRUST and self.file.place == "above" and self.is_guard)
+
+    def described(self, when: str) -> str:
+        asks = self.handler.kind != "command" or (self.file.place == "package" and self.is_guard)
+        verb = "asks in place of" if asks else "runs"
+        return f"{verb} `{one_line(self.command, 100)}` {when}{self.obstacle and f', but {self.obstacle}'}"
 
     @property
     def action(self) -> str:
@@ -126,6 +144,14 @@ class Hook(Struct, frozen=True):
         if self.handler.kind != "command":
             return f"asks in place of `{self.command}`, which cuecard cannot run, {self.occasion}"
         return f"runs `{self.command}` {self.occasion}"
+
+    @property
+    def trust_request(self) -> TrustRequest | None:
+        """The user's own cuecard files and an administrator's need none. A package's hooks never run."""
+        file, is_users = self.file, self.file.place == "user"
+        if file.place in ("administrator", "package") or (is_users and file.provider == "native"):
+            return None
+        return trust_request(file.path, printable(self.action), ascii(self.action).encode(), user=is_users)
 
     @property
     def variables(self) -> dict[str, str]:
@@ -143,14 +169,14 @@ class Hook(Struct, frozen=True):
 
     def directory(self, cwd: Path) -> Path:
         """Return where it runs. A project's hook names its script from the project, wherever we start."""
-        return cwd if self.file.is_users else self.file.root
+        return cwd if self.file.place in ("administrator", "user") else self.file.root
 
-    def matches(self, names: Iterable[str]) -> bool:
+    def matches(self, names: Sequence[str]) -> bool:
         """Say whether the matcher takes any of these names of one tool, or of one kind of event."""
         if not self.matcher:
             return True
-        if listed := listed_names(self.matcher):
-            return not listed.isdisjoint(names)
+        if re.fullmatch(r"[\w ,|-]+", self.matcher):  # such as `Edit|Write`
+            return any(name.strip() in names for name in re.split("[,|]", self.matcher))
         return any(re.search(self.matcher, name) for name in names)
 
 
@@ -178,23 +204,24 @@ class Fault(Struct, frozen=True):
         """False for what is sound, but is not applied here."""
         return self.code in (FAILED, BROKEN_GUARD)
 
-
-def listed_names(matcher: str) -> set[str]:
-    """Return the names in a matcher such as `Edit|Write`, or none if it is a regular expression."""
-    is_list = re.fullmatch(r"[\w ,|-]+", matcher)
-    return {name.strip() for name in re.split("[,|]", matcher)} - {""} if is_list else set()
+    @property
+    def source(self) -> Source:
+        path, message = printable(self.path), printable(self.message)
+        reason = f"line {self.line}: {message}" if self.line else message
+        notices = (f"{path}{f':{self.line}' if self.line else ''}: {message}",) if self.is_mistake else ()
+        return Source(path, self.provider, "hook", "skipped", reason, notices=notices, code=self.code)
 
 
 def read_hooks(file: HookFile) -> Iterator[Hook | Fault]:
     """Read each entry by itself, so that a bad one takes no other with it."""
     if not isinstance(file.hooks, dict):
-        yield _fault(file, (), "`hooks` must map each event to a list")
+        yield file.fault((), "`hooks` must map each event to a list")
         return
     for event, groups in file.hooks.items():
         if event not in (*EVENTS, PERMISSION_REQUEST):
             yield _unknown_event(file, str(event))
         elif not isinstance(groups, list):
-            yield _fault(file, (event,), f"{event} must be a list")
+            yield file.fault((event,), f"{event} must be a list")
         else:
             for number, group in enumerate(groups):
                 yield from _read_group(file, event, number, group)
@@ -202,21 +229,21 @@ def read_hooks(file: HookFile) -> Iterator[Hook | Fault]:
 
 def _read_group(file: HookFile, event: str, number: int, group: Any) -> Iterator[Hook | Fault]:
     if not (isinstance(group, dict) and isinstance(group.get("hooks"), list)):
-        yield _fault(file, (event, number), f"each entry of {event} needs a list named `hooks`")
+        yield file.fault((event, number), f"each entry of {event} needs a list named `hooks`")
         return
     matcher = "" if event in _WITHOUT_MATCHER or group.get("matcher") in (None, "*") else group["matcher"]
     try:
         re.compile(matcher)
     except (re.error, TypeError, OverflowError, RecursionError):
         message = f"the matcher {matcher!r} is neither a list of names nor a regular expression"
-        yield _fault(file, (event, number, "matcher"), message)
+        yield file.fault((event, number, "matcher"), message)
         return
     for index, raw in enumerate(group["hooks"]):
         keys = (event, number, "hooks", index)
         if isinstance(raw, dict) and (kind := raw.get("type", "command")) != "command":
             if event not in _GUARD_EVENTS or kind not in _OTHER_TYPES:
                 message = f"a {event} hook of type {kind!r} is not applied; only those of type 'command' are"
-                yield _fault(file, keys, message, UNSUPPORTED if kind in _OTHER_TYPES else "")
+                yield file.fault(keys, message, UNSUPPORTED if kind in _OTHER_TYPES else "")
                 continue
             # It cannot run here, so the calls that it concerns ask.
             raw = raw | {"command": f"({kind}) {raw.get('prompt') or raw.get('url') or raw.get('tool')}"}
@@ -225,15 +252,13 @@ def _read_group(file: HookFile, event: str, number: int, group: Any) -> Iterator
             if handler.condition:
                 parse_rule(handler.condition, "deny", Origin("", is_users=False))
         except ValueError as error:
-            cause = (
-                "`command` must be a command" if "$.command" in str(error) else str(error).replace("$.", "")
-            )
-            yield _fault(file, keys, f"a {event} hook is left out: {cause}")
-        else:
-            hook = Hook(file, file.line_of(*keys, "command"), event, matcher, handler)
-            if event == PERMISSION_REQUEST:
-                hook = replace(hook, event="PreToolUse", handler=replace(handler, kind=event))
-            yield hook
+            cause = "`command` must be a command" if "$.command" in str(error) else str(error)
+            yield file.fault(keys, f"a {event} hook is left out: {cause.replace('$.', '')}")
+            continue
+        hook = Hook(file, file.line_of(*keys, "command"), event, matcher, handler)
+        if event == PERMISSION_REQUEST:
+            hook = replace(hook, event="PreToolUse", handler=replace(handler, kind=event))
+        yield hook
 
 
 def _unknown_event(file: HookFile, event: str) -> Fault:
@@ -242,14 +267,8 @@ def _unknown_event(file: HookFile, event: str) -> Fault:
     by_lower_case = {name.lower(): name for name in EVENTS}
     for close in difflib.get_close_matches(event.lower(), by_lower_case, n=1, cutoff=0.9):
         message = f"there is no event {event}; did you mean {by_lower_case[close]}?"
-        return _fault(file, (event,), message, BROKEN_GUARD if close == "pretooluse" else FAILED)
-    return _fault(file, (event,), f"hooks for the event {event} are not applied", UNSUPPORTED)
-
-
-def _fault(file: HookFile, keys: Keys, message: str, code: str = "") -> Fault:
-    is_guard = not keys or keys[0] in _GUARD_EVENTS
-    code = code or (BROKEN_GUARD if is_guard else FAILED)
-    return Fault(file.path, file.provider, file.line_of(*keys), message, code)
+        return file.fault((event,), message, BROKEN_GUARD if close == "pretooluse" else FAILED)
+    return file.fault((event,), f"hooks for the event {event} are not applied", UNSUPPORTED)
 
 
 def claude_name(effects: Effects) -> str:
@@ -276,11 +295,11 @@ def names_for(hook: Hook, name: str, ours: str) -> list[str]:
 def is_set_off(hook: Hook, effects: Effects, dirs: ProjectPaths) -> bool:
     """Test a tool hook's matcher and its `if`."""
     name, rule = claude_name(effects), hook.handler.condition
-    if not hook.matches(
-        [*names_for(hook, name, effects.tool), *(f"mcp__{each}" for each in effects.aliases)]
-    ):
+    aliases = (f"mcp__{each}" for each in effects.aliases)
+    if not hook.matches([*names_for(hook, name, effects.tool), *aliases]):
         return False
-    if hook.file.is_packages and not any(inside(real(p), real(hook.file.root)) for p in effects.places):
+    file = hook.file
+    if file.place == "package" and not any(inside(real(each), real(file.root)) for each in effects.places):
         return False
     if not re.search(hook.command_matcher, effects.command or ""):
         return False

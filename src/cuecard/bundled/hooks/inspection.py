@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Iterator
+from typing import Literal
 
+from cuecard.base.files import inside
 from cuecard.bundled.hooks.configuration import Configuration
 from cuecard.bundled.hooks.hook import TOOL_EVENTS, Hook, is_set_off, names_for, scripts_of
 from cuecard.extension.context import Context
@@ -28,12 +30,9 @@ def problems(ctx: Context, configuration: Configuration) -> list[Problem]:
         for fault in configuration.faults
         if fault.is_mistake and not ctx.dirs.is_users(fault.path)
     ]
-    for hook in (entry.hook for entry in configuration.entries if entry.code != SWITCHED_OFF):
-        if (
-            hook.handler.kind == "command"
-            and not hook.file.is_users
-            and not ctx.dirs.is_users(hook.file.path)
-        ):
+    for hook in configuration.hooks:
+        is_projects = not (hook.file.is_users or ctx.dirs.is_users(hook.file.path))
+        if is_projects and hook.handler.kind == "command" and hook.code != SWITCHED_OFF:
             found += _script_problems(ctx, hook)
             found += (
                 Problem(code, "note", hook.file.path, hook.line, message, fix)
@@ -52,13 +51,10 @@ def _script_problems(ctx: Context, hook: Hook) -> Iterator[Problem]:
         else:
             continue
         # What is installed differs between machines, so its absence here is no fault of the project's.
-        is_projects = path.is_relative_to(ctx.root) and _INSTALLED.isdisjoint(
-            path.relative_to(ctx.root).parts
-        )
+        is_projects = inside(path, ctx.root) and _INSTALLED.isdisjoint(path.relative_to(ctx.root).parts)
         message = f"this {hook.event} hook runs {ctx.shorten(path)}, which {cause}"
-        yield Problem(
-            "hook-script", "error" if is_projects else "note", hook.file.path, hook.line, message, fix
-        )
+        level: Literal["error", "note"] = "error" if is_projects else "note"
+        yield Problem("hook-script", level, hook.file.path, hook.line, message, fix)
 
 
 def _idle_parts(ctx: Context, hook: Hook) -> Iterator[tuple[str, str, str]]:
@@ -70,35 +66,20 @@ def _idle_parts(ctx: Context, hook: Hook) -> Iterator[tuple[str, str, str]]:
             fix = 'write a name such as Bash or Edit|Write; a pattern such as Bash(git *) goes in "if"'
             yield "hook-matcher", f"the matcher {hook.matcher} names no tool, so {subject} never runs", fix
     if (occasions := _OCCASIONS.get(hook.event)) and not hook.matches(occasions):
-        yield (
-            "hook-matcher",
-            f"with the matcher {hook.matcher}, {subject} never runs",
-            f"use {', '.join(occasions)}",
-        )
+        message = f"with the matcher {hook.matcher}, {subject} never runs"
+        yield "hook-matcher", message, f"use {', '.join(occasions)}"
     for name in dict.fromkeys(_IMAGINED_VARIABLE.findall(hook.command)):
         if f"{name}=" not in hook.command:
-            yield (
-                "hook-variable",
-                f"{subject} reads ${name}, which is never set",
-                "read the JSON on its input",
-            )
+            message = f"{subject} reads ${name}, which is never set"
+            yield "hook-variable", message, "read the JSON on its input"
 
 
 def explain(ctx: Context, request: WhyRequest, configuration: Configuration) -> Iterator[str]:
     """Name the hooks that a command, or a read or a change of a path, would set off."""
+    calls = [Effects.of_file(tool, request.path or ctx.cwd, ctx.cwd) for tool in ("read", "edit", "write")]
     if request.command is not None:
         calls = [Effects.of_command(request.command, ctx.cwd, ctx.env)]
-    else:
-        calls = [
-            Effects.of_file(tool, request.path or ctx.cwd, ctx.cwd) for tool in ("read", "edit", "write")
-        ]
-    for entry in configuration.entries:
-        hook = entry.hook
-        names = [
-            each.tool for each in calls if hook.event in TOOL_EVENTS and is_set_off(hook, each, ctx.dirs)
-        ]
-        if names:
+    for hook in (each for each in configuration.hooks if each.event in TOOL_EVENTS):
+        if names := [each.tool for each in calls if is_set_off(hook, each, ctx.dirs)]:
             when = f"{'before' if hook.event == 'PreToolUse' else 'after'} {' or '.join(names)}"
-            obstacle = f", but {entry.obstacle}" if entry.code else ""
-            verb = "asks in place of" if hook.why_it_cannot_run else "runs"
-            yield ctx.shorten(f"The hook at {hook.place} {verb} `{hook.short_command}` {when}{obstacle}.")
+            yield ctx.shorten(f"The hook at {hook.place} {hook.described(when)}.")

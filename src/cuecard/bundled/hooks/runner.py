@@ -1,6 +1,7 @@
 """Runs hooks side by side, reads their answers, and tells the user what they say and how they fail."""
 
 import asyncio
+import hashlib
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from msgspec import Struct, field
 from cuecard.base.capture import Finished, Limits
 from cuecard.base.files import MIB, printable
 from cuecard.base.processes import Origin
+from cuecard.base.writing import write_private
 from cuecard.bundled.hooks.configuration import Configuration
 from cuecard.bundled.hooks.hook import EVENTS, Hook
 from cuecard.extension.context import Context
@@ -22,17 +24,13 @@ from cuecard.instructions.tool_names import agent_names
 
 _BLOCKING_STATUS = 2
 _PLAIN_TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_GUARDS = ("PreToolUse", "UserPromptSubmit")  # nothing passes one of these that fails
-Verdict = Literal["allow", "ask", "deny"]
+_GUARDS = ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop")  # nothing passes one of these that fails
+_TEXT_LIMIT = 9_500  # characters from one hook, which with their heading stay within the pipeline's limit
+_OUTPUT_LIMIT = 16 * MIB
+_NOTICE_LIMIT = 300
+_GRACE_SECONDS = 1.5  # for hooks in the background, when the session ends
 # Claude Code's `defer` hands the call back to its caller, who here is the user.
-_VERDICTS: dict[str | None, Verdict] = {
-    "allow": "allow",
-    "approve": "allow",
-    "ask": "ask",
-    "defer": "ask",
-    "deny": "deny",
-    "block": "deny",
-}
+_SYNONYMS: dict[str | None, str] = {"approve": "allow", "defer": "ask", "block": "deny"}
 
 
 class _ForEvent(Struct, rename="camel"):
@@ -55,7 +53,7 @@ class _Printed(Struct, rename="camel"):
 
 class Answer(Struct):
     hook: Hook
-    verdict: Verdict | None = None  # "deny" is a block, whatever the event
+    verdict: str | None = None  # "allow", "ask" or "deny", which is a block, whatever the event
     reason: str = ""
     context: str = ""  # for the model
     message: str = ""  # for the user
@@ -65,7 +63,7 @@ class Answer(Struct):
     failure: str = ""  # completes the hook's name, as in "timed out"
 
 
-def read_answer(hook: Hook, done: Finished) -> Answer:
+def _read_answer(hook: Hook, done: Finished) -> Answer:
     if done.stopped == "timeout":
         return Answer(hook, failure=f"timed out after {done.limits.seconds:g} s")
     if done.stopped:
@@ -82,10 +80,8 @@ def read_answer(hook: Hook, done: Finished) -> Answer:
         reason = answer.reason if answer.verdict == "deny" else ""
         answer.verdict, answer.reason = "deny", reason or errors
     elif done.status and not answer.verdict:
-        ending = (
-            f"failed with exit status {done.status}" if done.status > 0 else f"ended by signal {-done.status}"
-        )
-        answer.failure = f"{ending}: {errors or text}".removesuffix(": ")
+        how = "failed with exit status" if done.status > 0 else "ended by signal"
+        answer.failure = f"{how} {abs(done.status)}: {errors or text}".removesuffix(": ")
     return answer
 
 
@@ -97,37 +93,36 @@ def _from_json(hook: Hook, text: str) -> Answer | None:
     except (msgspec.DecodeError, RecursionError):
         return None
     special = printed.hook_specific_output or _ForEvent()
+    said, output = special.permission_decision or printed.decision, special.updated_tool_output
     return Answer(
         hook,
-        verdict=_VERDICTS.get(special.permission_decision or printed.decision),
+        verdict=_SYNONYMS.get(said, said),
         reason=special.permission_decision_reason or printed.reason or "",
         context=special.additional_context or "",
         message=printed.system_message or "",
         ends_turn="" if printed.goes_on else printed.stop_reason or "it gave no reason",
         new_input=special.updated_input,
-        new_output=special.updated_mcp_tool_output
-        if special.updated_tool_output is None
-        else special.updated_tool_output,
+        new_output=special.updated_mcp_tool_output if output is None else output,
     )
 
 
-TEXT_LIMIT = 9_500  # characters from one hook, which with their heading stay within the pipeline's limit
-_OUTPUT_LIMIT = 16 * MIB
-_NOTICE_LIMIT = 300
-_GRACE_SECONDS = 1.5  # for hooks in the background, when the session ends
-
-
 class Runner:
-    def __init__(self, configuration: Configuration) -> None:
-        self.configuration = configuration
+    def __init__(self, configuration: Configuration, *, skips_failures: bool) -> None:
+        self.configuration, self.skips_failures = configuration, skips_failures
+        self.given_up: set[str] = set()  # the hooks that failed, and that the user does without
         self._background: set[asyncio.Task[object]] = set()
 
     def hooks(self, ctx: Context, event: str) -> list[Hook]:
         hooks = [hook for hook in self.configuration.active() if hook.event == event]
+        hooks = [hook for hook in hooks if not self._is_declined(ctx, hook)]
         if any(hook.file.document for hook in hooks):
             in_use = {None, *((document.path, document.guard_keys) for document in documents_in_use(ctx))}
             return [hook for hook in hooks if hook.file.document in in_use]
         return hooks
+
+    def _is_declined(self, ctx: Context, hook: Hook) -> bool:
+        awaited = hook.trust_request if hook.code else None
+        return hook.identity in self.given_up or bool(awaited and ctx.is_refused(awaited))
 
     def matching(self, ctx: Context, event: str, *names: str) -> list[Hook]:
         return [hook for hook in self.hooks(ctx, event) if hook.matches(names)]
@@ -153,12 +148,11 @@ class Runner:
                 waited_for.append(running)
         return await asyncio.gather(*waited_for)
 
-    def start(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[object]:
+    def start(self, work: Coroutine[Any, Any, object]) -> None:
         """Do work in the background, until the session ends."""
         task = asyncio.create_task(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
-        return task
 
     async def finish(self, ctx: Context) -> None:
         if self._background:
@@ -192,7 +186,7 @@ class Runner:
                 input=f"{ctx.redact(text)}\n".encode(errors="replace"),
                 keep_strays=True,
             )
-            answer = read_answer(hook, done)
+            answer = _read_answer(hook, done)
         except ToolError as error:
             answer = Answer(hook, failure=f"could not start: {start_failure(error)}.")
         finally:
@@ -215,48 +209,53 @@ def as_notice(ctx: Context, text: str) -> str:
     return line if len(line) <= _NOTICE_LIMIT else f"{line[:half]} … {line[-half:]}"
 
 
-def for_model(ctx: Context, hook: Hook, text: str) -> Spans:
+def _for_model(ctx: Context, hook: Hook, text: str) -> Spans:
     """Put a hook's text under a heading that names the hook, and trace it to the hook's file."""
     if not text:
         return ()
     heading = wrapper(printable(f"From {ctx.shorten(hook.name)}:\n"))
-    return (heading, *escape_closing_tags([Span(within_limit(ctx, text), "hook", printable(hook.file.path))]))
+    said = Span(_within_limit(ctx, text), "hook", printable(hook.file.path))
+    return (heading, *escape_closing_tags([said]))
 
 
 def contexts(ctx: Context, answers: Sequence[Answer]) -> Spans:
-    return separated(for_model(ctx, answer.hook, answer.context) for answer in answers)
+    return separated(_for_model(ctx, answer.hook, answer.context) for answer in answers)
 
 
-def within_limit(ctx: Context, text: str) -> str:
+def _within_limit(ctx: Context, text: str) -> str:
     """Keep the start and the end of a long text, and save the whole of it with the session."""
-    if len(text := ctx.redact(text)) <= TEXT_LIMIT:
+    if len(text := ctx.redact(text)) <= _TEXT_LIMIT:
         return text
-    import hashlib
-
-    from cuecard.base.writing import write_private
-
     data = text.encode(errors="replace")
     write_private(saved := ctx.session.storage() / f"hook-{hashlib.sha256(data).hexdigest()[:12]}.txt", data)
-    head, tail = text[: TEXT_LIMIT * 2 // 3], text[-TEXT_LIMIT // 4 :]
-    return (
-        f"{head}\n[{len(text) - len(head) - len(tail):,} characters are left out. All are in {saved}]\n{tail}"
-    )
+    head, tail = text[: _TEXT_LIMIT * 2 // 3], text[-_TEXT_LIMIT // 4 :]
+    left_out = len(text) - len(head) - len(tail)
+    return f"{head}\n[{left_out:,} characters are left out. All are in {saved}]\n{tail}"
 
 
 def ending(ctx: Context, answers: Sequence[Answer]) -> str:
     """Say why the turn must end, if a hook printed `"continue": false`."""
-    reasons = (
-        f"{ctx.shorten(each.hook.name)} ended the turn: {each.ends_turn}"
-        for each in answers
-        if each.ends_turn
-    )
-    return next(reasons, "")
+    first = next((each for each in answers if each.ends_turn), None)
+    return f"{ctx.shorten(first.hook.name)} ended the turn: {first.ends_turn}" if first else ""
+
+
+def objections(ctx: Context, answers: Sequence[Answer], verb: str, default: str) -> Spans:
+    """Tell the user of the hooks that object to what is done. Return that, and all context, for the model."""
+    texts = []
+    for answer in (each for each in answers if each.verdict == "deny"):
+        ctx.notify(as_notice(ctx, f"{answer.hook.name} {verb}: {answer.reason or default}"))
+        texts.append(_for_model(ctx, answer.hook, answer.reason or default))
+    return separated([*texts, contexts(ctx, answers)])
+
+
+def failure_of(ctx: Context, answer: Answer) -> str:
+    return as_notice(ctx, f"{answer.hook.name} {answer.failure}").rstrip(".")
 
 
 def refusal(ctx: Context, answers: Sequence[Answer]) -> str:
     """Give the reasons of the hooks that block, each with its file and line."""
     return "\n".join(
-        f"{ctx.shorten(each.hook.name)} says: {within_limit(ctx, each.reason) or 'no.'}"
+        f"{ctx.shorten(each.hook.name)} says: {_within_limit(ctx, each.reason) or 'no.'}"
         for each in answers
         if each.verdict == "deny"
     )
@@ -266,7 +265,7 @@ async def _send_context(ctx: Context, running: Coroutine[Any, Any, Answer]) -> N
     """Send an `async` hook's context to the model, and its reason too, since it is too late to block."""
     answer = await running
     text = "\n".join(filter(None, [answer.context, answer.reason if answer.verdict == "deny" else ""]))
-    ctx.send(for_model(ctx, answer.hook, text))
+    ctx.send(_for_model(ctx, answer.hook, text))
 
 
 def _common_fields(ctx: Context) -> dict[str, str]:

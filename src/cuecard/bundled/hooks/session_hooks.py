@@ -11,23 +11,14 @@ from msgspec.structs import replace
 from cuecard.base.capture import Limits
 from cuecard.base.files import MIB, size_of
 from cuecard.base.processes import Launch, Origin
+from cuecard.bundled.hooks import runner
 from cuecard.bundled.hooks.hook import claude_name, scripts_of
-from cuecard.bundled.hooks.runner import (
-    Answer,
-    Runner,
-    as_notice,
-    contexts,
-    ending,
-    for_model,
-    origin_of,
-    refusal,
-)
+from cuecard.bundled.hooks.runner import Answer, Runner, as_notice, contexts, ending, origin_of, refusal
 from cuecard.extension import events
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Blocked, Choice, Question
 from cuecard.extension.rig import Rig
 from cuecard.extension.services import SandboxFolders, TrustedPrograms
-from cuecard.instructions.documents import separated
 from cuecard.instructions.spans import Spans, joined
 from cuecard.instructions.tool_names import agent_names
 from cuecard.models.messages import Message, UserMessage, text_of
@@ -39,10 +30,10 @@ _END_REASONS = {"new": "clear", "resume": "resume"}
 
 
 class SessionHooks:
-    def __init__(self, runner: Runner, *, skips_failures: bool) -> None:
-        self._runner, self._skips_failures = runner, skips_failures
-        self._given_up: set[str] = set()  # the hooks that failed, and that the user does without
-        self._environment = Environment(runner.configuration.env)
+    def __init__(self, running: Runner) -> None:
+        self._runner = running
+        self._unmet: list[str] = []  # why the turn must not pass for a success
+        self._environment = Environment(running.configuration.env)
         self._protected = 0  # how many hooks' scripts are
         self._first_before_compaction: Message | None = None
         self._idle_timer: asyncio.TimerHandle | None = None
@@ -71,9 +62,8 @@ class SessionHooks:
         """Make an edit of a hook's script ask. A skill's hooks may be met at any time."""
         hooks = self._runner.configuration.active()
         if (new := hooks[self._protected :]) and (trusted := ctx.service(TrustedPrograms)):
-            trusted.protect(
-                cache(lambda: [s.path for hook in new for s in scripts_of(hook, ctx.cwd, ctx.env)])
-            )
+            scripts = (script.path for hook in new for script in scripts_of(hook, ctx.cwd, ctx.env))
+            trusted.protect(cache(lambda: list(scripts)))
         self._protected = len(hooks)
 
     async def _run_start_hooks(self, ctx: Context, source: str) -> None:
@@ -92,52 +82,51 @@ class SessionHooks:
         if ctx.depth:
             return
         self._stop_waiting()
+        self._unmet.clear()
         hooks = self._runner.matching(ctx, "UserPromptSubmit")
-        hooks = [hook for hook in hooks if hook.identity not in self._given_up]
         answers = await self._runner.run(ctx, hooks, {"prompt": event.text})
-        if why := refusal(ctx, answers) or ending(ctx, answers):
+        question = "A hook could not check your message. Send it anyway?"
+        why = refusal(ctx, answers) or ending(ctx, answers)
+        if why := why or await self._unexcused(ctx, answers, question, "drop the message"):
             raise Blocked(why)
-        for answer in answers:
-            if answer.failure and not self._skips_failures:
-                await self._ask_to_send_unchecked(ctx, answer)
         ctx.send(contexts(ctx, answers))
 
-    async def _ask_to_send_unchecked(self, ctx: Context, answer: Answer) -> None:
-        fault = as_notice(ctx, f"{answer.hook.name} {answer.failure}").rstrip(".")
+    async def _stop(self, ctx: Context, event: events.BeforeStop) -> Spans:
+        """A turn fails if one of its hooks, or a subagent's, could not check it or objects to the last."""
+        name = "SubagentStop" if ctx.depth else "Stop"
+        answers: list[Answer] = []
+        if hooks := self._runner.matching(ctx, name, *agent_names(ctx.subagent_kind)):
+            fields = {"stop_hook_active": event.continued > 0, "last_assistant_message": event.text}
+            async with ctx.tracking():
+                answers = await self._runner.run(ctx, hooks, fields)
+        question = "A hook could not check the work. Accept it anyway?"
+        if why := await self._unexcused(ctx, answers, question, "count the turn as failed"):
+            self._unmet.append(why)
+        if event.continued == events.MAX_CONTINUED and (why := refusal(ctx, answers)):
+            self._unmet.append(f"after {event.continued} more tries, {as_notice(ctx, why)}")
+        if self._unmet and not ctx.depth:
+            ctx.end_turn("violation", "\n".join(self._unmet))
+            self._unmet.clear()
+        elif why := ending(ctx, answers):
+            ctx.notify(why)
+        else:
+            return runner.objections(ctx, answers, "sent the turn back", "The work is not finished.")
+        return ()
+
+    async def _unexcused(self, ctx: Context, answers: list[Answer], question: str, if_not: str) -> str:
+        """Ask about each hook that has failed, and describe the first that the user does not do without."""
         choices = (
             Choice("yes", "Yes", "this once"),
             Choice("always", "Always", "go on without that hook in this session"),
-            Choice("no", "No", "drop the message"),
+            Choice("no", "No", if_not),
         )
-        reply = await ctx.ask(
-            Question("A hook could not check your message. Send it anyway?", choices, fault)
-        )
-        if reply == "always":
-            self._given_up.add(answer.hook.identity)
-        elif reply != "yes":
-            raise Blocked(f"{fault}. Mend that hook, or go on without it by --skip-broken-guards.")
-
-    async def _stop(self, ctx: Context, event: events.BeforeStop) -> Spans:
-        hooks = (
-            self._runner.matching(ctx, "SubagentStop", *agent_names(ctx.subagent_kind))
-            if ctx.depth
-            else self._runner.matching(ctx, "Stop")
-        )
-        if not hooks:
-            return ()
-        fields = {"stop_hook_active": event.continued > 0, "last_assistant_message": event.text}
-        async with ctx.tracking():
-            answers = await self._runner.run(ctx, hooks, fields)
-        if why := ending(ctx, answers):
-            ctx.notify(why)
-            return ()
-        texts = []
-        for answer in answers:
-            if answer.verdict == "deny":
-                answer.reason = answer.reason or "The work is not finished."
-                ctx.notify(as_notice(ctx, f"{answer.hook.name} sent the turn back: {answer.reason}"))
-                texts.append(for_model(ctx, answer.hook, answer.reason))
-        return separated([*texts, contexts(ctx, answers)])
+        for answer in (each for each in answers if each.failure and not self._runner.skips_failures):
+            reply = await ctx.ask(Question(question, choices, fault := runner.failure_of(ctx, answer)))
+            if reply == "always":
+                self._runner.given_up.add(answer.hook.identity)
+            elif reply != "yes":
+                return f"{fault}. Mend that hook, or go on without it by --skip-broken-guards."
+        return ""
 
     async def _compact(self, ctx: Context, event: events.BeforeCompaction) -> None:
         trigger = "auto" if event.automatic else "manual"
@@ -222,10 +211,8 @@ class Environment:
         done = await ctx.run(argv, _LIMITS, origin=origin, env=self._changed(ctx), merge_stderr=False)
         before, _, after = done.output.partition(b"\0\0")
         if done.failed or not after:
-            ctx.notify(
-                f"what a hook wrote to CLAUDE_ENV_FILE did not run to its end. {done.ending}".strip(),
-                "warning",
-            )
+            warning = f"what a hook wrote to CLAUDE_ENV_FILE did not run to its end. {done.ending}"
+            ctx.notify(warning.strip(), "warning")
             return
         old, new = _variables(before), _variables(after)
         self._changes |= {name: new.get(name) for name in old | new if old.get(name) != new.get(name)}

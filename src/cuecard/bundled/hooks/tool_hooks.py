@@ -8,16 +8,9 @@ from typing import Any
 
 from cuecard.base.files import printable, real
 from cuecard.base.style import first_few
+from cuecard.bundled.hooks import runner
 from cuecard.bundled.hooks.hook import PERMISSION_REQUEST, Hook, claude_name, is_set_off
-from cuecard.bundled.hooks.runner import (
-    Answer,
-    Runner,
-    as_notice,
-    contexts,
-    ending,
-    for_model,
-    refusal,
-)
+from cuecard.bundled.hooks.runner import Answer, Runner, as_notice, contexts
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import ApprovalOption, Blocked, Choice, Decision, Rewrite
 from cuecard.extension.events import AfterToolCall, CheckedCall
@@ -34,10 +27,9 @@ _FAILED = "hook-failed"  # the code of a question about a call that a hook could
 
 
 class ToolHooks:
-    def __init__(self, runner: Runner, *, skips_failures: bool) -> None:
-        self._runner, self._skips_failures = runner, skips_failures
+    def __init__(self, running: Runner) -> None:
+        self._runner = running
         self._rewriters: dict[tuple[str, str], Hook] = {}  # by conversation and call
-        self._given_up: set[str] = set()  # the hooks that failed, and that the user does without
 
     def register(self, rig: Rig) -> None:
         rig.on("before_tool_call", self._before, writes=False)
@@ -53,7 +45,7 @@ class ToolHooks:
         if why.code != _FAILED:
             return None
         choice = Choice("always", "Always", "go on without that hook in this session")
-        return ApprovalOption(choice, lambda: self._given_up.add(why.scope))
+        return ApprovalOption(choice, lambda: self._runner.given_up.add(why.scope))
 
     async def _before(self, ctx: Context, call: CheckedCall) -> Decision | Rewrite | None:
         self._rewriters.pop((ctx.subagent, call.tool_call_id), None)
@@ -77,10 +69,8 @@ class ToolHooks:
         for answer in answers:
             if answer.new_input not in (None, _input(ctx, call)):
                 answer.verdict = None if answer.verdict == "allow" else answer.verdict
-                ctx.notify(
-                    as_notice(ctx, f"{answer.hook.name} cannot change a call that another hook changed"),
-                    "warning",
-                )
+                warning = f"{answer.hook.name} cannot change a call that another hook changed"
+                ctx.notify(as_notice(ctx, warning), "warning")
         ctx.send(contexts(ctx, answers))
         return _decision(ctx, answers)
 
@@ -90,11 +80,11 @@ class ToolHooks:
         for answer in answers:
             if answer.new_input is not None and _is_codex_edit(answer.hook, call):
                 answer.new_input, answer.failure = None, "rewrote a patch, which cuecard does not support"
-            if self._skips_failures:
+            if self._runner.skips_failures:
                 answer.failure = ""
-        if why := ending(ctx, answers):
+        if why := runner.ending(ctx, answers):
             ctx.end_turn("blocked", why)
-        if why := refusal(ctx, answers) or why:
+        if why := runner.refusal(ctx, answers) or why:
             ctx.send(contexts(ctx, answers))
             raise Blocked(why)
         return answers
@@ -111,20 +101,18 @@ class ToolHooks:
 
         async with nullcontext(list[Change]()) if event.call.read_only else ctx.tracking() as changes:
             answers = await self._runner.run(ctx, hooks, fields)
-        if why := ending(ctx, answers):
+        if why := runner.ending(ctx, answers):
             ctx.end_turn("blocked", why)
-        texts = []
         for answer in answers:
             if answer.new_output is not None:
                 ctx.replace_result(_text_of(answer.new_output) or "[No output.]")
-            if answer.verdict == "deny":
-                answer.reason = answer.reason or "It objects to this call, and gave no reason."
-                ctx.notify(as_notice(ctx, f"{answer.hook.name} says: {answer.reason}"))
-                texts.append(for_model(ctx, answer.hook, answer.reason))
-        return separated([*texts, contexts(ctx, answers), _changed_by_hooks(ctx, changes)])
+        said = runner.objections(ctx, answers, "says", "It objects to this call, and gave no reason.")
+        # The model's next edit must match the text as a formatter has left it.
+        names = printable(first_few([ctx.shorten(change.path) for change in changes], _NAMED_FILES))
+        return separated([said, (wrapper(f"A hook then changed {names}."),) if names else ()])
 
     def _hooks(self, ctx: Context, event: str, call: CheckedCall) -> list[Hook]:
-        hooks = [hook for hook in self._runner.hooks(ctx, event) if hook.identity not in self._given_up]
+        hooks = self._runner.hooks(ctx, event)
         if _patch_text(ctx) and call.effects is not ctx.parts[0].effects:  # Codex's hooks see it once, whole
             hooks = [hook for hook in hooks if hook.file.provider != "codex"]
         return [
@@ -201,11 +189,8 @@ def _response(name: str, given: dict[str, Any], event: AfterToolCall) -> object:
             return {"type": "text", "file": {"filePath": path, "content": text}}
         case "Write":
             is_new = any(change.status == "added" for change in event.changes)
-            return {
-                "type": "create" if is_new else "update",
-                "filePath": path,
-                "content": given.get("content"),
-            }
+            kind = "create" if is_new else "update"
+            return {"type": kind, "filePath": path, "content": given.get("content")}
         case "Edit":
             old, new = given.get("old_string"), given.get("new_string")
             return {"filePath": path, "oldString": old, "newString": new, "replaceAll": given["replace_all"]}
@@ -227,14 +212,12 @@ def _text_of(response: object) -> str:
 
 def _decision(ctx: Context, answers: Sequence[Answer]) -> Decision | None:
     for answer in sorted(answers, key=lambda answer: answer.verdict != "ask"):
-        name = ctx.shorten(answer.hook.name)
         if answer.verdict == "ask":
-            reason = f"is one that {name} asks about" + (
-                f" ({as_notice(ctx, answer.reason)})" if answer.reason else ""
-            )
+            because = answer.reason and f" ({as_notice(ctx, answer.reason)})"
+            reason = f"is one that {ctx.shorten(answer.hook.name)} asks about{because}"
             return Decision("ask", reason, "hook", remedy="in the terminal, or by changing that hook")
         if answer.failure:
-            reason = f"was not checked: {as_notice(ctx, f'{name} {answer.failure}').rstrip('.')}"
+            reason = f"was not checked: {runner.failure_of(ctx, answer)}"
             remedy = "with --skip-broken-guards"
             if not answer.hook.why_it_cannot_run:
                 remedy = f"by mending that hook, or {remedy}"
@@ -248,9 +231,3 @@ def _difference(old: dict[str, Any], new: dict[str, Any]) -> str:
         ", ".join(f"{key}={args[key]!r:.500}" for key in keys if key in args) for args in (old, new)
     )
     return f"from {before or 'the defaults'} to {after or 'the defaults'}"
-
-
-def _changed_by_hooks(ctx: Context, changes: Sequence[Change]) -> Spans:
-    """Tell the model what a formatter did, since its next edit must match the new text."""
-    names = [ctx.shorten(change.path) for change in changes]
-    return (wrapper(printable(f"A hook then changed {first_few(names, _NAMED_FILES)}.")),) if names else ()
