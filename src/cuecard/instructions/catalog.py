@@ -30,7 +30,7 @@ from cuecard.instructions.resolve.agent_types import AgentType, resolve_agent_ty
 from cuecard.instructions.resolve.dedupe import note_cost
 from cuecard.instructions.resolve.rules import Trigger
 from cuecard.instructions.resolve.skills import Skill, resolve_commands, resolve_skills
-from cuecard.instructions.resolve.system_prompt_files import SystemPromptFiles, resolve, undecided
+from cuecard.instructions.resolve.system_prompt_files import SystemPromptFiles, undecided
 from cuecard.instructions.sources import Source, TrustRequest, estimate_tokens
 from cuecard.instructions.spans import Span
 from cuecard.instructions.template import SHIPPED
@@ -197,7 +197,7 @@ def load(dirs: ProjectPaths, options: Options) -> Instructions:
     reader = Reader(dirs, options)
     reader.read_all(candidates)
 
-    system_files = resolve(candidates, options)
+    system_files = SystemPromptFiles(candidates, options)
     shipped = Span(read_text(SHIPPED).text, "template", str(SHIPPED), 1)
     system_files.bases.append(Document(str(SHIPPED), "shipped", "template", (shipped,)))
     skills = resolve_skills(undecided(candidates, "skill"), dirs, options)

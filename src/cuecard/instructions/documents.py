@@ -1,5 +1,6 @@
 """A user's text on its way to the model, and the tags that hold it."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -58,8 +59,6 @@ class Document(Struct, frozen=True):
     @property
     def digest(self) -> str:
         """The same for two files with equal text, white space at the ends aside."""
-        import hashlib
-
         return hashlib.sha256(self.text.strip().encode(errors="replace")).hexdigest()
 
     def wrapped(self) -> Spans:

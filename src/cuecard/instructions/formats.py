@@ -3,26 +3,16 @@
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cuecard.base.paths import ProjectPaths
 
 ANY_FILE = ("",)  # as a row's `suffixes`
 
-Mode = Literal["always", "scoped", "described", "manual", "triggered", "off"]
 Syntax = Literal[
     "plain", "named", "numbered", "native", "claude", "codex", "kiro", "gemini", "copilot", "goose"
 ]
-
-
-class ModeKey(Struct, frozen=True):
-    """A front matter key whose value says when a rule applies."""
-
-    name: str
-    modes: dict[str, Mode]
-
-    def mode_of(self, value: str) -> Mode | None:
-        return next((mode for word, mode in self.modes.items() if word.lower() == value.lower()), None)
 
 
 class Format(Struct, frozen=True):
@@ -35,7 +25,7 @@ class Format(Struct, frozen=True):
     default: Literal["manual", "always", "always-if-plain", "fixed"] = "manual"
     match_all_is_always: bool = False
     without: tuple[str, ...] = ()  # subfolders that hold something else
-    mode_key: ModeKey | None = None  # where there is one, no other key decides when a rule applies
+    mode_key: str = ""  # a front matter key that alone decides when a rule applies
     replaced_by: tuple[str, ...] = ()  # locations that make its own tool pass over it
     syntax: Syntax = "plain"  # of the placeholders in a command or a skill
 
@@ -44,61 +34,41 @@ class Format(Struct, frozen=True):
         return f"/{self.location}/".removesuffix("*/") in f"{path}/"
 
 
+_MD = (".md",)
+_MDC = (".md", ".mdc")
+_MD_TXT = (".md", ".txt")
+
+
 def _of(provider: str, folder: str, *rows: Format) -> tuple[Format, ...]:
     """Give rows their provider, and put them in its folder."""
     prefix = f"{folder}/" if folder else ""
-    return tuple(structs.replace(row, location=prefix + row.location, provider=provider) for row in rows)
+    return tuple(replace(row, location=prefix + row.location, provider=provider) for row in rows)
 
 
-def _context(name: str, *replaced_by: str) -> Format:
-    return Format(name, "", "context", replaced_by=replaced_by)
+def _context(name: str) -> Format:
+    return Format(name, "", "context")
 
 
 def _rule_file(name: str, *replaced_by: str) -> Format:
     return Format(name, "", "rule", default="fixed", replaced_by=replaced_by)
 
 
-def _commands(folder: str, syntax: Syntax = "plain", suffixes: tuple[str, ...] = (".md",)) -> Format:
+def _commands(folder: str, syntax: Syntax = "plain", suffixes: tuple[str, ...] = _MD) -> Format:
     return Format(folder, "", "command", suffixes, syntax=syntax)
 
 
-_MD = (".md",)
-_MDC = (".md", ".mdc")
-_MD_TXT = (".md", ".txt")
-_SKILL = ("SKILL.md",)
+def _agents(folder: str = "agents", suffixes: tuple[str, ...] = _MD) -> Format:
+    return Format(folder, "", "agent", suffixes)
 
-_INCLUSION = ModeKey(
-    "inclusion", {"always": "always", "fileMatch": "scoped", "auto": "described", "manual": "manual"}
-)
-_TYPE = ModeKey(
-    "type",
-    {
-        "always_apply": "always",
-        "agent_requested": "described",
-        "manual": "manual",
-        "always": "always",
-        "auto": "described",
-    },
-)
-_APPLY = ModeKey(
-    "apply",
-    {
-        "always": "always",
-        "by file patterns": "scoped",
-        "by model decision": "described",
-        "manually": "manual",
-        "off": "off",
-    },
-)
 
 # Rows that many tools share.
 _AGENTS_MD = _context("AGENTS.md")
 _PLAIN_RULES = Format("rules", "", "rule", _MD, "fixed")
 _RULES = Format("rules", "", "rule", _MDC, "always", match_all_is_always=True)
-_SKILLS = Format("skills", "", "skill", _SKILL)
+_SKILLS = Format("skills", "", "skill", ("SKILL.md",))
 _WORKFLOWS = _commands("workflows")
-_AGENT_TYPES = Format("agents", "", "agent", _MD)
-_USUAL = (_SKILLS, _commands("commands"), _AGENT_TYPES)
+_USUAL = (_SKILLS, _commands("commands"), _agents())
+_NUMBERED = (_SKILLS, _commands("commands", "numbered"), _agents())
 
 # What each tool keeps in its folder, both in a project and among the user's files.
 AGENT_DIR = _of(
@@ -115,75 +85,61 @@ AGENT_DIR = _of(
     _SKILLS,
     _commands("commands", "native"),
     _commands("prompts", "native"),
-    _AGENT_TYPES,
+    _agents(),
 )
-_CLAUDE = (
-    Format("rules", "", "rule", _MD, "always", match_all_is_always=True),
-    Format("skills", "", "skill", _SKILL, syntax="claude"),
-    _commands("commands", "claude"),
-    _AGENT_TYPES,
-)
-_AGENTS = (
-    _AGENTS_MD,
-    Format("rules", "", "rule", _MDC, "always-if-plain"),
-    _SKILLS,
-    _commands("commands", "numbered"),
-)
+# Relative to the root of a Claude Code plugin.
+PLUGIN = _of("claude", "", replace(_SKILLS, syntax="claude"), _commands("commands", "claude"), _agents())
+_CLAUDE = (replace(_RULES, suffixes=_MD), *PLUGIN)
+_AGENTS_RULES = Format("rules", "", "rule", _MDC, "always-if-plain")
+_AGENTS = (_AGENTS_MD, _AGENTS_RULES, _SKILLS, _commands("commands", "numbered"))
 _CODEX = (
     _SKILLS,
     _commands("commands", "codex"),
     _commands("prompts", "codex"),
-    Format("agents", "", "agent", (".toml",)),
+    _agents(suffixes=(".toml",)),
 )
-_KILO = (_SKILLS, _commands("commands", "numbered"), _AGENT_TYPES)
-_OPENCODE = (
-    *_KILO,
-    Format("skill", "", "skill", _SKILL),
-    _commands("command", "numbered"),
-    Format("agent", "", "agent", _MD),
-)
-_CURSOR = (Format("rules", "", "rule", _MDC), _SKILLS, _commands("commands", "numbered"), _AGENT_TYPES)
-_GEMINI = (_context("GEMINI.md"), _SKILLS, _commands("commands", "gemini", (".toml",)), _AGENT_TYPES)
+_OPENCODE = (*_NUMBERED, *(replace(row, location=row.location.removesuffix("s")) for row in _NUMBERED))
+_CURSOR = (Format("rules", "", "rule", _MDC), *_NUMBERED)
+_GEMINI = (_context("GEMINI.md"), _SKILLS, _commands("commands", "gemini", (".toml",)), _agents())
 _COPILOT = (
     _context("copilot-instructions.md"),
     Format("instructions", "", "rule", (".instructions.md",), match_all_is_always=True),
     _SKILLS,
-    Format("agents", "", "agent", (".agent.md", ".md")),
+    _agents(suffixes=(".agent.md", ".md")),
 )
-_FACTORY = (_SKILLS, _commands("commands"), Format("droids", "", "agent", _MD))
-_GOOSE = (_SKILLS, _commands("recipes", "goose", (".json", ".yml", ".yaml")), _AGENT_TYPES)
-_JUNIE = (_AGENTS_MD, _SKILLS, _commands("commands", "named"), _AGENT_TYPES)
+_FACTORY = (_SKILLS, _commands("commands"), _agents("droids"))
+_GOOSE = (_SKILLS, _commands("recipes", "goose", (".json", ".yml", ".yaml")), _agents())
+_JUNIE = (_AGENTS_MD, _SKILLS, _commands("commands", "named"), _agents())
+_OLD_JUNIE = (
+    _context("playbook.md"),
+    _context("guidelines.md"),
+    _PLAIN_RULES,
+    replace(_PLAIN_RULES, location="guidelines"),
+)
 _KIRO = (
-    Format("steering", "", "rule", _MD, "always", mode_key=_INCLUSION),
+    Format("steering", "", "rule", _MD, "always", mode_key="inclusion"),
     _SKILLS,
     _commands("prompts", "kiro"),
-    Format("agents", "", "agent", (".json", ".md")),
+    _agents(suffixes=(".json", ".md")),
 )
 _OPENHANDS = (Format("microagents", "", "rule", _MD, "always"), _SKILLS)
 _PI = (_SKILLS, _commands("prompts", "numbered"))
-_QWEN = (_RULES, _SKILLS, _commands("commands", "gemini", (".toml", ".md")), _AGENT_TYPES)
-_ROO = (
-    Format("rules", "", "rule", ANY_FILE, "fixed"),
-    Format("rules-*", "", "rule", ANY_FILE, "fixed"),
-    _SKILLS,
-    _commands("commands"),
-)
+_QWEN = (_RULES, _SKILLS, _commands("commands", "gemini", (".toml", ".md")), _agents())
+_ROO_RULES = Format("rules", "", "rule", ANY_FILE, "fixed")
+_ROO = (_ROO_RULES, replace(_ROO_RULES, location="rules-*"), _SKILLS, _commands("commands"))
 
 # Relative to each directory of the project. The most widely read names come first, then tool by tool.
 PROJECT = (
     *_of("codex", "", _context("AGENTS.override.md")),
     *_of("agents-md", "", _AGENTS_MD),
-    *_of(
-        "claude",
-        "",
-        *map(_context, ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md", ".claude/AGENTS.md")),
-    ),
+    *_of("claude", "", _context("CLAUDE.md"), _context(".claude/CLAUDE.md")),
+    *_of("claude", "", _context("CLAUDE.local.md"), _context(".claude/AGENTS.md")),
     *_of("gemini", "", _context("GEMINI.md")),
     *_of("native", ".cuecard", *AGENT_DIR),
     *_of("native", ".omp", *AGENT_DIR),
     *_of("claude", ".claude", *_CLAUDE),
-    *_of("agents", ".agents", *_AGENTS, _WORKFLOWS, _AGENT_TYPES),
-    *_of("agents", ".agent", *_AGENTS, _WORKFLOWS, _AGENT_TYPES),
+    *_of("agents", ".agents", *_AGENTS, _WORKFLOWS, _agents()),
+    *_of("agents", ".agent", *_AGENTS, _WORKFLOWS, _agents()),
     *_of("codex", ".codex", *_CODEX),
     *_of("opencode", ".opencode", *_OPENCODE),
     *_of("cursor", ".cursor", *_CURSOR),
@@ -196,12 +152,12 @@ PROJECT = (
     *_of("windsurf", ".devin", Format("rules", "", "rule", _MD), _SKILLS, _WORKFLOWS),
     *_of("windsurf", "", _rule_file(".windsurfrules")),
     *_of("github", ".github", *_COPILOT, _commands("prompts", "copilot", (".prompt.md",))),
-    *_of("github", ".github", Format("chatmodes", "", "agent", (".chatmode.md",))),
+    *_of("github", ".github", _agents("chatmodes", (".chatmode.md",))),
     *_of("agents-md", "", _context("AGENT.md")),
-    *_of("aiassistant", ".aiassistant", Format("rules", "", "rule", _MD, "always", mode_key=_APPLY)),
+    *_of("aiassistant", ".aiassistant", Format("rules", "", "rule", _MD, "always", mode_key="apply")),
     *_of("amazonq", "", _context("AmazonQ.md")),
     *_of("amazonq", ".amazonq", _PLAIN_RULES),
-    *_of("augment", ".augment", Format("rules", "", "rule", _MD, "always", mode_key=_TYPE), *_USUAL),
+    *_of("augment", ".augment", Format("rules", "", "rule", _MD, "always", mode_key="type"), *_USUAL),
     *_of("augment", "", _rule_file(".augment-guidelines")),
     *_of("continue", ".continue", _RULES),
     *_of("continue", "", _rule_file(".continuerules")),
@@ -212,15 +168,8 @@ PROJECT = (
     *_of("grok", ".grok", _PLAIN_RULES, *_USUAL),
     *_of("iflow", "", _context("IFLOW.md")),
     *_of("junie", ".junie", *_JUNIE),
-    *_of(
-        "junie",
-        ".junie",
-        _context("playbook.md", ".junie/AGENTS.md"),
-        _context("guidelines.md", ".junie/AGENTS.md"),
-        Format("rules", "", "rule", _MD, "fixed", replaced_by=(".junie/AGENTS.md",)),
-        Format("guidelines", "", "rule", _MD, "fixed", replaced_by=(".junie/AGENTS.md",)),
-    ),
-    *_of("kilo", ".kilo", _PLAIN_RULES, *_KILO),
+    *(replace(row, replaced_by=(".junie/AGENTS.md",)) for row in _of("junie", ".junie", *_OLD_JUNIE)),
+    *_of("kilo", ".kilo", _PLAIN_RULES, *_NUMBERED),
     *_of("kilo", ".kilocode", *_ROO, _WORKFLOWS),
     *_of("kilo", "", _rule_file(".kilocoderules", ".kilocode/rules")),
     *_of("kimi", ".kimi-code", _AGENTS_MD, _SKILLS),
@@ -241,7 +190,7 @@ PROJECT = (
 # Relative to `user_home` of the row's provider.
 USER = (
     *_of("claude", "", _context("CLAUDE.md"), *_CLAUDE),
-    *_of("agents", ".agents", *_AGENTS, _AGENT_TYPES),
+    *_of("agents", ".agents", *_AGENTS, _agents()),
     *_of("agents", ".agent", *_AGENTS),
     *_of("codex", "", _context("AGENTS.override.md"), _AGENTS_MD, *_CODEX),
     *_of("gemini", "", *_GEMINI, _commands("antigravity/global_workflows")),
@@ -258,7 +207,7 @@ USER = (
     *_of("grok", ".grok", _AGENTS_MD, _PLAIN_RULES, *_USUAL),
     *_of("iflow", ".iflow", _context("IFLOW.md")),
     *_of("junie", ".junie", *_JUNIE),
-    *_of("kilo", ".config/kilo", _AGENTS_MD, *_KILO),
+    *_of("kilo", ".config/kilo", _AGENTS_MD, *_NUMBERED),
     *_of("kilo", ".kilo", _PLAIN_RULES, _SKILLS),
     *_of("kilo", ".kilocode", *_ROO, _WORKFLOWS),
     *_of("kimi", ".kimi-code", _AGENTS_MD, _SKILLS),
@@ -272,10 +221,7 @@ USER = (
     *_of("zed", ".config/zed", _AGENTS_MD),
 )
 
-# Relative to the root of a Claude Code plugin.
-PLUGIN = _of("claude", "", *(row for row in _CLAUDE if row.kind != "rule"))
-
-CUSTOM_SKILLS = Format("", "custom", "skill", _SKILL)
+CUSTOM_SKILLS = replace(_SKILLS, location="", provider="custom")
 
 # What `disabledProviders` takes. Aider has only the files that its settings name.
 PROVIDERS = tuple(dict.fromkeys((*(row.provider for row in (*PROJECT, *USER)), "claude-md", "aider")))

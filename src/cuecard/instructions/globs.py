@@ -48,6 +48,9 @@ class Globs(Struct, frozen=True):
         return any(_starts_with(glob, parts) for glob in self.included)
 
 
+EVERY_PATH = Globs(("**",), (("**",),))
+
+
 class PathSet:
     """Absolute paths to try many globs against. A glob is matched only where its plain text occurs."""
 
@@ -168,6 +171,8 @@ def _matcher(*globs: str) -> Callable[[str], bool]:
 
 
 def _match(glob: _Segments, parts: Sequence[str]) -> bool:
+    if glob in ((), ("**",)):  # a directory's own files ask only this, and so need not import wcmatch
+        return bool(glob) or not parts
     # The extra first segment lets a glob match the base directory, whose own path is empty.
     written, path = "/".join(("base", *glob)), "/".join(("base", *parts))
     literal = written

@@ -20,7 +20,7 @@ from cuecard.instructions.options import Options
 from cuecard.instructions.resolve.dedupe import SeenTexts
 from cuecard.instructions.resolve.rules import Scoped, classify, when_it_arrives
 from cuecard.instructions.resolve.skills import Skill, skill_of, usable_skills
-from cuecard.instructions.resolve.system_prompt_files import hide_all_but_first, hide_overridden, undecided
+from cuecard.instructions.resolve.system_prompt_files import hide_rivals, undecided
 from cuecard.instructions.sources import DUPLICATE, NEAR_MISS, OUTSIDE, TrustRequest
 
 MAX_DIRECTORIES = 100_000  # in one search of the tree
@@ -167,11 +167,10 @@ class Nested:
     def _resolve(self, directory: Path, candidates: list[Candidate]) -> list[Scoped]:
         seen_texts = SeenTexts(self._seen_texts, shares_limit=False)
         arrives = f"arrives when a tool call names a path in {directory}"
-        for kind in ("sticky", "context"):
-            hide_all_but_first([c for c in undecided(candidates, kind) if c.format.provider == "native"])
+        hide_rivals(undecided(candidates, "sticky"))
         scoped = [
-            Scoped(directory, None, seen_texts.admit_apart(candidate, arrives))
-            for candidate in hide_overridden(undecided(candidates, "context"))
+            Scoped(directory, seen_texts.admit_apart(candidate, arrives))
+            for candidate in hide_rivals(undecided(candidates, "context"))
             if not seen_texts.is_repeat(candidate)
         ]
         rules = classify(undecided(candidates, "sticky", "rule"), self._options)
@@ -184,22 +183,18 @@ class Nested:
             whole = SeenTexts(seen_texts).admit(candidate, "deferred", *when_it_arrives(rule))
             self.addresses[whole.name] = self.addresses[short_name] = whole
             if rule.mode == "always":
-                scoped.append(Scoped(directory, None, seen_texts.admit_apart(candidate, arrives)))
+                scoped.append(Scoped(directory, seen_texts.admit_apart(candidate, arrives)))
             elif rule.mode == "described":
                 candidate.reason = f"described: its description {arrives}"
                 described.append(whole)
             elif rule.mode != "manual":
-                # Replies are watched only for the conditions that were known when the turn started.
-                reason = (
-                    f"{arrives}, without waiting for its condition" if rule.condition else candidate.reason
-                )
-                parts = SeenTexts(seen_texts).admit_apart(candidate, reason)
-                scoped.append(rule.scope(parts))
+                if rule.condition:  # replies are watched only for the conditions known when the turn started
+                    candidate.reason = f"{arrives}, without waiting for its condition"
+                scoped.append(rule.scoped(seen_texts))
         skills = skill_list(self._listed_skills(directory, candidates, arrives), printable(directory))
         if index := separated((rule_list(described), skills)):
-            scoped.append(
-                Scoped(directory, None, (Document(printable(directory), directory.name, "context", index),))
-            )
+            contents = Document(printable(directory), directory.name, "context", index)
+            scoped.append(Scoped(directory, (contents,)))
         return scoped
 
     def _listed_skills(self, directory: Path, candidates: list[Candidate], arrives: str) -> list[Document]:

@@ -1,11 +1,14 @@
 """Read candidates and what they import, within the switches, the limits and the user's trust."""
 
+import hashlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from cuecard.base import files
 from cuecard.base.files import DecodedText, Unreadable, inside, printable
@@ -64,43 +67,43 @@ class Reader:
 
     def _read(self, candidate: Candidate, *, has_front_matter: bool) -> None:
         try:
-            candidate.real, candidate.origin = os.path.realpath(candidate.path), candidate.shown
-            if self._is_withheld(candidate, candidate.path):
-                return
-            text = self._text(candidate.path, candidate.real)
-            if self._is_allowed(candidate, text) and (target := _link_target(candidate.real, text.text)):
-                text = self._follow(candidate, target)
+            text = self._open(candidate, candidate.path)
+            if not candidate.status and (target := _link_target(candidate.real, text.text)):
+                text = self._open(candidate, target)
             if candidate.kind in ("command", "agent") and candidate.path.name.endswith(_DATA_FILES):
-                candidate.front = self._data_prompt(candidate, text)
+                front = self._data_prompt(candidate, text)
             elif has_front_matter or (
                 candidate.kind in ("context", "import") and is_rule_path(candidate.real)
             ):
-                candidate.front = front_matter.parse(text.text)
+                front = _without_leading_blank_lines(front_matter.parse(text.text))
             else:
-                candidate.front = FrontMatter({}, text.text)
+                front = FrontMatter({}, text.text)
         except Unreadable as error:
-            if candidate.status is None:
+            if not candidate.status:
                 candidate.refuse(str(error), code=FAILED)
             return
-        if candidate.status is None:
-            for problem in filter(
-                None, (text.problem, *candidate.front.problems, candidate.front.lost_words)
-            ):
-                candidate.warn(str(problem))
-            if candidate.front.body.strip() or (candidate.front.fields and candidate.kind == "skill"):
-                return
-            if candidate.front.fields:
-                candidate.refuse("is empty but for its front matter")
-            else:
-                candidate.skip("is empty")
+        candidate.front = front
+        if candidate.status:
+            return
+        for problem in filter(None, (text.problem, *front.problems, front.lost_words)):
+            candidate.warn(str(problem))
+        if not front.body.strip() and not front.fields:
+            candidate.skip("is empty")
+        elif not front.body.strip() and candidate.kind != "skill":
+            candidate.refuse("is empty but for its front matter")
 
-    def _follow(self, candidate: Candidate, target: Path) -> DecodedText:
-        """Read the file that holds a candidate's text, under the guards on a link."""
-        candidate.real, candidate.origin = os.path.realpath(target), printable(target)
-        if self._is_withheld(candidate, target):
+    def _open(self, candidate: Candidate, path: Path) -> DecodedText:
+        """Read the file that holds a candidate's text. One that a guard denies is not opened."""
+        candidate.real, candidate.origin = os.path.realpath(path), printable(path)
+        is_users = candidate.is_user_owned
+        if _is_indirect(candidate) and (reason := self.options.why_withheld(path, is_user_owned=is_users)):
+            is_link = candidate.real != str(candidate.path)
+            link = f"links to {printable(candidate.real)}, which " if is_link else ""
+            candidate.refuse(f"{link}is withheld ({reason})", code=WITHHELD)
             return DecodedText("")
-        text = self._text(target, candidate.real)
-        self._is_allowed(candidate, text)
+        text = self._text(path, candidate.real)
+        if _is_indirect(candidate) and not is_users:
+            self._require_trust(candidate, text)
         return text
 
     def _data_prompt(self, candidate: Candidate, text: DecodedText) -> FrontMatter:
@@ -110,7 +113,7 @@ class Reader:
         target = Path(files.absolute(link[1], candidate.path.parent, self.dirs.home))
         if not os.path.isfile(target):
             raise Unreadable(f"takes its prompt from {target}, which does not exist")
-        return FrontMatter(front.fields, self._follow(candidate, target).text)
+        return FrontMatter(front.fields, self._open(candidate, target).text)
 
     def _text(self, path: Path, real: str) -> DecodedText:
         if real in self._texts:
@@ -129,69 +132,47 @@ class Reader:
             self._texts[real] = text
         return self._texts[real]
 
-    def _is_withheld(self, candidate: Candidate, path: Path) -> bool:
-        """Skip an import or a link whose file a guard denies, without opening it."""
-        reason = _is_indirect(candidate) and self.options.why_withheld(
-            path, is_user_owned=candidate.is_user_owned
-        )
-        if reason:
-            link = (
-                ""
-                if candidate.real == str(candidate.path)
-                else f"links to {printable(candidate.real)}, which "
-            )
-            candidate.refuse(f"{link}is withheld ({reason})", code=WITHHELD)
-        return bool(reason)
-
-    def _is_allowed(self, candidate: Candidate, text: DecodedText) -> bool:
-        """Skip an untrusted import or link that leaves the project or reaches a likely secret."""
-        if candidate.is_user_owned:
-            return True
-        is_import = candidate.is_named
+    def _require_trust(self, candidate: Candidate, text: DecodedText) -> None:
+        """Skip a project's untrusted import or link that leaves the project or reaches a likely secret."""
         how = f"is named by {candidate.named_by}" if candidate.named_by else "is imported"
+        link = f"links to {printable(candidate.real)}"
         if not self._stays_inside(candidate):
-            link = f"links to {printable(candidate.real)}, outside the project"
-            what = f"{how} from outside the project" if is_import else link
-        elif _is_indirect(candidate) and any(map(is_secret_file, (str(candidate.path), candidate.real))):
-            link = f"links to {printable(candidate.real)}, which may hold secrets"
-            what = f"{how}, but may hold secrets" if is_import else link
+            what = f"{how} from outside the project" if candidate.is_named else f"{link}, outside the project"
+        elif any(map(is_secret_file, (str(candidate.path), candidate.real))):
+            what = f"{how}, but may hold secrets" if candidate.is_named else f"{link}, which may hold secrets"
         else:
-            return True
-        import hashlib
-
+            return
         digest = hashlib.sha256(os.fsencode(candidate.real) + b"\0" + text.text.encode()).hexdigest()
         request = TrustRequest(candidate.shown, what, digest)
         self.trust_requests[request] = None
         if request not in self.options.trusted:
             candidate.refuse(f"{what} and is not trusted", "run `cuecard trust` to allow it", NEEDS_TRUST)
-        return request in self.options.trusted
 
     def _stays_inside(self, candidate: Candidate) -> bool:
-        dirs = self.dirs
-        if dirs.project and inside(candidate.real, dirs.project):
+        if self.dirs.project and inside(candidate.real, self.dirs.project):
             return True
-        if not _is_indirect(candidate):
-            return True  # a file of the walk itself
         # A file above the project may use what lies below it, unless that would take in the whole home.
-        return inside(candidate.real, candidate.base) and not inside(dirs.home or "/", candidate.base)
+        return inside(candidate.real, candidate.base) and not inside(self.dirs.home or "/", candidate.base)
 
-    def _find_imports(self, importer: Candidate) -> list[Candidate]:
-        """Record the importer's imports, and return the files that are new."""
+    def _find_imports(self, importer: Candidate) -> Iterator[Candidate]:
+        """Record the importer's imports, and yield the files that are new."""
         if "@" not in importer.front.body and "#[[" not in importer.front.body:
-            return []
+            return
         from cuecard.instructions.discover.imports import imports_of
 
-        new: list[Candidate] = []
+        row, is_users = Format("", importer.format.provider, "import"), importer.is_user_owned
         for start, end, path in imports_of(importer, self.dirs):
-            key = path, importer.is_user_owned
-            if key not in self.imported:
-                row = Format("", importer.format.provider, "import")
-                new.append(
-                    Candidate(path, row, importer.base, importer.is_user_owned, importer.rank, path.name)
-                )
-                self.imported[key] = new[-1]
-            importer.imports.append(Import(start, end, self.imported[key]))
-        return new
+            new = Candidate(path, row, importer.base, is_users, importer.rank, path.name)
+            target = self.imported.setdefault((path, is_users), new)
+            importer.imports.append(Import(start, end, target))
+            if target is new:
+                yield target
+
+
+def _without_leading_blank_lines(front: FrontMatter) -> FrontMatter:
+    """The blank lines after front matter are dropped along with it."""
+    body = front.body.lstrip("\n") if front.line > 1 else front.body
+    return replace(front, body=body, line=front.line + len(front.body) - len(body))
 
 
 def _read_codex_policy(skill: Candidate) -> None:

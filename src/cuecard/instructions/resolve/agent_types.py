@@ -11,8 +11,13 @@ from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.documents import Document
 from cuecard.instructions.front_matter import FrontMatter, plain_key
 from cuecard.instructions.globs import split_list
-from cuecard.instructions.resolve.dedupe import tool_rules
-from cuecard.instructions.resolve.skills import defer, named_document, nearest_of_each_name, settle_name
+from cuecard.instructions.resolve.skills import (
+    defer,
+    named_document,
+    nearest_of_each_name,
+    settle_name,
+    tool_rules,
+)
 from cuecard.instructions.spans import Span
 from cuecard.instructions.tool_names import IN_LISTS
 
@@ -198,7 +203,7 @@ def _skip_if_no_subagent(candidate: Candidate) -> None:
 def _agent_type(candidate: Candidate) -> AgentType:
     front = candidate.front
     allowed, denied = _tools_of(candidate, front)
-    found = named_document(candidate, "", _KEYS)
+    found = named_document(candidate, candidate.description, _KEYS)
     found = found.with_guards(**_limits(candidate, front))
     spans = (structs.replace(span, text=candidate.with_variables(span.text)) for span in found.spans)
     found = structs.replace(found, spans=tuple(spans))

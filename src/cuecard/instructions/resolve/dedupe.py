@@ -1,11 +1,8 @@
 """Send each text once, however it is reached, and tell the user what near copies cost."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from typing import TypeVar
-
-from msgspec import structs
 
 from cuecard.base.files import printable
 from cuecard.base.paths import ProjectPaths, shorten
@@ -67,7 +64,6 @@ class SeenTexts:
     def _expand(self, candidate: Candidate, depth: int, apart: list[Document] | None) -> Iterator[Span]:
         self._holders[candidate.real] = self._holders[text_key(candidate)] = candidate
         body = Cutter(body_span(candidate))
-        body.take(_leading_blank_lines(candidate))
         for item in candidate.imports:
             target = item.target
             if target.status == "skipped":
@@ -121,35 +117,12 @@ def body_span(candidate: Candidate) -> Span:
     return Span(candidate.front.body, candidate.kind, candidate.origin, candidate.front.line)
 
 
-def document(candidate: Candidate, spans: Spans | None = None, description: str = "") -> Document:
+def document(candidate: Candidate, spans: Spans | None = None) -> Document:
     if spans is None:
-        body = Cutter(body_span(candidate))
-        body.take(_leading_blank_lines(candidate))
-        spans = body.take(len(candidate.front.body))
+        spans = (body_span(candidate),) if candidate.front.body else ()
     _counted(candidate, spans)
-    description = description or candidate.description
-    name, provider = printable(candidate.name), candidate.format.provider
-    found = Document(candidate.shown, name, candidate.kind, spans, description, candidate.real, provider)
-    if candidate.kind in ("skill", "command"):
-        allowed, denied = (
-            tool_rules(candidate.with_variables(" ".join(candidate.front.items(key))))
-            for key in ("allowed-tools", "disallowed-tools")
-        )
-        found = structs.replace(found, allowed_tools=allowed).with_guards(disallowed=denied)
-    if candidate.kind in ("skill", "command", "agent") and (hooks := candidate.front.get("hooks")):
-        found = found.with_guards(hooks=hooks, variables=candidate.variables)
-    return found
-
-
-def tool_rules(text: str) -> tuple[str, ...]:
-    """Split a list of rules at the commas and spaces outside parentheses."""
-    return tuple(re.findall(r"""[^\s,()\[\]"']+(?:\((?>(?:[^()]++|\([^()]*\))*)\)?)?""", text))
-
-
-def _leading_blank_lines(candidate: Candidate) -> int:
-    """Count the blank lines after front matter, which are dropped along with it."""
-    body = candidate.front.body
-    return len(body) - len(body.lstrip("\n")) if candidate.front.line > 1 else 0
+    name, kind, provider = printable(candidate.name), candidate.kind, candidate.format.provider
+    return Document(candidate.shown, name, kind, spans, candidate.description, candidate.real, provider)
 
 
 def note_cost(candidates: Sequence[Candidate], catalog_tokens: int, dirs: ProjectPaths) -> None:

@@ -7,30 +7,46 @@ a `question`, which a model answers about the finished reply.
 import math
 import os
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from cuecard.base.files import Unreadable, inside, read_text
 from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.documents import Document
-from cuecard.instructions.formats import Mode, ModeKey
-from cuecard.instructions.globs import Globs, PathSet, compile_globs, split_list
+from cuecard.instructions.globs import EVERY_PATH, Globs, PathSet, compile_globs, split_list
 from cuecard.instructions.options import InterruptMode, Options
-from cuecard.instructions.resolve.dedupe import skip_as_repeat, text_key
+from cuecard.instructions.resolve.dedupe import SeenTexts, skip_as_repeat, text_key
 
+Mode = Literal["always", "scoped", "described", "manual", "triggered", "off"]
 Stream = Literal["text", "thinking", "tool"]
 
 REPEAT_LIMIT = 100_000  # `regex` writes counted repeats out in full when it compiles them
 
 _SCOPE = r"(?i)(text|thinking|tool(?:call)?)|(?:tool:)?([\w-]+)(?:\((.*)\))?"
 
-_TRIGGER = ModeKey(
-    "trigger", {"always_on": "always", "glob": "scoped", "model_decision": "described", "manual": "manual"}
-)
+# The front matter keys that say when a rule applies, and what each of their words means.
+_MODE_KEYS: dict[str, dict[str, Mode]] = {
+    "trigger": {"always_on": "always", "glob": "scoped", "model_decision": "described", "manual": "manual"},
+    "inclusion": {"always": "always", "fileMatch": "scoped", "auto": "described", "manual": "manual"},
+    "type": {
+        "always_apply": "always",
+        "agent_requested": "described",
+        "manual": "manual",
+        "always": "always",
+        "auto": "described",
+    },
+    "apply": {
+        "always": "always",
+        "by file patterns": "scoped",
+        "by model decision": "described",
+        "manually": "manual",
+        "off": "off",
+    },
+}
 _GLOB_KEYS = ("globs", "paths", "applyTo", "fileMatchPattern")
 
 
@@ -40,16 +56,13 @@ class Watch(Struct, frozen=True):
     globs: Globs = Globs()
 
 
-class Trigger(Struct, frozen=True):
-    name: str
-    document: Document
+class Condition(Struct, frozen=True):
     patterns: tuple[str, ...]
+    code_patterns: tuple[str, ...]
+    question: str  # with one, the patterns only choose what it is asked about
     scope: tuple[Watch, ...]
     globs: Globs
     base: Path
-    interrupt_mode: str
-    code_patterns: tuple[str, ...] = ()
-    question: str = ""  # with one, the patterns only choose what it is asked about
 
     def watches(self, kind: Stream, tool: str = "", paths: Sequence[Path] = ()) -> bool:
         return self._covers(self.globs, paths) and any(
@@ -57,43 +70,44 @@ class Trigger(Struct, frozen=True):
             for watch in self.scope
         )
 
-    def interrupts(self, kind: Stream) -> bool:
-        return self.interrupt_mode in ("always", "tool-only" if kind == "tool" else "prose-only")
-
     def _covers(self, globs: Globs, paths: Sequence[Path]) -> bool:
         spellings = (spell(self.base / p) for p in paths for spell in (os.path.normpath, os.path.realpath))
         return not globs.patterns or any(globs.covers(self.base, path) for path in spellings)
 
 
-class Condition(Struct, frozen=True):
-    patterns: tuple[str, ...]
-    scope: tuple[Watch, ...]
-    code_patterns: tuple[str, ...] = ()
-    question: str = ""
+class Trigger(Condition, frozen=True):
+    """A condition, and the rule that it brings."""
+
+    name: str
+    document: Document
+    interrupt_mode: str
+
+    def interrupts(self, kind: Stream) -> bool:
+        return self.interrupt_mode in ("always", "tool-only" if kind == "tool" else "prose-only")
 
 
-def condition_of(rule: Candidate) -> Condition | None:
+def trigger_of(rule: Candidate, condition: Condition, found: Document, options: Options) -> Trigger:
+    mode = rule.front.text("interruptMode") or options.ttsr.interrupt_mode
+    if mode not in get_args(InterruptMode):
+        rule.warn(f"has `interruptMode: {mode}`; it must be one of {', '.join(get_args(InterruptMode))}")
+        mode = options.ttsr.interrupt_mode
+    return Trigger(**structs.asdict(condition), name=found.name, document=found, interrupt_mode=mode)
+
+
+def _condition(rule: Candidate, globs: Globs) -> Condition | None:
     """Return a rule's condition, or None if it has no usable one. Whatever is unusable is reported."""
-    code, question = tuple(rule.front.items("astCondition")), rule.front.text("question") or ""
+    code, question = tuple(rule.front.items("astCondition")), rule.front.text("question")
     written = rule.front.items("condition", "ttsr_trigger")
-    globs = [text for text in written if _is_glob(text)]
+    files = [text for text in written if _is_glob(text)]
     patterns = tuple(text for text in written if not _is_glob(text) and _compiles(text, rule))
-    if not (patterns or globs or code or question):
+    if not (patterns or files or code or question):
         return None
-    scope = _scope(rule)
-    if globs:  # any edit or write of such a file
-        scope += (Watch("tool", tool, compile_globs(globs)) for tool in ("edit", "write"))
+    scope = tuple(_scope(rule))
+    if files:  # any edit or write of such a file
+        scope += tuple(Watch("tool", tool, compile_globs(files)) for tool in ("edit", "write"))
     if not (patterns or code or question):
         patterns = ("(?s).",)
-    return Condition(patterns, tuple(scope) or (Watch("text"), Watch("tool")), code, question)
-
-
-def interrupt_mode_of(rule: Candidate, default: str) -> str:
-    mode = rule.front.text("interruptMode") or default
-    if mode in get_args(InterruptMode):
-        return mode
-    rule.warn(f"has `interruptMode: {mode}`; it must be one of {', '.join(get_args(InterruptMode))}")
-    return default
+    return Condition(patterns, code, question, scope or (Watch("text"), Watch("tool")), globs, rule.base)
 
 
 def _is_glob(text: str) -> bool:
@@ -117,46 +131,42 @@ def _compiles(pattern: str, rule: Candidate) -> bool:
     return True
 
 
-def _scope(rule: Candidate) -> list[Watch]:
-    scope = []
+def _scope(rule: Candidate) -> Iterator[Watch]:
     for word in split_list(rule.front.items("scope")):
-        match = re.fullmatch(_SCOPE, word)
-        if not match:
+        if not (match := re.fullmatch(_SCOPE, word)):
             rule.warn(f"has the scope `{word}`; it must be text, thinking, tool or tool:NAME(GLOB)")
         elif match[1]:
-            scope.append(Watch(match[1].lower().removesuffix("call")))
+            yield Watch(match[1].lower().removesuffix("call"))
         else:
             tool = match[2].lower()
-            globs = compile_globs(split_list([match[3] or ""]))
-            scope.append(Watch("tool", "" if tool == "tool" else tool, globs))
-    return scope
+            yield Watch("tool", "" if tool == "tool" else tool, compile_globs(split_list([match[3] or ""])))
 
 
 class Rule(Struct, frozen=True):
     candidate: Candidate
     mode: Mode
     globs: Globs
-    condition: Condition | None
     basis: str  # why it has that mode
+    condition: Condition | None = None
     contents: tuple[str, ...] = ()  # Continue's `regex`, which a file's text must match too
     keywords: tuple[str, ...] = ()  # words that bring it, when a message has one
 
-    def scope(self, documents: tuple[Document, ...]) -> "Scoped":
-        return Scoped(
-            self.candidate.base, self.globs if self.globs.patterns else None, documents, self.contents
-        )
+    def scoped(self, sent: SeenTexts) -> "Scoped":
+        documents = SeenTexts(sent).admit_apart(self.candidate, self.candidate.reason)
+        globs = self.globs if self.globs.patterns else EVERY_PATH
+        return Scoped(self.candidate.base, documents, globs, self.contents)
 
 
 class Scoped(Struct, frozen=True):
     """Documents that arrive when a tool call names a path below `base` that the globs cover."""
 
     base: Path
-    globs: Globs | None  # None covers every path
     documents: tuple[Document, ...]
+    globs: Globs = EVERY_PATH
     contents: tuple[str, ...] = ()
 
     def governed(self, paths: PathSet) -> frozenset[str]:
-        found = paths.covered_by(self.globs, str(self.base)) if self.globs else paths.below(str(self.base))
+        found = paths.covered_by(self.globs, str(self.base))
         return frozenset(filter(self._has_contents, found)) if self.contents else found
 
     def _has_contents(self, path: str) -> bool:
@@ -174,7 +184,7 @@ class Scoped(Struct, frozen=True):
         base = str(self.base)
         if inside(base, folder):
             return True
-        return inside(folder, base) and (not self.globs or self.globs.may_match_below(folder[len(base) :]))
+        return inside(folder, base) and self.globs.may_match_below(folder[len(base) :])
 
 
 def classify(candidates: Iterable[Candidate], options: Options) -> list[Rule]:
@@ -194,7 +204,7 @@ def classify(candidates: Iterable[Candidate], options: Options) -> list[Rule]:
             "scoped": (rule.globs.included, rule.globs.excluded, candidate.base, rule.contents),
             "described": candidate.description,
             "manual": (candidate.name, rule.keywords),
-            "triggered": (rule.condition, rule.globs, candidate.base),
+            "triggered": rule.condition,
         }[rule.mode]
         if (twin := rules.setdefault((rule.mode, when, text_key(candidate)), rule)) is not rule:
             skip_as_repeat(candidate, twin.candidate)
@@ -209,7 +219,7 @@ def _rule(candidate: Candidate, options: Options) -> Rule:
         candidate.warn("has paths under a key that no format reads; call it `globs`")
     if any(re.search(r"[+!?*]\([^)]*\|", glob) for glob in globs.patterns):
         candidate.warn("has a glob such as `+(a|b)`, which is taken literally; write `{a,b}`")
-    condition = None if candidate.format.default == "fixed" else condition_of(candidate)
+    condition = None if candidate.format.default == "fixed" else _condition(candidate, globs)
     audience = split_list(front.items("agents"))
     if candidate.for_agent and candidate.for_agent.lower() != options.agent.lower():
         reason = f"is for the mode {candidate.for_agent}, so only a subagent of that type gets it"
@@ -222,18 +232,18 @@ def _rule(candidate: Candidate, options: Options) -> Rule:
     elif condition and candidate.name in options.ttsr.disabled_rules:
         candidate.skip("switched off by `ttsr.disabledRules`", f"remove {candidate.name} from that setting")
     if condition:
-        return Rule(candidate, "triggered", globs, condition, "it has a condition")
+        return Rule(candidate, "triggered", globs, "it has a condition", condition)
     if provider == "openhands" and (words := split_list(front.items("triggers"))):
-        return Rule(candidate, "manual", globs, None, "it has triggers", keywords=words)
+        return Rule(candidate, "manual", globs, "it has triggers", keywords=words)
     mode, basis = _mode(candidate, globs)
     if provider == "continue" and (contents := front.items("regex")) and not front.flag("alwaysApply"):
-        return Rule(candidate, "scoped", globs, None, "it has a regex", tuple(contents))
+        return Rule(candidate, "scoped", globs, "it has a regex", contents=tuple(contents))
     if mode == "off":
         candidate.skip(f"switched off, as {basis}", "change that in its front matter")
     if mode == "always" and globs.patterns and not globs.match_all:
         basis += ", so its globs have no effect"
     keywords = (f"#{candidate.name}",) if provider == "kiro" and mode != "always" else ()
-    return Rule(candidate, mode, globs, condition, basis, keywords=keywords)
+    return Rule(candidate, mode, globs, basis, keywords=keywords)
 
 
 def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
@@ -245,7 +255,7 @@ def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
         return "off", "its list of `paths` is empty, which is how Cline switches a rule off"
     if row.mode_key:
         declared = _declared_mode(candidate, row.mode_key, globs, is_own=True)
-        return declared or ("always", f"it has no `{row.mode_key.name}` that says otherwise")
+        return declared or ("always", f"it has no `{row.mode_key}` that says otherwise")
     if row.default == "always-if-plain" and not front.fields:
         return "always", "it has no front matter"
     always = front.flag("alwaysApply")
@@ -253,7 +263,7 @@ def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
         candidate.warn(f"has `alwaysApply: {word[:40]}`; it must be true or false")
     if always:
         return "always", "it has alwaysApply: true"
-    if declared := _declared_mode(candidate, _TRIGGER, globs, is_own=row.provider == "windsurf"):
+    if declared := _declared_mode(candidate, "trigger", globs, is_own=row.provider == "windsurf"):
         return declared
     if globs.match_all and row.match_all_is_always:
         return "always", "its globs match every file"
@@ -266,21 +276,18 @@ def _mode(candidate: Candidate, globs: Globs) -> tuple[Mode, str]:
     return "manual", "it has no `alwaysApply: true`, globs or description"
 
 
-def _declared_mode(
-    candidate: Candidate, key: ModeKey, globs: Globs, *, is_own: bool
-) -> tuple[Mode, str] | None:
+def _declared_mode(candidate: Candidate, key: str, globs: Globs, *, is_own: bool) -> tuple[Mode, str] | None:
     """Return the mode that `key` gives, if the rule has what that mode needs."""
-    if not (value := candidate.front.text(key.name)):
-        return None
-    mode = key.mode_of(value)
+    value, modes = candidate.front.text(key), _MODE_KEYS[key]
+    mode = next((modes[word] for word in modes if word.lower() == value.lower()), None)
     if mode == "scoped" and not globs.patterns:
-        candidate.warn(f"has `{key.name}: {value}` but no globs")
+        candidate.warn(f"has `{key}: {value}` but no globs")
     elif mode == "described" and not candidate.description:
-        candidate.warn(f"has `{key.name}: {value}` but no description")
+        candidate.warn(f"has `{key}: {value}` but no description")
     elif mode:
-        return mode, f"it has {key.name}: {value}"
-    elif is_own:
-        candidate.warn(f"has `{key.name}: {value[:40]}`; it must be one of {', '.join(key.modes)}")
+        return mode, f"it has {key}: {value}"
+    elif value and is_own:
+        candidate.warn(f"has `{key}: {value[:40]}`; it must be one of {', '.join(modes)}")
     return None
 
 
@@ -299,7 +306,7 @@ def when_it_arrives(rule: Rule) -> tuple[str, str]:
     if rule.mode == "manual":
         remedy = "give it `alwaysApply: true`, `globs` or a `description` in its front matter"
         if key := rule.candidate.format.mode_key:
-            remedy = f"change its `{key.name}`"
+            remedy = f"change its `{key}`"
         return f"manual, as {rule.basis}: arrives when a message names {address}", remedy
     where = f"{', '.join(rule.globs.patterns) or 'a file'} in {rule.candidate.base}"
     if rule.contents:

@@ -1,5 +1,6 @@
 """Skills and commands. Like agent types, they are called by name, and the nearest of a name wins."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -67,7 +68,20 @@ def named_document(candidate: Candidate, description: str, used_keys: Collection
     ignored = (
         printable(k) for k, value in candidate.front.fields.items() if value and plain_key(k) not in known
     )
-    return structs.replace(document(candidate, description=description), ignored_keys=tuple(ignored))
+    found = structs.replace(document(candidate), description=description, ignored_keys=tuple(ignored))
+    if candidate.kind != "agent":
+        allowed, denied = (
+            tool_rules(candidate.with_variables(" ".join(candidate.front.items(key))))
+            for key in ("allowed-tools", "disallowed-tools")
+        )
+        found = structs.replace(found, allowed_tools=allowed).with_guards(disallowed=denied)
+    hooks = candidate.front.get("hooks")
+    return found.with_guards(hooks=hooks, variables=candidate.variables) if hooks else found
+
+
+def tool_rules(text: str) -> tuple[str, ...]:
+    """Split a list of rules at the commas and spaces outside parentheses."""
+    return tuple(re.findall(r"""[^\s,()\[\]"']+(?:\((?>(?:[^()]++|\([^()]*\))*)\)?)?""", text))
 
 
 def defer(candidate: Candidate, found: Document, reason: str) -> None:
