@@ -1,9 +1,13 @@
 """What a command is known to do, without running it."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.shell.script import background_command, is_one_chain
+from cuecard.workspace.shell.script import background_command, is_one_chain, parse
+
+PLAIN_WORDS = "ls sh -c eval sudo time cd export if done for in a=b a:b,c @x +1 ./x.sh . .. - -- 2 ="
 
 
 @pytest.fixture
@@ -107,3 +111,15 @@ def test_what_it_destroys(box, command, lost):
     box.write({"a": "changed", "dev.db": "", "notes/x.md": "", "notes/y.md": "", "é.txt": ""})
     destroys = Effects.of_command(command, box.repo, {}).destroys
     assert sorted(str(path.resolve().relative_to(box.repo)) for path in destroys) == lost.split()
+
+
+@given(st.lists(st.sampled_from(PLAIN_WORDS.split()), min_size=1, max_size=4))
+@settings(max_examples=400)
+def test_a_plain_command_is_read_as_the_parser_reads_it(words):
+    def facts(script):
+        parts = [(part.command.texts, part.assignments, part.directories) for part in script.parts]
+        return parts, script.obstacle, script.is_understood
+
+    text = " ".join(words)
+    assert not parse(f" {text}").is_plain
+    assert facts(parse(text)) == facts(parse(f" {text}"))

@@ -15,7 +15,6 @@ from cuecard.instructions.tool_names import CLAUDE_GENERAL_AGENT, GENERAL_AGENT
 if TYPE_CHECKING:
     from cuecard.workspace.shell.files import FileAccess
     from cuecard.workspace.shell.script import Script
-    from cuecard.workspace.shell.unnamed import Reach
 
 Access = Literal["read", "write", "exec"]  # the most that a call can do
 OUTSIDE_SANDBOX = "outside_sandbox"  # the argument by which a command asks to run unconfined
@@ -78,14 +77,10 @@ class Effects:
     @cached_property
     def accesses(self) -> "tuple[FileAccess, ...]":
         """Each file that its commands are known to touch, and how. It may run git."""
-        if self.script is None:
-            return ()
-        from cuecard.workspace.shell.files import file_accesses
-
-        return tuple(file_accesses(self.script, self.cwd))
+        return tuple(self.script.accesses(self.cwd)) if self.script else ()
 
     @cached_property
-    def reaches(self) -> "tuple[Reach, ...]":
+    def reaches(self) -> "tuple[FileAccess, ...]":
         """Where the files lie that its commands touch without naming them, as after xargs."""
         if self.script is None:
             return ()
@@ -111,11 +106,15 @@ class Effects:
     @cached_property
     def destroys(self) -> tuple[Path, ...]:
         """What exists now and a command is known to delete or write over. It may run git."""
-        if self.script is None:
-            return ()
-        from cuecard.workspace.shell.losses import destroyed
+        accesses = (*self.accesses, *self.reaches)
+        return tuple(dict.fromkeys(path for access in accesses for path in access.destroyed()))
 
-        return tuple(dict.fromkeys(destroyed(self.accesses, self.reaches)))
+    @cached_property
+    def is_quick(self) -> bool:
+        """Whether it is a plain command that names no file, so that judging it needs no thread."""
+        if not (self.script and self.script.is_plain) or "git" in self.script.text:
+            return False
+        return not (self.accesses or self.reaches)
 
     @cached_property
     def paths(self) -> tuple[Path, ...]:

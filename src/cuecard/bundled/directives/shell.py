@@ -15,20 +15,13 @@ from cuecard.bundled.directives.evaluate import Violation
 from cuecard.bundled.directives.finding import files_of, is_by_product, spellings
 from cuecard.instructions.directives import Directive
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.shell.files import FileAccess, TooManyFiles, accesses_of, has_option
+from cuecard.workspace.shell.command import SHELLS
+from cuecard.workspace.shell.files import FileAccess, TooManyFiles
 from cuecard.workspace.shell.git import directory_of, is_same_repository
-from cuecard.workspace.shell.options import (
-    git_subcommand,
-    operands_of,
-    options_of,
-    possible_commands,
-    without_git_options,
-)
 from cuecard.workspace.shell.patterns import could_become, find_match, match_part, might_match
 from cuecard.workspace.shell.read_only import is_listed
 from cuecard.workspace.shell.script import Part, parse
 from cuecard.workspace.shell.unnamed import reaches_of
-from cuecard.workspace.shell.words import SHELLS, program_of, runs_anything
 
 # What these do to a file that exists may be no change at all, so it is judged afterwards, by content.
 _MAY_CHANGE_NOTHING = ("mkdir", "touch", "chmod", "chown", "git")
@@ -72,7 +65,7 @@ class ShellCommand:
                 return " ".join(word.text for word in changing.words) or changing.statement
             is_known = is_listed(part, part.directories[0]) or any(match_part(p, part) for p in _KEEP_FILES)
             is_known |= bool(_staging(part))
-            redirects = any(each.is_redirect and each.action == "write" for each in accesses_of(part))
+            redirects = any(each.is_redirect and each.action == "write" for each in part.accesses)
             is_the_check = match_part(f"{directive.words[0]} *", part)
             if not (is_awaited or is_the_check) and (redirects or not is_known):
                 changing = changing or part
@@ -88,7 +81,7 @@ class ShellCommand:
             for part in parts
             if (command := _staging(part))
             and is_same_repository(
-                directory := directory_of(part.words, part.directories[0]), Path(directive.scope.base)
+                directory := directory_of(part.command, part.directories[0]), Path(directive.scope.base)
             )
         ]
 
@@ -120,8 +113,8 @@ class ShellCommand:
     def _might_match(self, patterns: Iterable[str]) -> bool:
         """Say whether a pattern's words may be run. An unknown argument of another program is no reason."""
         script = self._script
-        commands = (words for part in script.parts for words in possible_commands(part.words))
-        runs_text = any(program_of(words) in SHELLS or runs_anything(words) for words in commands)
+        commands = (command for part in script.parts for command in part.commands)
+        runs_text = any(command.program in SHELLS or command.runs_anything for command in commands)
         return any(
             runs_text or not script.is_understood or any(could_become(pattern, part) for part in script.parts)
             for pattern in patterns
@@ -135,9 +128,9 @@ class ShellCommand:
     def _certain_writes(self) -> Iterator[tuple[Part, FileAccess]]:
         is_lost = False  # after a `cd` to a place that only running it would settle
         for part in self._script.parts:
-            program = program_of(part.words)
+            program = part.command.program
             is_lost |= program in ("cd", "pushd") and not all(word.values for word in part.words)
-            for access in accesses_of(replace(part, directories=part.directories[:1])):
+            for access in replace(part, directories=part.directories[:1]).accesses:
                 if access.action != "write" or (is_lost and inside(access.path, part.directories[0])):
                     continue
                 if program in _MAY_CHANGE_NOTHING and not (access.is_redirect or access.deletes):
@@ -173,7 +166,7 @@ def _reached(access: FileAccess, directive: Directive) -> Iterator[str]:
 def _among_unnamed(part: Part, directive: Directive) -> Iterator[str]:
     """Yield the files that find or xargs may delete or rewrite, if whichever it takes is protected."""
     for reach in reaches_of(replace(part, directories=part.directories[:1])):
-        if reach.is_bounded and reach.access.destroys:
+        if reach.is_bounded and reach.destroys:
             with suppress(TooManyFiles):
                 if all(directive.covers(os.path.realpath(path)) for path in reach.files()):
                     yield from map(os.path.realpath, reach.files())
@@ -181,15 +174,15 @@ def _among_unnamed(part: Part, directive: Directive) -> Iterator[str]:
 
 def _staging(part: Part) -> str:
     """Spell what a `git add` or a `git commit` stages as a `git add`, if that is known without running it."""
-    if (verb := git_subcommand(part.words)[:1]) not in (["add"], ["commit"]):
+    if (name := part.command.name) not in ("git add", "git commit"):
         return ""
-    words = without_git_options(part.words)
-    given = words[2:] if verb == ["add"] else operands_of(words)[1:]
+    command = part.command.without_git_options()
+    given = command.words[2:] if name == "git add" else command.operands
     if not all(word.is_plain and not word.variables for word in given):
         return ""
-    if verb == ["commit"] and not (given or "-a" in options_of(words)):
+    if name == "git commit" and not (given or "-a" in command.options):
         return ""
-    return " ".join(["git add" if verb == ["add"] else "git add -u --", *(word.source for word in given)])
+    return " ".join(["git add" if name == "git add" else "git add -u --", *(word.source for word in given)])
 
 
 def _is_excepted(directive: Directive, part: Part) -> bool:
@@ -197,4 +190,4 @@ def _is_excepted(directive: Directive, part: Part) -> bool:
 
 
 def _is_tee_a(part: Part) -> bool:
-    return program_of(part.words) == "tee" and has_option(part.words, "a", "append")
+    return part.command.program == "tee" and part.command.has_option("a", "append")

@@ -20,7 +20,7 @@ _SYSTEM_FOLDER = re.compile(r"/(?:Users|home|etc|root|opt|usr|var|tmp)/")
 
 
 def problems(permissions: Permissions, ctx: Context) -> Iterator[Problem]:
-    files = [file for file in permissions.loaded.files if not file.origin.is_users]
+    files = [file for file in permissions.files if not file.origin.is_users]
     rules = [rule for file in files for rule in file.rules if not rule.tool.startswith("(")]
     restricting = [rule for rule in rules if rule.verdict != "allow"]
     for file in files:

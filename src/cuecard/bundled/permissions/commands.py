@@ -16,13 +16,11 @@ from cuecard.workspace.effects import Effects
 from cuecard.workspace.protected import role_by_name
 from cuecard.workspace.rule_set import RuleSet, Use, locations, split_literal
 from cuecard.workspace.rules import EXACT_COMMAND, IGNORE_LINE, Restriction, Rule, Verdict, matches_call
-from cuecard.workspace.shell.files import FileAccess, TooManyFiles, accesses_of
-from cuecard.workspace.shell.options import options_of
+from cuecard.workspace.shell.files import FileAccess, TooManyFiles
 from cuecard.workspace.shell.patterns import allows, could_become, find_match, might_match
 from cuecard.workspace.shell.read_only import is_listed, is_plain_writer, sees_the_disk_as_it_is
 from cuecard.workspace.shell.script import Part
-from cuecard.workspace.shell.unnamed import Reach, reaches_of
-from cuecard.workspace.shell.words import program_of
+from cuecard.workspace.shell.unnamed import reaches_of
 
 _DIRECTIVE = "cuecard:"  # it starts a waiver too, about which `edit` asks
 
@@ -41,7 +39,7 @@ class PartVerdict(Struct, frozen=True):
         return bool(self.rule or self.is_read_only) and not self.unpermitted and not self.hindrance
 
 
-class Command:
+class JudgedCommand:
     """One command, as the rules see it. Its methods read the disk, so call them in a thread."""
 
     def __init__(self, effects: Effects, rules: RuleSet, ctx: Context, logs: Collection[Path] = ()) -> None:
@@ -82,13 +80,13 @@ class Command:
             return False
         others = [each for each in self.verdicts if not (each.rule and each.is_covered)]
         for each in others:
-            is_tree_removal = program_of(each.part.words) == "rm" and "-r" in options_of(each.part.words)
+            is_tree_removal = each.part.command.program == "rm" and "-r" in each.part.command.options
             is_edit = is_plain_writer(each.part) and not is_tree_removal and not each.part.is_substituted
             if not (each.is_read_only or is_edit) or each.unpermitted or each.hindrance:
                 return False
-            if is_edit and self._reads_an_ignored_file(accesses_of(each.part)):
+            if is_edit and self._reads_an_ignored_file(each.part.accesses):
                 return False
-        writes = [access for each in others for access in accesses_of(each.part) if access.action == "write"]
+        writes = [access for each in others for access in each.part.accesses if access.action == "write"]
         has_allowed_part = len(others) < len(self.verdicts)
         try:
             paths = [path for access in writes for path in (access.path, *access.below())]
@@ -107,8 +105,8 @@ class Command:
         outputs = (
             access
             for part in self.script.parts
-            for access in accesses_of(part)
-            if access.action == "write" and (access.is_redirect or program_of(part.words) == "tee")
+            for access in part.accesses
+            if access.action == "write" and (access.is_redirect or part.command.program == "tee")
         )
         return {access.path for access in outputs if self._is_log(access)}
 
@@ -129,11 +127,11 @@ class Command:
         )
 
     def _verdict(self, part: Part) -> PartVerdict:
-        accesses, reaches = list(accesses_of(part)), list(reaches_of(part))
+        accesses, reaches = part.accesses, list(reaches_of(part))
         patterns = () if part.is_substituted else self._rules.of("allow", "bash")
         rule = next((rule for rule in patterns if rule.pattern and allows(rule.pattern, part)), None)
         is_read_only = is_listed(part, self._dirs.cwd) and not self._reads_an_ignored_file(accesses)
-        bounded = (reach.access for reach in reaches if reach.is_bounded)
+        bounded = (reach for reach in reaches if reach.is_bounded)
         unpermitted = next((each for each in (*accesses, *bounded) if not self._is_permitted(each)), None)
         restricting = (each for each in self._rules.rules if each.tool == "bash" and each.verdict != "allow")
         hindrance = ""
@@ -229,9 +227,9 @@ class Command:
         except TooManyFiles:
             yield Restriction(first, f"{access.action}s more files than can be checked", is_certain=False)
 
-    def _on_unnamed_files(self, verdict: Verdict, reach: Reach) -> Iterator[Restriction]:
+    def _on_unnamed_files(self, verdict: Verdict, reach: FileAccess) -> Iterator[Restriction]:
         """Find a guarded file that could be among those of xargs, `find -exec` or a substitution."""
-        action = reach.access.action
+        action = reach.action
         tools = {"list": (), "read": ("read",), "write": ("edit", "read") if verdict == "deny" else ("edit",)}
         rules = [rule for rule in self._rules.of(verdict) if rule.tool in tools[action]]
         what = f"{action}s files that it does not name"
@@ -245,7 +243,7 @@ class Command:
         except TooManyFiles:
             yield Restriction(rules[0], what, is_certain=False)
             return
-        restricting = partial(self._rules.restricting, verdict, use=_use(reach.access))
+        restricting = partial(self._rules.restricting, verdict, use=_use(reach))
         for path in paths:
             if found := restricting(path):
                 is_certain = reach.is_bounded and all(

@@ -5,15 +5,17 @@ from pathlib import Path
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.style import count, one_line, table
-from cuecard.bundled.permissions.commands import Command, PartVerdict
-from cuecard.bundled.permissions.loading import saved_path, trust_remedy
-from cuecard.bundled.permissions.policy import READ_ONLY, Permissions, judge
+from cuecard.bundled.permissions import saved
+from cuecard.bundled.permissions.commands import JudgedCommand, PartVerdict
+from cuecard.bundled.permissions.loading import trust_remedy
+from cuecard.bundled.permissions.policy import ONLY_READS, Permissions
 from cuecard.bundled.permissions.suggestions import suggest
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Decision, Question
 from cuecard.extension.inspection import WhyRequest
 from cuecard.extension.rig import CommandError
 from cuecard.workspace.effects import Effects
+from cuecard.workspace.rule_set import RuleSet
 from cuecard.workspace.rules import SESSION, VERDICTS, Origin, Rule, parse_rule
 from cuecard.workspace.shell.read_only import is_plain_writer
 
@@ -23,7 +25,7 @@ def explain(permissions: Permissions, ctx: Context, request: WhyRequest) -> Iter
         yield from _command(permissions, ctx, request.command)
     elif request.path:
         yield from _path(permissions, ctx, request.path)
-    for file in permissions.loaded.files:
+    for file in permissions.files:
         yield from (ctx.shorten(file.describe(fault)) for fault in file.faults if fault.loses_denials)
 
 
@@ -39,18 +41,18 @@ def _path(permissions: Permissions, ctx: Context, path: Path) -> Iterator[str]:
 def _command(permissions: Permissions, ctx: Context, text: str) -> Iterator[str]:
     effects = Effects.of_command(text, ctx.cwd, ctx.env)
     effects.is_confined = ctx.approval_mode == "sandbox"
-    command, setting = Command(effects, permissions.rules, ctx), ctx.approval_setting("bash")
+    command, setting = JudgedCommand(effects, permissions.rules, ctx), ctx.approval_setting("bash")
     decision = permissions.judge(ctx, effects)
     if setting == "deny" or (setting == "prompt" and not (decision and decision.verdict == "deny")):
         yield f"It {'is refused' if setting == 'deny' else 'asks first'}: tools.approval.bash is {setting}."
         return
-    if decision and decision.code != READ_ONLY:
+    if decision and decision != ONLY_READS:
         yield f"It {_outcome(decision)}"
     elif setting == "allow" or ctx.approval_mode == "yolo":
         cause = "tools.approval.bash is allow" if setting else "the approval mode is yolo"
         yield f"No permission decides. It runs unasked, since {cause}."
     elif command.only_reads():
-        is_default = all(file.read_only_commands is None for file in permissions.loaded.files)
+        is_default = all(file.read_only_commands is None for file in permissions.files)
         where = (
             "by default in the terminal, in editors and under -p"
             if is_default
@@ -69,10 +71,7 @@ def _command(permissions: Permissions, ctx: Context, text: str) -> Iterator[str]
     if (verdicts[1:] or any(each.unpermitted or each.hindrance for each in verdicts)) and not (
         decision and decision.verdict != "allow"
     ):
-        rows = [
-            ["", one_line(" ".join(w.source for w in s.part.words), 60), _part_outcome(ctx, s)]
-            for s in verdicts
-        ]
+        rows = [["", one_line(str(s.part.command), 60), _part_outcome(ctx, s)] for s in verdicts]
         yield from table(rows).split("\n")
 
 
@@ -89,8 +88,8 @@ def _part_outcome(ctx: Context, verdict: PartVerdict) -> str:
 
 
 def _if_trusted(permissions: Permissions, ctx: Context, effects: Effects, subject: str) -> Iterator[str]:
-    if untrusted := permissions.loaded.untrusted:
-        decision = judge(ctx, effects, permissions.rules.adding(untrusted))
+    if untrusted := permissions.untrusted:
+        decision = permissions.judge(ctx, effects, untrusted)
         if decision and decision.verdict == "allow":
             needed = next(
                 (rule for rule in untrusted if ctx.shorten(str(rule)) in decision.reason), untrusted[0]
@@ -116,7 +115,7 @@ async def run_command(permissions: Permissions, ctx: Context, args: str) -> str 
                 return _listing(permissions, ctx)
             case "allow" if text.strip():
                 rule = parse_rule(text, "allow", Origin("", is_users=True))
-                permissions.save(ctx, [rule.text])
+                saved.update(permissions, ctx, add=[rule.text])
                 return f"{rule.text} is now allowed in this project."
             case "remove":
                 return await _remove(permissions, ctx, text.strip())
@@ -129,23 +128,22 @@ def _listing(permissions: Permissions, ctx: Context) -> str:
     def row(rule: Rule, note: str = "") -> list[str]:
         return [rule.verdict, one_line(rule.text, 100), one_line(ctx.shorten(rule.place)) + note]
 
-    loaded = permissions.loaded
     rows = [
         row(rule) for verdict in VERDICTS for rule in permissions.rules.of(verdict) if not rule.is_ignore_line
     ]
-    rows += (row(rule, f" (not trusted; {trust_remedy(rule.origin)})") for rule in loaded.untrusted)
-    for file in (file for file in loaded.files if file.kind == "ignore"):
+    rows += (row(rule, f" (not trusted; {trust_remedy(rule.origin)})") for rule in permissions.untrusted)
+    files = permissions.files
+    for file in (file for file in files if file.kind == "ignore"):
         rows.append(["ignore", count(len(file.rules), "pattern"), one_line(ctx.shorten(file.origin.name))])
-    faults = [one_line(ctx.shorten(file.describe(fault))) for file in loaded.files for fault in file.faults]
-    read_only = "run unasked" if loaded.read_only_commands else "run unasked only beside an allowed command"
-    mode = f"The approval mode is {ctx.approval_mode}. Read-only commands {read_only}."
+    faults = [one_line(ctx.shorten(file.describe(each))) for file in files for each in file.faults]
+    when = "" if permissions.read_only_commands else " only beside an allowed command"
+    mode = f"The approval mode is {ctx.approval_mode}. Read-only commands run unasked{when}."
     return "\n".join([table(rows) or "There are no permissions.", *faults, "", mode, f"{_USAGE}."])
 
 
 async def _remove(permissions: Permissions, ctx: Context, text: str) -> str | None:
-    names = (str(saved_path(ctx.dirs)), SESSION.name)
-    known = (*permissions.rules.rules, *permissions.loaded.untrusted)
-    removable = [rule for rule in known if rule.origin.name in names]
+    known = (*permissions.rules.rules, *permissions.untrusted)
+    removable = [rule for rule in known if rule.origin == SESSION or rule.origin.name.endswith(saved.NAME)]
     if not text:
         if not removable:
             raise CommandError("no permission is saved for this project")
@@ -156,7 +154,9 @@ async def _remove(permissions: Permissions, ctx: Context, text: str) -> str | No
             return None
     named = [rule for rule in known if text in (rule.text, rule.pattern)]
     if found := [rule for rule in named if rule in removable]:
-        permissions.remove(ctx, found)
+        if texts := [rule.text for rule in found if rule.origin != SESSION]:
+            saved.update(permissions, ctx, remove=texts)
+        permissions.rules = RuleSet((rule for rule in permissions.rules.rules if rule not in found), ctx.dirs)
         return f"{one_line(found[0].text, 100)} is removed."
     if named:
         raise CommandError(f"{text} comes from {ctx.shorten(named[0].place)}; remove it there, then /reload")

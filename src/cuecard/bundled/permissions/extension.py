@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cuecard.base.callbacks import run_in_thread
-from cuecard.base.files import inside, real
 from cuecard.extension.context import Context, FileUse
 from cuecard.extension.decisions import ApprovalOption, Decision
 from cuecard.extension.events import ApprovalNeeded, CheckedCall
@@ -23,13 +22,16 @@ from cuecard.workspace.effects import Effects
 
 if TYPE_CHECKING:
     from cuecard.bundled.permissions.policy import Permissions
-    from cuecard.workspace.rules import Rule
 
 
 def setup(rig: Rig) -> None:
     feature = _Feature(rig)
-    if _has_rules(rig.run_info) and feature.load().rules.rules:
-        rig.on("agent_start", feature.warn_of_idle_rules)
+    if _has_rules(rig.run_info):
+        from cuecard.bundled.permissions.loading import load
+
+        load(rig, permissions := feature.load())
+        if permissions.rules.rules:
+            rig.on("agent_start", feature.warn_of_idle_rules)
     rig.provide(PermissionRules, feature.load)
     rig.policy(feature.policy)
     rig.withhold(feature.withheld)
@@ -52,24 +54,22 @@ class _Feature:
         self._rig = rig
         self._permissions: Permissions | None = None
         self._packages = rig.run_info.packages
-        self._package_rules: list[Rule] = []  # those that name no path, and so hold for calls made there
         self._searching = threading.Lock()
 
     def load(self) -> "Permissions":
         from cuecard.bundled.permissions.policy import Permissions
 
-        self._permissions = self._permissions or Permissions(self._rig)
+        self._permissions = self._permissions or Permissions(self._rig.run_info)
         return self._permissions
 
     async def policy(self, ctx: Context, call: CheckedCall) -> Decision | None:
         effects = call.effects
-        if effects.command is None:
-            self._meet(found for path in effects.paths for found in self._packages.above(path))
+        if effects.command is None or (effects.is_quick and not effects.is_confined):
+            self._meet(found for path in effects.places for found in self._packages.above(path))
         else:
             await run_in_thread(lambda: self._meet(self._reached_by_command(ctx, effects)))
-        # Any call but a read loads the files, so that they are read before a call can have changed them.
-        if self._permissions or call.access != "read" or call.command is not None or guarded_documents(ctx):
-            return await self.load().policy(ctx, effects, self._rules_where(effects))
+        if self._permissions or effects.command is not None or guarded_documents(ctx):
+            return await self.load().policy(ctx, effects)
         return None
 
     def _reached_by_command(self, ctx: Context, effects: Effects) -> Iterator[GuardPath]:
@@ -86,15 +86,7 @@ class _Feature:
             for found in files:
                 from cuecard.bundled.permissions.loading import load_package
 
-                permissions = self.load()
-                rules = load_package(self._rig, found, permissions.loaded)
-                on_paths = [rule for rule in rules if rule.tool in ("read", "edit") or rule.is_ignore_line]
-                permissions.rules = permissions.rules.adding(on_paths)
-                self._package_rules += (rule for rule in rules if rule not in on_paths)
-
-    def _rules_where(self, effects: Effects) -> "list[Rule]":
-        places = [real(path) for path in effects.places] if self._package_rules else []
-        return [r for r in self._package_rules if any(inside(p, real(r.origin.base or "/")) for p in places)]
+                load_package(self._rig, found, self.load())
 
     def withheld(self, path: Path, use: FileUse) -> str | None:
         if use != "user-import":
@@ -145,17 +137,18 @@ class _Feature:
 
 
 def _has_rules(info: RunInfo) -> bool:
-    settings = (file.values for file in info.settings_files)
     return bool(
         any(info.flags.get(flag) for flag in ("allow", "deny"))
-        or any(
-            key.lower().startswith(("perm", "tools", "deny", "ask", "bash"))
-            for keys in settings
-            for key in keys
-        )
+        or any(_may_hold_rules(*setting) for file in info.settings_files for setting in file.values.items())
         or (info.dirs.own_dir and os.path.lexists(info.dirs.own_dir / "permissions.json"))
         or info.guard_files()
     )
+
+
+def _may_hold_rules(key: str, value: object) -> bool:
+    """Say so of a misplaced or misspelt setting too, so that it is reported."""
+    has_lists = isinstance(value, dict) and ("deny" in value or "approval" in value)
+    return has_lists or key in ("permissions", "allow", "ask", "deny", "bash")
 
 
 def _trust_requests(ctx: Context, thorough: bool) -> Iterable[TrustRequest]:

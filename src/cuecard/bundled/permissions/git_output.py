@@ -89,13 +89,10 @@ async def _ask_in_the_sandbox(ctx: Context, call: CheckedCall) -> Decision | Non
     """Git needs its objects there, so hiding a file does not keep a committed copy from the model."""
     if not (ctx.dirs.repo and call.effects.is_confined and (script := call.effects.script)):
         return None
-    from cuecard.workspace.shell.options import possible_commands
     from cuecard.workspace.shell.read_only import prints_any_file
-    from cuecard.workspace.shell.words import program_of
 
-    commands = (words for part in script.parts for words in possible_commands(part.words))
-    gits = [words for words in commands if program_of(words) == "git"]
-    if gits and await run_in_thread(lambda: any(prints_any_file(words, ctx.cwd) for words in gits)):
+    gits = [command for part in script.parts for command in part.commands if command.program == "git"]
+    if gits and await run_in_thread(lambda: any(prints_any_file(command, ctx.cwd) for command in gits)):
         reason = "makes git print files even if they are withheld"
         return Decision("ask", reason, "secret", remedy="without -a, --binary or a file's hash")
     return None
@@ -119,22 +116,22 @@ async def _refuse_partial_patch(ctx: Context, repo: Path, attributes: Path) -> N
 
 def _saved_diffs(script: "Script", cwd: Path) -> Iterator["Part"]:
     """Yield, in a form that only prints, each git command whose diff goes to a file or is applied."""
-    from cuecard.workspace.shell.files import accesses_of
+    from cuecard.workspace.shell.command import Command
     from cuecard.workspace.shell.patterns import match_part
     from cuecard.workspace.shell.read_only import is_listed
-    from cuecard.workspace.shell.words import literal, without_harmless_wrappers
+    from cuecard.workspace.shell.words import literal
 
     for index, part in enumerate(script.parts):
         if not any(match_part(pattern, part) for pattern in _PRINTS_DIFFS):
             continue
-        whole = without_harmless_wrappers(part.words)[-1]
+        whole = part.command.without_harmless_wrappers()[-1].words
         words = [word for word in whole if not word.text.startswith("--output=")]
         takers = (each for each in script.parts if each.statement == part.statement or not each.words)
-        is_saved = any(access.action == "write" for each in takers for access in accesses_of(each))
+        is_saved = any(access.action == "write" for each in takers for access in each.accesses)
         is_applied = any(match_part(p, each) for p in ("git apply *", "patch *") for each in script.parts)
         if any(match_part("git add *", each) for each in script.parts[:index]):  # it has staged nothing yet
             words = [literal("HEAD") if word.text in ("--cached", "--staged") else word for word in words]
-        trial = replace(part, words=words, redirects=[])
+        trial = replace(part, command=Command(words), redirects=[])
         if (is_saved or is_applied or len(words) < len(whole)) and is_listed(trial, cwd):
             yield trial
 
@@ -146,6 +143,8 @@ def _left_out(ctx: Context, repo: Path, diff: bytes) -> Path | None:
 
 def _pipes_a_diff(ctx: Context) -> bool:
     """Say whether a diff goes through a filter, after which `_drop_withheld_hunks` may not know it."""
+    if not any(call.effects.script and not call.effects.script.is_plain for call in ctx.parts):
+        return False
     from cuecard.workspace.shell.patterns import match_part
 
     return any(

@@ -1,31 +1,24 @@
 """Read the rules of all files and flags, put them in force as far as they are trusted, and list each file."""
 
-import json
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.data_files import JsonFile, parse_data
 from cuecard.base.errors import ConfigError, FileError
 from cuecard.base.files import printable
-from cuecard.base.paths import ProjectPaths
 from cuecard.base.style import count
-from cuecard.base.writing import write_private
-from cuecard.bundled.permissions import translations
+from cuecard.bundled.permissions import saved, translations
+from cuecard.bundled.permissions.policy import Fault, GuardFile, Permissions
 from cuecard.extension.rig import Rig
 from cuecard.extension.run_info import RunInfo, SettingsFile
 from cuecard.extension.trust import TRUST_REMEDY, USER_TRUST_REMEDY, trust_request
 from cuecard.instructions.discover.tool_settings import value_at
 from cuecard.instructions.options import switched_off
-from cuecard.instructions.sources import BROKEN_GUARD, NEEDS_TRUST, SWITCHED_OFF, Source, Status, TrustRequest
+from cuecard.instructions.sources import BROKEN_GUARD, NEEDS_TRUST, SWITCHED_OFF, Source, Status
 from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath
-from cuecard.workspace.rule_set import RuleSet
 from cuecard.workspace.rules import (
     DIRECTORY,
     IGNORE_LINE,
@@ -39,7 +32,6 @@ from cuecard.workspace.rules import (
     parse_rule,
     split_rules,
 )
-from cuecard.workspace.shell.wildcards import allows_any_program
 
 DIRECTORIES, READ_ONLY = "additionalDirectories", "readOnlyCommands"
 _LISTS = (*VERDICTS, DIRECTORIES)
@@ -54,45 +46,11 @@ _FORBIDS_YOLO = {
 }
 
 
-class Fault(Struct, frozen=True):
-    line: int | None
-    cause: str
-    loses_denials: bool = False
-
-
-class GuardFile(Struct):
-    path: Path
-    provider: str
-    origin: Origin
-    kind: str = "permissions"
-    rules: list[Rule] = []
-    faults: list[Fault] = []
-    is_unreadable: bool = False
-    unused_keys: list[str] = []
-    read_only_commands: bool | None = None
-    starts_in_plan: bool = False
-    forbids_yolo: bool = False
-    is_administrators: bool = False
-    is_only_permitter: bool = False  # an administrator's `allowManagedPermissionRulesOnly`
-
-    def describe(self, fault: Fault) -> str:
-        return f"{self.origin.name}{f':{fault.line}' if fault.line else ''}: {fault.cause}"
-
-
-class Loaded(Struct):
-    """All that the files and flags say. It is read once, so a guard that a call removes stays in force."""
-
-    rules: RuleSet
-    untrusted: list[Rule]  # allow permissions that wait for trust
-    files: list[GuardFile]
-    read_only_commands: bool
-
-
-def load(rig: Rig) -> Loaded:
+def load(rig: Rig, permissions: Permissions) -> None:
+    """Read all files and flags. That is done once, so a guard that a call removes stays in force."""
     info = rig.run_info
     files = [file for file in _files(info) if not _is_switched_off(rig, file)]
-    rules = list(_from_flags(info))
-    loaded = Loaded(RuleSet((), info.dirs), [], files, info.host.interactive or info.host.printing)
+    rules, permissions.files = list(_from_flags(info)), files
     if sole := next((file for file in files if file.is_only_permitter), None):
         rules = [rule for rule in rules if rule.verdict != "allow"]
         for file in (file for file in files if not file.is_administrators):
@@ -103,28 +61,26 @@ def load(rig: Rig) -> Loaded:
         waiting = _untrusted(rig, file)
         in_force = [rule for rule in file.rules if rule.verdict != "allow" or rule.text not in waiting]
         rules += in_force
-        loaded.untrusted += (rule for rule in file.rules if rule.verdict == "allow" and rule.text in waiting)
+        permissions.untrusted += (r for r in file.rules if r.verdict == "allow" and r.text in waiting)
         if file.read_only_commands is not None and READ_ONLY not in waiting:
-            loaded.read_only_commands = file.read_only_commands
+            permissions.read_only_commands = file.read_only_commands
         if file.starts_in_plan:
             rig.start_in_mode("plan")
         if file.forbids_yolo:
             rig.forbid_yolo(file.origin.name)
         rig.source(_source(file, in_force, len(waiting)))
-    loaded.rules = RuleSet(rules, info.dirs)
-    return loaded
+    permissions.add(rules)
 
 
-def load_package(rig: Rig, found: GuardPath, loaded: Loaded) -> list[Rule]:
+def load_package(rig: Rig, found: GuardPath, permissions: Permissions) -> None:
     """Read and list a file that a call has reached. A rule for all files covers only the package's."""
     if not (file := read_guard_file(found)) or _is_switched_off(rig, file):
-        return []
-    loaded.files.append(file)
+        return
     rig.source(_source(file, file.rules, 0))
-    return [
-        replace(rule, pattern="*") if rule.tool in PATH_TOOLS and not rule.pattern else rule
-        for rule in file.rules
-    ]
+    permissions.files.append(file)
+    on_paths = [rule for rule in file.rules if rule.tool in (*PATH_TOOLS, IGNORE_LINE)]
+    permissions.add(replace(rule, pattern=rule.pattern or "*") for rule in on_paths)
+    permissions.of_packages += (rule for rule in file.rules if rule not in on_paths)
 
 
 def _is_switched_off(rig: Rig, file: GuardFile) -> bool:
@@ -143,7 +99,7 @@ def trust_remedy(origin: Origin) -> str:
 
 
 def _holds_in_every_project(origin: Origin) -> bool:
-    return origin.is_users and os.path.basename(origin.name) != _SAVED
+    return origin.is_users and not origin.name.endswith(saved.NAME)
 
 
 def _from_flags(info: RunInfo) -> Iterator[Rule]:
@@ -157,16 +113,18 @@ def _from_flags(info: RunInfo) -> Iterator[Rule]:
 
 
 def _files(info: RunInfo) -> Iterator[GuardFile]:
-    for file in (*map(read_config, info.settings_files), read_saved(info.dirs)):
-        if file and (file.rules or file.faults or file.read_only_commands is not None):
+    for file in map(read_config, info.settings_files):
+        if file.rules or file.faults or file.read_only_commands is not None:
             yield file
+    if rules := saved.read(info.dirs):
+        yield GuardFile(saved.path_of(info.dirs), "native", rules[0].origin, rules=rules)
     yield from filter(None, map(read_guard_file, info.guard_files()))
 
 
 def _untrusted(rig: Rig, file: GuardFile) -> set[str]:
     """Ask for trust in what a file permits, and return the entries that have none yet."""
-    if file.path == saved_path(rig.run_info.dirs):
-        return {text for text, request in requests_of_saved(file).items() if not rig.trust(request)}
+    if file.path.name == saved.NAME:
+        return {text for text, each in saved.requests(file.path, file.rules).items() if not rig.trust(each)}
     entries = [rule.text for rule in file.rules if rule.verdict == "allow"]
     if file.read_only_commands:
         entries.append(READ_ONLY)
@@ -386,66 +344,3 @@ def _unreadable(file: GuardFile, error: FileError) -> GuardFile:
     file.faults.append(Fault(error.line, f"{cause}; its denials are not in force", loses_denials=True))
     file.is_unreadable = True
     return file
-
-
-# The rules that the user has saved by answering Always, for each project, in ~/.cuecard/permissions.json.
-FORMAT_VERSION = 1
-_SAVED = "permissions.json"
-
-
-class _Saved(Struct):
-    version: int = FORMAT_VERSION
-    projects: dict[str, list[str]] = {}
-
-
-def saved_path(dirs: ProjectPaths) -> Path | None:
-    return dirs.own_dir and dirs.own_dir / _SAVED
-
-
-def read_saved(dirs: ProjectPaths) -> GuardFile | None:
-    """Read this project's rules. Raises ConfigError for a broken file."""
-    if not (path := saved_path(dirs)) or not os.path.lexists(path):
-        return None
-    content = JsonFile(path)
-    file = GuardFile(path, "native", Origin(printable(path), is_users=True))
-    saved = _checked(content).projects
-    for project in map(printable, dirs.checkouts):
-        for index, text in enumerate(saved.get(project, ())):
-            line = content.line_of("projects", project, index)
-            try:
-                file.rules.append(parse_rule(text, "allow", file.origin, line))
-            except ValueError as error:
-                raise ConfigError(f"{path}:{line}: {error}") from None
-    return file
-
-
-def requests_of_saved(file: GuardFile) -> dict[str, TrustRequest]:
-    """Ask for trust in each rule that lets any program run, which 0.2.0 saved without saying so."""
-    return {
-        rule.text: trust_request(file.path, f"allows {rule.text}, and so any program", rule.text.encode())
-        for rule in file.rules
-        if rule.tool == "bash" and allows_any_program(rule.pattern or "")
-    }
-
-
-def update_saved(dirs: ProjectPaths, *, add: Sequence[str] = (), remove: Sequence[str] = ()) -> None:
-    if not (path := saved_path(dirs)):
-        raise ConfigError("there is no home directory to keep permissions in")
-    saved = _checked(JsonFile(path)) if os.path.lexists(path) else _Saved()
-    projects = [printable(checkout) for checkout in dirs.checkouts]
-    texts = dict.fromkeys([*(text for each in projects for text in saved.projects.pop(each, ())), *add])
-    if kept := [text for text in texts if text.strip() not in remove]:
-        saved.projects[projects[0]] = kept
-    write_private(path, json.dumps(msgspec.to_builtins(saved), indent=2).encode() + b"\n")
-
-
-def _checked(content: JsonFile) -> _Saved:
-    try:
-        saved = msgspec.convert(content.values, _Saved)
-    except msgspec.ValidationError as error:
-        raise ConfigError(f"{content.path}: {error}. Mend or delete it.") from None
-    if saved.version > FORMAT_VERSION:
-        raise ConfigError(
-            f"{content.path} is in format {saved.version}, from a newer cuecard. Upgrade to use it."
-        )
-    return saved

@@ -1,17 +1,20 @@
 """Judge a tool call by the rules: deny beats ask, which beats allow. `Permissions` holds one run's rules."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from cuecard.base.callbacks import run_in_thread
+from cuecard.base.files import inside, real
 from cuecard.base.style import count, one_line
 from cuecard.bundled.permissions.grants import granted_rules
-from cuecard.bundled.permissions.loading import load, read_saved, requests_of_saved, update_saved
 from cuecard.extension.context import Context, FileUse
 from cuecard.extension.decisions import EDITS, Decision
-from cuecard.extension.rig import Rig
+from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Changes
 from cuecard.extension.tools import Tool
 from cuecard.workspace.effects import Effects
@@ -20,8 +23,8 @@ from cuecard.workspace.rules import (
     IGNORE_LINE,
     OUTSIDE,
     PATH_TOOLS,
-    SESSION,
     VERDICTS,
+    Origin,
     Restriction,
     Rule,
     Verdict,
@@ -31,28 +34,39 @@ from cuecard.workspace.rules import (
 )
 
 if TYPE_CHECKING:
-    from cuecard.bundled.permissions.commands import Command
+    from cuecard.bundled.permissions.commands import JudgedCommand
 
-READ_ONLY = "read-only"  # the code of a command that runs because it is on the read-only list
+ONLY_READS = Decision("allow", "only reads", "read-only")
 _KEEP_TO_IGNORE_FILES = ("read", "grep")
 
 
-def judge(
-    ctx: Context,
-    effects: Effects,
-    rules: RuleSet,
-    *,
-    reads: bool = False,
-    edits: bool = False,
-    logs: Collection[Path] = (),
-) -> Decision | None:
-    """Return what the rules say, or None to leave the call to the approval mode. It reads the disk.
+class Fault(Struct, frozen=True):
+    line: int | None
+    cause: str
+    loses_denials: bool = False
 
-    `reads` and `edits` say whether a command that only does that needs no rule.
-    """
-    if ctx.approval_mode == "yolo":
-        rules = rules.without_yielding_asks
-    command = _command_of(ctx, effects, rules, logs)
+
+class GuardFile(Struct):
+    path: Path
+    provider: str
+    origin: Origin
+    kind: str = "permissions"
+    rules: list[Rule] = []
+    faults: list[Fault] = []
+    is_unreadable: bool = False
+    unused_keys: list[str] = []
+    read_only_commands: bool | None = None
+    starts_in_plan: bool = False
+    forbids_yolo: bool = False
+    is_administrators: bool = False
+    is_only_permitter: bool = False  # an administrator's `allowManagedPermissionRulesOnly`
+
+    def describe(self, fault: Fault) -> str:
+        return f"{self.origin.name}{f':{fault.line}' if fault.line else ''}: {fault.cause}"
+
+
+def judge(ctx: Context, effects: Effects, rules: RuleSet, command: "JudgedCommand | None") -> Decision | None:
+    """Return what the rules say, or None to leave the call to the approval mode. It reads the disk."""
     doubt = None
     for verdict in ("deny", "ask"):
         whole = (Restriction(rule, "") for rule in rules.of(verdict) if matches_call(rule, effects))
@@ -66,19 +80,7 @@ def judge(
     allowing = command.allowing_rules() if command else _allowing_rules(ctx, effects, rules)
     if allowing:
         return Decision("allow", ctx.shorten(f"is allowed by {' and '.join(map(str, allowing))}"), "rule")
-    if command and reads and command.only_reads():
-        return Decision("allow", "only reads", READ_ONLY)
-    if command and edits and command.only_edits():
-        return Decision("allow", "does no more than the file tools do unasked", EDITS)
     return None
-
-
-def _command_of(ctx: Context, effects: Effects, rules: RuleSet, logs: Collection[Path]) -> "Command | None":
-    if effects.script is None:
-        return None
-    from cuecard.bundled.permissions.commands import Command
-
-    return Command(effects, rules, ctx, logs)
 
 
 def use_of(effects: Effects) -> Use:
@@ -150,41 +152,66 @@ def _decision(ctx: Context, effects: Effects, found: Restriction) -> Decision:
 
 
 class Permissions:
-    def __init__(self, rig: Rig) -> None:
-        self.loaded, self._dirs = load(rig), rig.run_info.dirs
-        self.rules = self.loaded.rules
-        self.logs: set[Path] = set()  # the temporary files to which commands have sent their output
-        self._is_interactive = rig.run_info.host.interactive
+    """What the files and flags say, which `loading` fills in, and what the session has added."""
+
+    def __init__(self, info: RunInfo) -> None:
+        self._dirs, self._is_interactive = info.dirs, info.host.interactive
+        self.files: list[GuardFile] = []
+        self.rules = RuleSet((), info.dirs)
+        self.untrusted: list[Rule] = []  # allow permissions that wait for trust
+        self.of_packages: list[Rule] = []  # those that name no path, and so hold for calls made there
+        self.read_only_commands = info.host.interactive or info.host.printing
+        self._logs: set[Path] = set()  # the temporary files to which commands have sent their output
         self._refusals: dict[str, str] = {}  # for each call that did not run, what would let it
 
-    def rules_now(self, ctx: Context) -> RuleSet:
-        """Return the rules, with those that a skill or command in use grants."""
-        return self.rules.adding(granted_rules(ctx))
+    def add(self, rules: Iterable[Rule]) -> None:
+        self.rules = self.rules.adding(rules)
 
-    def judge(self, ctx: Context, effects: Effects) -> Decision | None:
-        return judge(ctx, effects, self.rules_now(ctx), reads=self.loaded.read_only_commands, logs=self.logs)
+    def rules_now(self, ctx: Context, more: Iterable[Rule] = ()) -> RuleSet:
+        """Return the rules that hold in this mode, with those that a skill or command in use grants."""
+        rules = self.rules.adding((*granted_rules(ctx), *more))
+        return rules.without_yielding_asks if ctx.approval_mode == "yolo" else rules
 
-    async def policy(self, ctx: Context, effects: Effects, of_packages: Iterable[Rule]) -> Decision | None:
-        rules = self.rules_now(ctx).adding(of_packages)
-        would_ask = ctx.approval_mode != "yolo" and not effects.is_confined
-        reads = self.loaded.read_only_commands and would_ask and effects.command is not None
-        if not rules.rules and not reads:
+    def command(self, ctx: Context, effects: Effects, rules: RuleSet) -> "JudgedCommand | None":
+        if effects.script is None:
             return None
-        edits = reads and self._is_interactive
+        from cuecard.bundled.permissions.commands import JudgedCommand
 
-        def judge_and_note_logs() -> Decision | None:
-            decision = judge(ctx, effects, rules, reads=reads, edits=edits, logs=self.logs)
-            if would_ask and (command := _command_of(ctx, effects, rules, self.logs)):
-                is_allowed = decision and decision.verdict == "allow"
-                self.logs |= {path for path in command.logs if is_allowed or not path.exists()}
-            return decision
+        return JudgedCommand(effects, rules, ctx, self._logs)
 
-        decision: Decision | None = await run_in_thread(judge_and_note_logs)
+    def judge(self, ctx: Context, effects: Effects, more: Iterable[Rule] = ()) -> Decision | None:
+        rules = self.rules_now(ctx, more)
+        decision = judge(ctx, effects, rules, self.command(ctx, effects, rules))
+        return decision or (ONLY_READS if self.only_reads(ctx, effects) else None)
+
+    async def policy(self, ctx: Context, effects: Effects) -> Decision | None:
+        places = [real(path) for path in effects.places] if self.of_packages else []
+        there = (r for r in self.of_packages if any(inside(p, real(r.origin.base or "/")) for p in places))
+        rules = self.rules_now(ctx, there)
+        would_ask = ctx.approval_mode != "yolo" and not effects.is_confined and effects.command is not None
+        if not rules.rules and not (would_ask and self.read_only_commands):
+            return None
+        decide = partial(self._decide, ctx, effects, rules, would_ask)
+        decision: Decision | None = decide() if effects.is_quick else await run_in_thread(decide)
         if decision and decision.code == EDITS:
             changes = ctx.service(Changes)
             return decision if changes and await changes.is_undoable(ctx, effects) else None
         if decision and decision.verdict == "deny":
             self.note_refusal(ctx, effects, f"denied by {decision.scope}")
+        return decision
+
+    def _decide(self, ctx: Context, effects: Effects, rules: RuleSet, would_ask: bool) -> Decision | None:
+        command = self.command(ctx, effects, rules)
+        decision = judge(ctx, effects, rules, command)
+        if not (command and would_ask):
+            return decision
+        if not decision and self.read_only_commands:
+            if command.only_reads():
+                decision = ONLY_READS
+            elif self._is_interactive and command.only_edits():
+                decision = Decision("allow", "does no more than the file tools do unasked", EDITS)
+        is_allowed = decision and decision.verdict == "allow"
+        self._logs |= {path for path in command.logs if is_allowed or not path.exists()}
         return decision
 
     def withheld(self, path: Path, use: FileUse) -> str | None:
@@ -206,32 +233,6 @@ class Permissions:
             effects = Effects(name, {}, tool.access, ctx.cwd, {}, is_edit=tool.is_edit, aliases=tool.aliases)
             if any(matches_call(rule, effects) for rule in bare):
                 del tools[name]
-
-    def save(self, ctx: Context, texts: Sequence[str]) -> None:
-        """Save allow permissions for this project, with effect at once."""
-        update_saved(self._dirs, add=texts)
-        self._read_saved(ctx, texts)
-
-    def remove(self, ctx: Context, rules: Sequence[Rule]) -> None:
-        """Remove rules that were saved, or that last for this session."""
-        if texts := [rule.text for rule in rules if rule.origin != SESSION]:
-            update_saved(self._dirs, remove=texts)
-        self.rules = RuleSet((rule for rule in self.rules.rules if rule not in rules), self._dirs)
-        self._read_saved(ctx)
-
-    def _read_saved(self, ctx: Context, chosen: Collection[str] = ()) -> None:
-        if not (file := read_saved(self._dirs)):
-            return
-        requests = requests_of_saved(file)
-        for text in requests.keys() & chosen:
-            ctx.grant_trust(requests[text])
-        waiting = [r for r in file.rules if r.text in requests and not ctx.is_trusted(requests[r.text])]
-        others = (rule for rule in self.rules.rules if rule.origin != file.origin)
-        self.rules = RuleSet((*others, *(rule for rule in file.rules if rule not in waiting)), self._dirs)
-        self.loaded.untrusted = [*(r for r in self.loaded.untrusted if r.origin != file.origin), *waiting]
-
-    def allow_for_session(self, rules: Iterable[Rule]) -> None:
-        self.rules = self.rules.adding(rules)
 
     def note_refusal(self, ctx: Context, effects: Effects, remedy: str) -> None:
         about = effects.url or ", ".join(map(ctx.shorten, effects.paths))
@@ -256,7 +257,7 @@ class Permissions:
         return any(patterns.match(path, is_directory) for patterns in found if patterns)
 
     def only_reads(self, ctx: Context, effects: Effects) -> bool:
-        command = self.loaded.read_only_commands and _command_of(ctx, effects, self.rules, self.logs)
+        command = self.read_only_commands and self.command(ctx, effects, self.rules)
         return bool(command and command.only_reads())
 
     def withheld_patterns(self) -> Iterator[tuple[str, str]]:

@@ -43,7 +43,7 @@ class SensitiveFiles:
         if effects.is_confined or effects.leaves_sandbox or _is_lifted(ctx, effects.tool):
             return None
         inspection = Inspection(ctx, self, self._roles if effects.access != "exec" else {})
-        if effects.command is None and (effects.access == "read" or not effects.paths):
+        if effects.is_quick or (effects.command is None and (effects.access == "read" or not effects.paths)):
             return inspection.question(effects)  # a look at the names, quicker than a thread
         found: Decision | None = await run_in_thread(lambda: inspection.question(effects))
         return found
@@ -144,9 +144,9 @@ class Inspection:
 
     def _of_unnamed_files(self, effects: Effects) -> Iterator[Decision]:
         for reach in effects.reaches:
-            if reach.access.action == "read":
+            if reach.action == "read":
                 yield from (self._reads(each, "may read") for each in reach.files() if _holds_secrets(each))
-            elif reach.access.action == "write" and reach.is_bounded:
+            elif reach.action == "write" and reach.is_bounded:
                 for path in reach.files():
                     is_guarded = is_agent_or_git_file(path, self._ctx.dirs)
                     if role := "is in an agent directory or .git" if is_guarded else self._role(path):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import printable, real
-from cuecard.bundled.permissions.commands import Command
+from cuecard.bundled.permissions import saved
+from cuecard.bundled.permissions.commands import JudgedCommand
 from cuecard.bundled.permissions.policy import Permissions, use_of
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import ApprovalOption, Choice, Decision
@@ -16,11 +17,8 @@ from cuecard.instructions.tool_names import to_claude_name
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.rule_set import RuleSet, Use, escape
 from cuecard.workspace.rules import EXACT_COMMAND, SESSION, Origin, Rule, host_of, parse_rule
-from cuecard.workspace.shell.options import options_of
-from cuecard.workspace.shell.patterns import needed_assignments
 from cuecard.workspace.shell.read_only import is_plain_writer
 from cuecard.workspace.shell.script import Part
-from cuecard.workspace.shell.words import program_of, without_harmless_wrappers
 
 _MAX_LENGTH = 200  # of a rule that spells a command out
 
@@ -59,7 +57,7 @@ def suggest(ctx: Context, effects: Effects, rules: RuleSet) -> list[str]:
 
 
 def _for_command(ctx: Context, effects: Effects, rules: RuleSet) -> list[str]:
-    command = Command(effects, rules, ctx)
+    command = JudgedCommand(effects, rules, ctx)
     verdicts = command.verdicts
     left = [each.part for each in verdicts if not (each.rule or each.is_read_only)]
     # Read-only parts need an allowed one beside them.
@@ -71,19 +69,19 @@ def _for_command(ctx: Context, effects: Effects, rules: RuleSet) -> list[str]:
             by_part.append(_for_path(ctx, access.path, "write", rules))
     for texts in (list(dict.fromkeys(by_part)), [f"Bash({_exactly(command.script.text.strip())})"]):
         is_usable = texts and all(map(_is_usable, texts))
-        if is_usable and Command(effects, _with(rules, texts), ctx).allowing_rules():
+        if is_usable and JudgedCommand(effects, _with(rules, texts), ctx).allowing_rules():
             return texts
     return []
 
 
 def _beside_edits(ctx: Context, effects: Effects, rules: RuleSet) -> list[str]:
     """Return the rules for the rest of a command such as `sed -i … && pytest`, whose edits need none."""
-    verdicts = Command(effects, rules, ctx).verdicts
+    verdicts = JudgedCommand(effects, rules, ctx).verdicts
     left = (each.part for each in verdicts if not (each.rule or each.is_read_only))
     texts = list(dict.fromkeys(f"Bash({_pattern(part)})" for part in left if not is_plain_writer(part)))
     if not texts or not all(map(_is_usable, texts)):
         return []
-    return texts if Command(effects, _with(rules, texts), ctx).only_edits() else []
+    return texts if JudgedCommand(effects, _with(rules, texts), ctx).only_edits() else []
 
 
 def _with(rules: RuleSet, texts: list[str]) -> RuleSet:
@@ -101,13 +99,13 @@ def _is_usable(rule: str) -> bool:
 
 def _pattern(part: Part) -> str:
     """Return a pattern for one part. There is none if what it does depends on its input, as for `sh`."""
-    text = " ".join(word.source for word in without_harmless_wrappers(part.words)[-1])
+    text = str(part.command.without_harmless_wrappers()[-1])
     runner = _RUNNER.match(text)
     if harmless := _HARMLESS.match(text, runner.end() if runner else 0):
-        prefix = _exactly(" ".join([*needed_assignments(part), text[: harmless.end()]]))
+        prefix = _exactly(" ".join([*part.needed_assignments, text[: harmless.end()]]))
         return prefix and f"{prefix} *"
     has_input = part.piped_from or part.input is not None or not all(each.writes for each in part.redirects)
-    return "" if has_input else _exactly(" ".join([*needed_assignments(part), text]))
+    return "" if has_input else _exactly(" ".join([*part.needed_assignments, text]))
 
 
 def _for_path(ctx: Context, path: Path, use: Use, rules: RuleSet) -> str:
@@ -137,9 +135,9 @@ def always(permissions: Permissions, ctx: Context, effects: Effects, why: Decisi
 
     def save() -> None:
         try:
-            permissions.save(ctx, texts)
+            saved.update(permissions, ctx, add=texts)
         except ConfigError as error:
-            permissions.allow_for_session(parse_rule(text, "allow", SESSION) for text in texts)
+            permissions.add(parse_rule(text, "allow", SESSION) for text in texts)
             ctx.notify(f"the permission holds only for this session: {error}", "warning")
 
     if texts:
@@ -149,11 +147,11 @@ def always(permissions: Permissions, ctx: Context, effects: Effects, why: Decisi
         return None
     choice = Choice("always", "Always", "allow exactly this command, in this session")
     rule = Rule("allow", f"Bash({command.strip()})", EXACT_COMMAND, command.strip(), SESSION)
-    return ApprovalOption(choice, lambda: permissions.allow_for_session([rule]))
+    return ApprovalOption(choice, lambda: permissions.add([rule]))
 
 
 def _never_recurs(part: Part) -> bool:
-    return part.input is not None or (program_of(part.words) == "sed" and "-i" in options_of(part.words))
+    return part.input is not None or (part.command.program == "sed" and "-i" in part.command.options)
 
 
 def note_refusal(permissions: Permissions, ctx: Context, event: ApprovalNeeded) -> None:

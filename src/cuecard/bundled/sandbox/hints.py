@@ -12,8 +12,6 @@ from cuecard.bundled.sandbox.hiding import is_dotenv
 from cuecard.bundled.sandbox.settings import SandboxSettings
 from cuecard.extension.results import Output
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.shell.options import git_subcommand
-from cuecard.workspace.shell.words import program_of
 
 # These count even if the command succeeded, since `| tail` hides a failure.
 _NO_WRITE = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
@@ -62,7 +60,8 @@ class Intent(NamedTuple):
     @classmethod
     def of(cls, effects: Effects) -> "Intent":
         parts = effects.script.parts if effects.script else ()
-        commands = [words for part in parts if (words := git_subcommand(part.words))]
+        gits = (part.command.without_git_options() for part in parts if part.command.program == "git")
+        commands = [command.texts[1:] for command in gits if command.words[1:]]
         verbs = {words[0] for words in commands}
         staging = (words[1:] for words in commands if words[0] in ("add", "commit"))
         return cls(
@@ -72,7 +71,7 @@ class Intent(NamedTuple):
             stages_all=any(
                 re.fullmatch(r"\.|--all|-[a-z]*[aAu][a-z]*", word) for each in staging for word in each
             ),
-            gathers_files=any(program_of(part.words) in _GATHERING for part in parts),
+            gathers_files=any(part.command.program in _GATHERING for part in parts),
         )
 
 
@@ -141,7 +140,7 @@ def likely_causes(
 def _looked_for(effects: Effects, writable: Sequence[str]) -> Iterator[str]:
     """Yield the paths about which a command would get a wrong answer, and no error, if they are hidden."""
     for part in effects.script.parts if effects.script else ():
-        program, folder = program_of(part.words), next(iter(part.directories), effects.cwd)
+        program, folder = part.command.program, next(iter(part.directories), effects.cwd)
         for path in (path for word in part.words[1:] for path in word.expand(folder)):
             is_elsewhere = os.path.isabs(path) and not any(inside(path, top) for top in writable)
             if program in ("test", "[", "[[") or (is_elsewhere and program not in ("echo", "printf")):

@@ -5,7 +5,7 @@ What any other program does with its arguments is not known.
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
@@ -16,16 +16,8 @@ from msgspec.structs import replace
 
 from cuecard.base.git import GitError, list_files
 from cuecard.workspace.shell import git
-from cuecard.workspace.shell.options import (
-    PACKERS,
-    operands_of,
-    options_of,
-    possible_commands,
-    values_of,
-    without_git_options,
-)
-from cuecard.workspace.shell.script import Part, Script
-from cuecard.workspace.shell.words import MAX_VALUES, Word, Words, literal, program_of
+from cuecard.workspace.shell.command import PACKERS, Command
+from cuecard.workspace.shell.words import Word, literal
 
 MAX_FILES = 50_000  # that are looked at below one directory
 
@@ -86,7 +78,7 @@ _COPIERS = ("cp", "ln", "install", "rsync", "mv", "git mv")
 _REMOVERS = ("rm", "rmdir", "unlink", "shred")
 _GIT_READERS = ("git diff", "git show", "git log", "git blame", "git grep", "git cat-file")
 _OUTPUT_OPTIONS = {"curl": "-o", "sort": "-o", "wget": "-O"}
-_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+_KNOWN = {*_ACTIONS, *_COPIERS, *_GIT_READERS, *PACKERS, *_OUTPUT_OPTIONS, "dd", "perl"}
 
 
 class FileAccess(Struct, frozen=True):
@@ -100,6 +92,8 @@ class FileAccess(Struct, frozen=True):
     deletes: bool = False  # this write removes the file, or moves it away
     destroys: bool = False  # what the file holds now is lost
     source: Path | None = None  # what is copied or moved here
+    is_named: bool = True  # if not, as after xargs, it touches only some of these files
+    is_bounded: bool = True  # if not, the files that it touches may also lie anywhere else
 
     def below(self) -> Iterator[Path]:
         """Yield the files that a recursion reaches. Raises TooManyFiles if it cannot list them all."""
@@ -110,93 +104,67 @@ class FileAccess(Struct, frozen=True):
             files = self.recursion.files_in(top)
             yield from (self.path / each.relative_to(top) for each in files) if self.source else files
 
+    def files(self) -> Iterator[Path]:
+        """Yield the file itself, or those below the directory. Raises TooManyFiles."""
+        if os.path.isfile(self.path):
+            yield self.path
+        yield from self.below()
+
+    def destroyed(self) -> list[Path]:
+        """List what exists now and is known to be deleted or written over, so that a copy can be kept."""
+        path = self.path
+        if not (self.destroys and self.is_bounded and os.path.lexists(path)):
+            return []
+        if self.is_partial:  # the rest of a glob's matches lie beside this one
+            return [path.parent]
+        if not self.is_named or (self.source and os.path.isdir(path)):  # a copy destroys only namesakes
+            try:
+                return list(filter(os.path.lexists, self.files()))
+            except TooManyFiles:
+                return [path]
+        return [path] if self.recursion or not os.path.isdir(path) or os.path.islink(path) else []
+
 
 # A word, and what is done to the files that it names. The access's path is where the word starts from.
 Operand = tuple[Word, FileAccess]
 
 
-def file_accesses(script: Script, cwd: Path) -> Iterator[FileAccess]:
-    """Yield what each part names, and the files that git is asked about since no word names them."""
-    for part in script.parts:
-        yield from accesses_of(part)
-        for words in (words for words in possible_commands(part.words) if program_of(words) == "git"):
-            for directory in (git.directory_of(words, each) for each in part.directories):
-                for path, is_lost in git.rewritten(without_git_options(words), directory, cwd).items():
-                    yield FileAccess(path, "write", destroys=is_lost)
-
-
-def accesses_of(part: Part) -> Iterator[FileAccess]:
-    for word, access in file_operands(part, possible_commands(part.words)):
-        names = word.expand(access.path)
-        for name in names:
-            if name and name not in _DEVICES and "\0" not in name:
-                yield replace(access, path=access.path / name, is_partial=len(names) > MAX_VALUES)
-
-
-def file_operands(part: Part, commands: Sequence[Words]) -> Iterator[Operand]:
-    """Yield the words that name files, in a part's redirects and in the commands that it runs."""
-    for directory in part.directories:
-        for redirect in part.redirects:
-            action: Action = "write" if redirect.writes else "read"
-            destroys = redirect.writes and not redirect.appends
-            yield redirect.target, FileAccess(directory, action, is_redirect=True, destroys=destroys)
-        for words in commands:
-            if program_of(words) == "git":
-                yield from _of_git(words, directory, part)
-            else:
-                yield from _of_program(program_of(words), words, directory, part)
-
-
-def has_option(words: Words, letters: str, *names: str) -> bool:
-    """Say whether a command may have one of these short or long options. Long ones may be abbreviated."""
-    for text in (word.text for word in words[1:]):
-        if text.startswith("--"):
-            given = text[2:].partition("=")[0]
-            if given and any(name.startswith(given) for name in names):
-                return True
-        elif text.startswith("-") and any(letter in text for letter in letters):
-            return True
-    return False
-
-
-def _of_git(words: Words, directory: Path, part: Part) -> Iterator[Operand]:
-    if (there := git.directory_of(words, directory)) != directory:
-        yield literal("."), FileAccess(there, "list")
-    words = without_git_options(words)
-    program, options = " ".join(["git", *(word.text for word in words[1:2])]), options_of(words)
-    if program in _GIT_READERS or (program == "git mv" and "-n" not in options):
-        yield from _of_program(program, words, there, part)
-    elif program in ("git checkout", "git restore"):
-        yield from ((word, FileAccess(there, "write")) for word in git.restored(words, there))
-    elif program in ("git rm", "git clean") and not options & {"-n", "--cached"}:
-        for word in git.removed(words, there):
+def file_operands(command: Command, directory: Path, new_folders: Collection[str] = ()) -> Iterator[Operand]:
+    """Yield the words that name files. `new_folders` do not exist yet, but will when the command runs."""
+    name = command.name
+    if command.program == "git":
+        if (there := git.directory_of(command, directory)) != directory:
+            yield literal("."), FileAccess(there, "list")
+        command, directory = command.without_git_options(), there
+    if name in ("git checkout", "git restore"):
+        yield from ((word, FileAccess(directory, "write")) for word in git.restored(command, directory))
+    elif name in ("git rm", "git clean") and not command.options & {"-n", "--cached"}:
+        for word in git.removed(command, directory):
             below = Recursion() if word.text.endswith("/") else None
-            yield word, FileAccess(there, "write", recursion=below, deletes=True, destroys=True)
+            yield word, FileAccess(directory, "write", recursion=below, deletes=True, destroys=True)
+    elif name in _KNOWN and not (name == "git mv" and "-n" in command.options):
+        yield from _of_program(command, directory, new_folders)
 
 
-def _of_program(program: str, words: Words, directory: Path, part: Part) -> Iterator[Operand]:
-    if not (
-        program in _ACTIONS or program in (*_COPIERS, *_GIT_READERS, *PACKERS, "curl", "dd", "perl", "wget")
-    ):
-        return
-    operands, options = operands_of(words)[program.count(" ") :], options_of(words)
-    recursion = _recursion(program, words) if _is_recursive(program, words) else None
+def _of_program(command: Command, directory: Path, new_folders: Collection[str]) -> Iterator[Operand]:
+    program, operands, options = command.name, command.operands, command.options
+    recursion = _recursion(command) if _is_recursive(command) else None
     reading = FileAccess(directory, "read", recursion=recursion)
     overwriting = FileAccess(directory, "write", recursion=recursion, destroys=True)
     if program in _OUTPUT_OPTIONS:
-        outputs = values_of(words, _OUTPUT_OPTIONS[program])
+        outputs = command.values_of(_OUTPUT_OPTIONS[program])
         yield from ((word, overwriting) for word in outputs if word.text != "-")
     if program == "dd":
         for key, _, name in (word.text.partition("=") for word in operands):
             if key in ("if", "of"):
                 yield literal(name), reading if key == "if" else overwriting
     elif program in _COPIERS:
-        yield from _of_copy(program, words, operands, reading, part)
+        yield from _of_copy(command, reading, new_folders)
     elif program in PACKERS:
-        yield from _of_packer(program, options, operands, reading)
+        yield from _of_packer(command, reading)
     elif program in ("sed", "perl") and "-i" in options:
-        suffixes = [word.text for word in values_of(words, "-i")]
-        for word in _file_operands(program, words, [word for word in operands if word.text], directory):
+        suffixes = [word.text for word in command.values_of("-i")]
+        for word in _file_operands(command, [word for word in operands if word.text], directory):
             yield from ((word, reading), (word, overwriting))
             backups = (name + suffix for suffix in suffixes for name in word.expand(directory))
             yield from ((literal(name), overwriting) for name in backups)
@@ -204,21 +172,22 @@ def _of_program(program: str, words: Words, directory: Path, part: Part) -> Iter
         deletes = program in _REMOVERS
         destroys = deletes or program == "truncate" or (program == "tee" and "-a" not in options)
         access = FileAccess(directory, action, recursion=recursion, deletes=deletes, destroys=destroys)
-        yield from ((word, access) for word in _file_operands(program, words, operands, directory))
+        yield from ((word, access) for word in _file_operands(command, operands, directory))
 
 
-def _file_operands(program: str, words: Words, operands: list[Word], directory: Path) -> list[Word]:
-    if program in (*_GREPS, "sed", "awk", "jq", "perl") and not _names_its_pattern(program, words):
+def _file_operands(command: Command, operands: list[Word], directory: Path) -> list[Word]:
+    program = command.name
+    if program in (*_GREPS, "sed", "awk", "jq", "perl") and not _names_its_pattern(command):
         operands = operands[1:]
     if program == "find":
-        return find_roots(words)
+        return find_roots(command)
     if program in _GIT_READERS:  # `HEAD:.env` is a file, and `$(git merge-base a b)` is none
         operands = [word for word in operands if word.values]
         operands += [literal(word.text.partition(":")[2]) for word in operands if ":" in word.text]
-    if program == "mkdir" and "-p" in options_of(words):
+    if program == "mkdir" and "-p" in command.options:
         parents = (parent for word in operands for name in word.values for parent in Path(name).parents)
         return [*(literal(str(each)) for each in parents if not os.path.lexists(directory / each)), *operands]
-    if program in _GREPS and _is_recursive(program, words):
+    if program in _GREPS and _is_recursive(command):
         names = (name for word in operands for name in word.expand(directory))
         is_named = any(not word.values for word in operands)
         if not (is_named or any(os.path.lexists(directory / name) for name in names)):  # or options' values
@@ -226,21 +195,20 @@ def _file_operands(program: str, words: Words, operands: list[Word], directory: 
     return operands
 
 
-def find_roots(words: Words) -> list[Word]:
+def find_roots(command: Command) -> list[Word]:
     """Return the paths of a `find` command, which stand before its first test."""
-    before = takewhile(lambda word: not re.match(r"-[a-z]{2}|[(!]", word.text), words[1:])
+    before = takewhile(lambda word: not re.match(r"-[a-z]{2}|[(!]", word.text), command.words[1:])
     return [word for word in before if not word.text.startswith("-")] or [literal(".")]
 
 
-def _of_copy(
-    program: str, words: Words, operands: list[Word], reading: FileAccess, part: Part
-) -> Iterator[Operand]:
-    directory, options, folders = reading.path, options_of(words), values_of(words, "-t")
+def _of_copy(command: Command, reading: FileAccess, new_folders: Collection[str]) -> Iterator[Operand]:
+    program, operands, options = command.name, command.operands, command.options
+    directory, folders = reading.path, command.values_of("-t")
     if len(operands + folders) < 2:
         return
     *sources, target = operands + folders[-1:]
     there = directory / target.text
-    is_folder = folders or os.path.isdir(there) or os.path.normpath(there) in part.new_folders
+    is_folder = folders or os.path.isdir(there) or os.path.normpath(there) in new_folders
     destroys = "-n" not in options and (program != "ln" or "-f" in options)
     writing = replace(reading, action="write", destroys=destroys)
     for word in sources:
@@ -258,13 +226,12 @@ def _of_copy(
         yield from ((word, replace(reading, action="write", deletes=True)) for word in sources)
 
 
-def _of_packer(
-    program: str, options: set[str], operands: list[Word], reading: FileAccess
-) -> Iterator[Operand]:
+def _of_packer(command: Command, reading: FileAccess) -> Iterator[Operand]:
     """`gzip a` reads `a`, writes `a.gz` and removes `a`."""
+    program, options = command.name, command.options
     suffix, unpacks = PACKERS[program], "un" in program or "-d" in options
     writing = replace(reading, action="write", destroys=True)
-    for word in operands:
+    for word in command.operands:
         yield word, reading
         if options.isdisjoint(("-c", "-l", "-t")):
             for name in word.expand(reading.path):
@@ -273,37 +240,38 @@ def _of_packer(
                 yield word, replace(writing, deletes=True)
 
 
-def _names_its_pattern(program: str, words: Words) -> bool:
+def _names_its_pattern(command: Command) -> bool:
     """Say whether an option gives the pattern or script, which otherwise is the first operand."""
-    names = {"-f"} if program in ("jq", "awk") else {"-e", "-f", "--files"}
-    return bool(names & options_of(words)) or has_option(words, "", "regexp", "expression", "file")
+    names = {"-f"} if command.program in ("jq", "awk") else {"-e", "-f", "--files"}
+    return bool(names & command.options) or command.has_option("", "regexp", "expression", "file")
 
 
-def _is_recursive(program: str, words: Words) -> bool:
+def _is_recursive(command: Command) -> bool:
+    program = command.name
     if program in ("rg", "git grep", "mv", "git mv", "diff"):
         return True
     if program in _GREPS:
-        return has_option(words, "rRd", "recursive", "dereference-recursive", "directories")
+        return command.has_option("rRd", "recursive", "dereference-recursive", "directories")
     can_recurse = program in (*_COPIERS, *PACKERS, "rm", "chmod", "chown")
-    return can_recurse and has_option(words, "rRa", "recursive", "archive")
+    return can_recurse and command.has_option("rRa", "recursive", "archive")
 
 
-def _recursion(program: str, words: Words) -> Recursion:
+def _recursion(command: Command) -> Recursion:
     """Work out which files a search leaves out. Where its options are unusual, assume that it takes all."""
+    program, options = command.name, command.options
     if program == "git grep":
-        return Recursion(skips_ignored=not has_option(words, "", "no-exclude-standard", "no-index"))
+        return Recursion(skips_ignored=not command.has_option("", "no-exclude-standard", "no-index"))
     if program == "rg":
-        options = options_of(words)
         if any(re.match("--no-ignore|--iglob|--glob-|-u$|--unrestricted", option) for option in options):
             return Recursion()
-        globs = (word.text for word in values_of(words, "-g"))
+        globs = (word.text for word in command.values_of("-g"))
         if wanted := tuple(glob for glob in globs if not glob.startswith("!")):  # it beats the ignore files
             return Recursion(names=plain_globs(wanted))
         return Recursion(skips_ignored=True, skips_hidden=options.isdisjoint(("-.", "-t", "--hidden")))
     if program not in _GREPS:
         return Recursion()
     names, excluded, folders = (
-        tuple(word.text for word in values_of(words, option))
+        tuple(word.text for word in command.values_of(option))
         for option in ("--include", "--exclude", "--exclude-dir")
     )
     if names and excluded:  # then their order decides

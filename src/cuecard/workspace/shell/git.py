@@ -7,13 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuecard.base.git import GitError, listed_names, run_git
-from cuecard.workspace.shell.options import arguments_of, operands_of, options_of, values_of
-from cuecard.workspace.shell.words import Word, Words, literal
+from cuecard.workspace.shell.command import Command
+from cuecard.workspace.shell.words import Word, literal
 
 
-def directory_of(words: Words, directory: Path) -> Path:
+def directory_of(command: Command, directory: Path) -> Path:
     """Follow the `-C` options of a git command."""
-    for each in arguments_of(words):
+    for each in command.arguments:
         if each.option == "-C" and each.is_leading and each.value:
             directory /= each.value.text
     return directory
@@ -32,46 +32,44 @@ def _repository_of(directory: Path) -> Path | None:
     return next((each for each in folders if any(os.path.lexists(each / n) for n in (".git", "HEAD"))), None)
 
 
-def restored(words: Words, directory: Path) -> list[Word]:
+def restored(command: Command, directory: Path) -> list[Word]:
     """Return the paths that `git checkout` or `git restore` writes over. A branch's name is none."""
-    options, operands = options_of(words), operands_of(words)[1:]
-    if words[1].text == "restore":
-        return [] if "-S" in options and "-W" not in options else operands
-    texts = [word.text for word in words]
-    if "--" in texts:
-        return list(words[texts.index("--") + 1 :])
-    return [word for word in operands if word.globs or os.path.lexists(directory / word.text)]
+    if command.name == "git restore":
+        return [] if "-S" in command.options and "-W" not in command.options else command.operands
+    if "--" in command.texts:
+        return list(command.words[command.texts.index("--") + 1 :])
+    return [word for word in command.operands if word.globs or os.path.lexists(directory / word.text)]
 
 
-def removed(words: Words, directory: Path) -> list[Word]:
+def removed(command: Command, directory: Path) -> list[Word]:
     """Return what `git rm` or `git clean` removes."""
-    operands = operands_of(words)[1:]
+    operands = command.operands
     if not all(word.values for word in operands):
         return operands
     paths = [name for word in operands for name in word.expand(directory)]
-    if words[1].text == "rm":
+    if command.name == "git rm":
         names = listed_names(_ask(directory, "ls-files", "-z", "--", *paths)) if paths else []
         return list(map(literal, names)) or operands
-    flags = [each.option for each in arguments_of(words) if each.option in ("-d", "-f", "-x", "-X")]
-    flags += (f"--exclude={word.text}" for word in values_of(words, "-e"))
+    flags = [each.option for each in command.arguments if each.option in ("-d", "-f", "-x", "-X")]
+    flags += (f"--exclude={word.text}" for word in command.values_of("-e"))
     lines = re.findall(rb"(?m)^Would remove (.+)", _ask(directory, "clean", "-n", *flags, "--", *paths))
     unquoted = (codecs.escape_decode(line[1:-1])[0] if line.startswith(b'"') else line for line in lines)
     return [literal(os.fsdecode(name)) for name in unquoted]
 
 
-def rewritten(words: Words, directory: Path, cwd: Path) -> dict[Path, bool]:
+def rewritten(command: Command, directory: Path, cwd: Path) -> dict[Path, bool]:
     """Find the files that `checkout`, `restore`, `switch -f`, `reset --hard` or `stash` sets back.
 
     With each comes whether it holds changes that are thrown away.
     """
-    subcommand, options = "".join(word.text for word in words[1:2]), options_of(words)
-    operands, sources, paths = operands_of(words)[1:], values_of(words, "-s"), list[Word]()
+    subcommand, options = command.name.removeprefix("git "), command.options
+    operands, sources, paths = command.operands, command.values_of("-s"), list[Word]()
     if subcommand == "stash":
-        verb = operands[0].text if operands and words[2].text != "--" else "push"
+        verb = operands[0].text if operands and command.texts[2] != "--" else "push"
         if verb not in ("push", "save"):
             return {}
         paths = [word for word in operands if verb == "push" and word.text != verb]
-    elif subcommand in ("checkout", "restore") and (paths := restored(words, directory)):
+    elif subcommand in ("checkout", "restore") and (paths := restored(command, directory)):
         sources += [word for word in operands if word not in paths]
     elif subcommand == "reset" and "--hard" in options:
         sources = operands
@@ -82,9 +80,8 @@ def rewritten(words: Words, directory: Path, cwd: Path) -> dict[Path, bool]:
     names = ["--", *(name for word in paths for name in word.expand(directory) or ["."])]
     top = directory / os.fsdecode(_ask(directory, "rev-parse", "--show-cdup")).strip()
     is_from_index = paths and not sources and subcommand != "stash" and "-S" not in options
-    changed = _differing(
-        top, directory, *(["diff-files"] if is_from_index else ["diff-index", "HEAD"]), *names
-    )
+    comparison = ["diff-files"] if is_from_index else ["diff-index", "HEAD"]
+    changed = _differing(top, directory, *comparison, *names)
     if subcommand == "stash" and options & {"-u", "-a"}:
         ignored = [] if "-a" in options else ["--exclude-standard"]
         changed += listed_names(

@@ -9,37 +9,33 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 
-from cuecard.workspace.shell.options import possible_commands
-from cuecard.workspace.shell.script import Part, Script
-from cuecard.workspace.shell.words import MAX_VALUES, Word, inline_script, program_of
+from cuecard.workspace.shell.script import Script
+from cuecard.workspace.shell.words import MAX_VALUES, Word
 
 _MAKERS = {"touch", "mkdir", "tee", "cp", "mv", "ln", "install", "rsync", "truncate", "cd", "pushd"}
 _PRINTERS = {"echo", "printf", "exit", "return", "sleep", "kill"}  # their arguments are no files
-_SCRIPTED = re.compile(r"python[\d.]*|node|bun|deno|perl|ruby|php|g?awk|patch|apply|xargs|(?:ba|z|da)?sh")
-_PATH_IN_TEXT = re.compile(r"(?<![\w./-])([\w.@+-]{0,255}(?:[/.][\w@+-]{1,255}|/\.\.?)+)")
+_SCRIPTED = r"python[\d.]*|node|bun|deno|perl|ruby|php|g?awk|patch|apply|xargs|(?:ba|z|da)?sh"
+_PATH_IN_TEXT = r"(?<![\w./-])([\w.@+-]{0,255}(?:[/.][\w@+-]{1,255}|/\.\.?)+)"
 
 
 def guess_paths(script: Script) -> list[Path]:
     found: list[Path] = []
     scanned: set[tuple[str, Path]] = set()
     for part in script.parts:
+        has_inner_parts = any(command.inline_script is not None for command in part.commands)  # as `sh -c`
         for directory in part.directories:
             targets = _values((redirect.target for redirect in part.redirects), directory)
             found += _as_paths(targets, directory, is_certain=True)
-            if program_of(part.words) in _PRINTERS or _runs_shell_text(part):
+            if part.command.program in _PRINTERS or has_inner_parts:
                 continue
             words = _values(part.words, directory)
             programs = set(map(os.path.basename, words))  # all words, to see past `sudo` and `uv run`
             found += _in_arguments(words, directory, is_certain=not _MAKERS.isdisjoint(programs))
-            if any(map(_SCRIPTED.fullmatch, programs)) and (part.statement, directory) not in scanned:
+            is_scripted = any(re.fullmatch(_SCRIPTED, program) for program in programs)
+            if is_scripted and (part.statement, directory) not in scanned:
                 scanned.add((part.statement, directory))
                 found += _in_text(part.statement, directory)
     return list(dict.fromkeys(found))
-
-
-def _runs_shell_text(part: Part) -> bool:
-    """Say whether it is `sh -c` or `eval`, whose commands are parts of their own."""
-    return any(inline_script(words) is not None for words in possible_commands(part.words))
 
 
 def _values(words: Iterable[Word], directory: Path) -> list[str]:
@@ -62,16 +58,15 @@ def _in_arguments(words: list[str], directory: Path, *, is_certain: bool) -> Ite
         yield from _as_paths(inside, directory)
     if program == "git":  # as in `git show HEAD:src/a.py`
         yield from _as_paths((word.partition(":")[2] for word in operands if "://" not in word), directory)
-    for word in {"rm": operands, "mv": operands[:-1]}.get(
-        program, []
-    ):  # these change all that a folder holds
+    removed = {"rm": operands, "mv": operands[:-1]}.get(program, [])
+    for word in removed:  # these change all that a folder holds
         held = (Path(folder, name) for folder, _, names in os.walk(directory / word) for name in names)
         yield from islice(held, MAX_VALUES)
 
 
 def _in_text(text: str, directory: Path) -> Iterator[Path]:
     """Take what looks like a path from an inline script, a patch or a piped list, which are not shell."""
-    found = _PATH_IN_TEXT.findall(text)
+    found = re.findall(_PATH_IN_TEXT, text)
     found += [word[2:] for word in found if word.startswith(("a/", "b/"))]  # as a patch writes them
     words = islice(dict.fromkeys(found), MAX_VALUES)
     return _as_paths((word for word in words if "/" in word or os.path.lexists(directory / word)), directory)

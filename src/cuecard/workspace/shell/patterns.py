@@ -4,32 +4,12 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import dropwhile, islice, product
+from itertools import islice, product
 
-from cuecard.workspace.shell.options import (
-    Argument,
-    arguments_of,
-    operands_of,
-    possible_commands,
-    without_git_options,
-)
+from cuecard.workspace.shell.command import SHELLS, Argument, Command
 from cuecard.workspace.shell.script import Part, Script
 from cuecard.workspace.shell.wildcards import text_matches
-from cuecard.workspace.shell.words import (
-    MAX_VALUES,
-    SHELLS,
-    Words,
-    literal,
-    program_of,
-    runs_anything,
-    without_harmless_wrappers,
-)
-
-# Variables that change how a program prints or which target it builds, but not what code it runs.
-_HARMLESS_VARIABLE = re.compile(
-    r"(?:CI|COLUMNS|FORCE_COLOR|LANG|LC_ALL|NO_COLOR|TERM|TZ|NODE_ENV|RUST_BACKTRACE|RUST_LOG|CGO_ENABLED|GOARCH"
-    r"|GOOS|PYTHONDONTWRITEBYTECODE|PYTHONUNBUFFERED|PYTEST_DISABLE_PLUGIN_AUTOLOAD)=[\w.,:=-]*"
-)
+from cuecard.workspace.shell.words import MAX_VALUES, literal
 
 
 def find_match(pattern: str, script: Script, excepted: Sequence[str] = ()) -> str | None:
@@ -56,20 +36,20 @@ def match_part(pattern: str, part: Part) -> str | None:
     whole = " ".join(word.source for word in (*part.assignments, *part.words))
     if part.assignments and text_matches(pattern, whole):
         return whole
-    forms = possible_commands(part.words)
-    for words in (*forms, *(without_git_options(words) for words in forms if program_of(words) == "git")):
-        if found := next((text for text in _spellings(words) if text_matches(pattern, text)), None):
+    gits = (command.without_git_options() for command in part.commands if command.program == "git")
+    for command in (*part.commands, *gits):
+        if found := next((text for text in _spellings(command) if text_matches(pattern, text)), None):
             return found
-        if _means_the_same(pattern, words):
-            return " ".join(word.source for word in words)
+        if _means_the_same(pattern, command):
+            return str(command)
     return None
 
 
 def might_match(pattern: str, script: Script) -> bool:
     """Say whether a script that cannot be fully read has all the words of a pattern somewhere in it."""
     is_readable = all(word.values for part in script.parts for word in part.words[:2])
-    piped = (words for part in script.parts if part.piped_from for words in possible_commands(part.words))
-    runs_its_input = any(program_of(words) in SHELLS and not operands_of(words) for words in piped)
+    piped = (command for part in script.parts if part.piped_from for command in part.commands)
+    runs_its_input = any(command.program in SHELLS and not command.operands for command in piped)
     if script.is_understood and is_readable and not runs_its_input:
         return False
     text = re.sub(r"""\\\n|['"\\]""", "", script.text)
@@ -79,75 +59,72 @@ def might_match(pattern: str, script: Script) -> bool:
 
 def could_become(pattern: str, part: Part) -> bool:
     """Say whether a part may match a pattern once the shell has worked out its words."""
-    wanted = _pattern_words(pattern)
-    for words in possible_commands(part.words):
-        if all(word.values for word in words):
+    wanted = _as_command(pattern)
+    wanted_verb = next((wanted.texts[each.index] for each in wanted.arguments if not each.option), "*")
+    for command in part.commands:
+        if all(word.values for word in command.words):
             continue
-        if not wanted or not words[0].values:
+        if not wanted.words or not command.words[0].values:
             return True
-        if _names_program(wanted, words):
-            first = next(iter(arguments_of(words)), None)
+        if _names_program(wanted, command):
+            first = next(iter(command.arguments), None)
             verb = first.value if first and not first.option else None
-            wanted_verbs = [word.text for word in operands_of(wanted)] or ["*"]
-            if not (verb and verb.values) or any(text_matches(each, verb.text) for each in wanted_verbs[:1]):
+            if not (verb and verb.values) or text_matches(wanted_verb, verb.text):
                 return True
     return False
 
 
 def allows(pattern: str, part: Part) -> bool:
     """Say whether an allow rule covers one part. It looks past harmless variables and wrappers only."""
-    forms = without_harmless_wrappers(part.words)
-    if "*" in pattern and runs_anything(forms[-1]):
+    forms = part.command.without_harmless_wrappers()
+    if "*" in pattern and forms[-1].runs_anything:
         return False
-    for before in (needed_assignments(part), [word.source for word in part.assignments]):
-        for program, *arguments in filter(None, forms):
+    for before in (part.needed_assignments, [word.source for word in part.assignments]):
+        for program, *arguments in (form.words for form in forms if form.words):
             for name in {program.source, program.source if " " in program.text else program.text}:
                 if text_matches(pattern, " ".join([*before, name, *(word.source for word in arguments)])):
                     return True
     return False
 
 
-def needed_assignments(part: Part) -> list[str]:
-    """Return the NAME=VALUE words that an allow rule must spell out."""
-    return list(dropwhile(_HARMLESS_VARIABLE.fullmatch, (word.source for word in part.assignments)))
-
-
-def _spellings(words: Words) -> Iterator[str]:
-    yield " ".join(word.source for word in words)
-    yield " ".join([program_of(words), *(word.source for word in words[1:])])
+def _spellings(command: Command) -> Iterator[str]:
+    words = command.words
+    yield str(command)
+    yield " ".join([command.program, *(word.source for word in words[1:])])
     for values in islice(product(*(word.values or [word.source] for word in words)), MAX_VALUES):
         yield " ".join(values)
         yield " ".join([values[0].rpartition("/")[2], *values[1:]])
 
 
 @lru_cache(maxsize=1024)
-def _pattern_words(pattern: str) -> Words:
+def _as_command(pattern: str) -> Command:
     """Split a pattern, with a `*` of its own at the end if more may follow. No words if it is no command."""
     try:
         texts = shlex.split(re.sub(r":\*$", " *", pattern.strip()))
     except ValueError:
-        return ()
+        return Command(())
     if not texts or re.search(r"[*=/]", texts[0]) or re.search(r"[|;&<>]", pattern):
-        return ()
+        return Command(())
     if texts[-1] != "*" and texts[-1].endswith("*"):
         texts[-1:] = [texts[-1][:-1] if re.fullmatch(r"-\w+\*", texts[-1]) else texts[-1], "*"]
-    return tuple(map(literal, texts))
+    return Command(tuple(map(literal, texts)))
 
 
-def _names_program(wanted: Words, words: Words) -> bool:
+def _names_program(wanted: Command, command: Command) -> bool:
     """Say whether a command's program is the pattern's, perhaps with a version: `pip3.12`, `prisma@5`."""
-    if not wanted or not (program := program_of(words)).startswith(wanted[0].text):
-        return bool(wanted) and program_of(words) in ("pip", "python") and wanted[0].text == f"{program}3"
-    return bool(re.fullmatch(r"[-.]?\d[\d.]*|(?:@|==).+|", program.removeprefix(wanted[0].text)))
+    if not command.program.startswith(wanted.program):
+        return command.program in ("pip", "python") and wanted.program == f"{command.program}3"
+    version = command.program.removeprefix(wanted.program)
+    return bool(wanted.words and re.fullmatch(r"[-.]?\d[\d.]*|(?:@|==).+|", version))
 
 
-def _means_the_same(pattern: str, words: Words) -> bool:
+def _means_the_same(pattern: str, command: Command) -> bool:
     """Say whether a command has a pattern's options, anywhere, and its other words, in their places."""
-    wanted_words = _pattern_words(pattern)
-    if not _names_program(wanted_words, words):
+    model = _as_command(pattern)
+    if not _names_program(model, command):
         return False
-    values = [literal(value) for word in words[1:] for value in word.values or [word.source]]
-    wanted, given = arguments_of(wanted_words), arguments_of([wanted_words[0], *values])
+    values = [literal(value) for word in command.words[1:] for value in word.values or [word.source]]
+    wanted, given = model.arguments, Command([model.words[0], *values]).arguments
     options = [each for each in wanted if each.option]
     if not all(any(_is_same_option(option, each) for each in given) for option in options):
         return False

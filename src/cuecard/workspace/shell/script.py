@@ -1,32 +1,41 @@
 """Split a shell command into its parts: the simple commands that it may run, wherever they stand."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from itertools import chain, pairwise
+from functools import cached_property, lru_cache
+from itertools import chain, dropwhile, pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import tree_sitter_bash
 from msgspec import Struct
-from tree_sitter import Language, Node, Parser
+from msgspec.structs import replace
 
 from cuecard.base.redaction import is_key_variable, is_secret_name, url_passwords
-from cuecard.workspace.shell.options import operands_of, possible_commands
-from cuecard.workspace.shell.words import (
-    SHELLS,
-    Word,
-    inline_script,
-    literal,
-    program_of,
-    read_word,
-    spread,
-)
+from cuecard.workspace.shell import git
+from cuecard.workspace.shell.command import SHELLS, Command
+from cuecard.workspace.shell.files import FileAccess, Operand, file_operands
+from cuecard.workspace.shell.words import MAX_VALUES, Word, literal, read_word, spread
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 MAX_LENGTH = 10_000  # characters, less here-documents; no pattern allows a longer command
 _MAX_DIRECTORIES = 6  # in one of which a part may run
 _MAX_NESTING = 8  # of `sh -c` and `eval`
 
+# A program and its arguments, with nothing for the shell to work out, unless it starts with one of these.
+_PLAIN = r"[\w./][\w./-]*(?: [\w./:,=+@-]+)*"
+_SHELLS_OWN = "case cd coproc declare do done elif else esac export fi for function if in local popd pushd"
+_SHELLS_OWN += " readonly select then typeset unset unsetenv until while"
+_DEVICES = ("/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr")
+# Variables that change how a program prints or which target it builds, but not what code it runs.
+_HARMLESS_VARIABLE = (
+    r"(?:CI|COLUMNS|FORCE_COLOR|LANG|LC_ALL|NO_COLOR|TERM|TZ|NODE_ENV|RUST_BACKTRACE|RUST_LOG|CGO_ENABLED|GOARCH"
+    r"|GOOS|PYTHONDONTWRITEBYTECODE|PYTHONUNBUFFERED|PYTEST_DISABLE_PLUGIN_AUTOLOAD)=[\w.,:=-]*"
+)
 _OWN_DIRECTORY = {"subshell", "command_substitution", "process_substitution"}
 _JOINED = {"pipeline", "redirected_statement", "heredoc_redirect"}
 _SIMPLE = {"command", "declaration_command", "unset_command", "test_command"}
@@ -48,12 +57,12 @@ class Redirect(Struct, frozen=True):
     appends: bool
 
 
-class Part(Struct):
+class Part(Struct, dict=True):
     """One simple command. It has no words if it is only a redirect, as at the end of a loop."""
 
-    words: list[Word]
+    command: Command
     directories: tuple[Path, ...]  # where it runs, and then where it still is if a `cd` failed
-    is_inner: bool  # it stands in the text that `sh -c` or `eval` is given
+    is_inner: bool = False  # it stands in the text that `sh -c` or `eval` is given
     assignments: list[Word] = []  # the NAME=VALUE words before the program
     redirects: list[Redirect] = []
     statement: str = ""  # the pipeline that it stands in, with any here-document
@@ -61,6 +70,40 @@ class Part(Struct):
     is_substituted: bool = False  # it stands in `$(...)`
     piped_from: str = ""  # the commands before it in its pipeline
     new_folders: frozenset[str] = frozenset()  # those that the parts before it make
+
+    @property
+    def words(self) -> Sequence[Word]:
+        return self.command.words
+
+    @property
+    def needed_assignments(self) -> list[str]:
+        """The NAME=VALUE words that an allow rule must spell out."""
+        sources = (word.source for word in self.assignments)
+        return list(dropwhile(lambda source: re.fullmatch(_HARMLESS_VARIABLE, source), sources))
+
+    @cached_property
+    def commands(self) -> list[Command]:
+        """Its command, and all that this may start."""
+        return self.command.with_all_it_starts()
+
+    @cached_property
+    def accesses(self) -> list[FileAccess]:
+        """The files that it names, and what it does to each. It may run git."""
+        found: list[FileAccess] = []
+        for word, access in self.file_operands(self.commands):
+            names = word.expand(access.path)
+            paths = (access.path / name for name in names if name not in ("", *_DEVICES) and "\0" not in name)
+            found += (replace(access, path=path, is_partial=len(names) > MAX_VALUES) for path in paths)
+        return found
+
+    def file_operands(self, commands: Sequence[Command]) -> Iterator[Operand]:
+        """Yield the words that name files, in its redirects and in some commands that it runs."""
+        for directory in self.directories:
+            for each in self.redirects:
+                access = FileAccess(directory, "write" if each.writes else "read", is_redirect=True)
+                yield each.target, replace(access, destroys=each.writes and not each.appends)
+            for command in commands:
+                yield from file_operands(command, directory, self.new_folders)
 
 
 class Script(Struct):
@@ -70,10 +113,22 @@ class Script(Struct):
     parts: list[Part] = []
     is_understood: bool = True  # if not, it may have parts that are not listed
     obstacle: str = ""  # the first thing in it that keeps a pattern from allowing it, such as "a subshell"
+    is_plain: bool = False  # it is one command, whose words stand for themselves
+
+    def accesses(self, cwd: Path) -> Iterator[FileAccess]:
+        """Yield what each part names, and the files that git is asked about since no word names them."""
+        for part in self.parts:
+            yield from part.accesses
+            for command in (command for command in part.commands if command.program == "git"):
+                for directory in (git.directory_of(command, each) for each in part.directories):
+                    for path, is_lost in git.rewritten(command.without_git_options(), directory, cwd).items():
+                        yield FileAccess(path, "write", destroys=is_lost)
 
 
 def parse(command: str, cwd: Path = Path(), env: Mapping[str, str] | None = None) -> Script:
     """Split a command into its parts. `cwd` and `env` settle relative paths and variables."""
+    if part := _plain_part(command, cwd):
+        return Script(command, [part], is_plain=True)
     reader = _Reader(Script(command), cwd, env or {})
     reader.read(command)
     if not reader.script.is_understood:
@@ -81,6 +136,15 @@ def parse(command: str, cwd: Path = Path(), env: Mapping[str, str] | None = None
     elif len(command) - sum(len(part.input or "") for part in reader.script.parts) > MAX_LENGTH:
         reader.script.obstacle = f"more than {MAX_LENGTH:,} characters"
     return reader.script
+
+
+def _plain_part(text: str, cwd: Path) -> Part | None:
+    """Read a command such as `pytest -q tests`, for which the parser need not be loaded."""
+    if len(text) > MAX_LENGTH or not re.fullmatch(_PLAIN, text, re.ASCII):
+        return None
+    part = Part(Command([literal(word) for word in text.split()]), (cwd,), statement=text)
+    holds_more = any(command.inline_script is not None for command in part.commands)
+    return None if holds_more or part.command.program in _SHELLS_OWN.split() else part
 
 
 def background_command(text: str) -> str | None:
@@ -149,11 +213,12 @@ class _Reader:
             if node.type == "redirected_statement":
                 redirects.setdefault(_redirected(node).id, []).extend(_redirects_of(node))
             if node.type in _SIMPLE or node.id in redirects:
-                part = Part([], self._directories, self._nesting > 0, statement=statement or text_of(node))
+                part = Part(Command([]), self._directories, is_inner=self._nesting > 0)
+                part.statement = statement or text_of(node)
                 part.is_substituted = node.start_byte < substitution_end
                 part.piped_from, part.new_folders = feeders.get(node.id, ""), self._new_folders
                 self._add_part(part, node, redirects.get(node.id, []))
-                if program_of(part.words) in ("cd", "pushd", "popd"):
+                if part.command.program in ("cd", "pushd", "popd"):
                     self._change_directory(part, is_sure=node.id in sure, repeats=node.start_byte < loop_end)
             elif node.type in ("variable_assignment", "for_statement"):
                 self._assign(node)
@@ -175,7 +240,7 @@ class _Reader:
         for redirect in redirects:
             arguments += self._redirect(redirect, part)
         if node.type == "test_command":
-            part.words = [self._word([n]) if n.is_named else literal(n.type) for n in arguments]
+            part.command = Command([self._word([n]) if n.is_named else literal(n.type) for n in arguments])
         else:
             arguments.sort(key=lambda argument: argument.start_byte)
             dash = next((each.start_byte for each in redirects if _follows_lost_dash(each)), None)
@@ -183,15 +248,15 @@ class _Reader:
             typed = self._words(before)
             if dash is not None:
                 typed += [literal("-"), *self._words(arguments[len(before) :])]
-            part.words = [each for word in typed for each in spread(word)]
+            part.command = Command([each for word in typed for each in spread(word)])
         self.script.parts.append(part)
-        if program_of(part.words) == "mkdir":
-            made = [self._directories[0] / word.text for word in operands_of(part.words)]
+        if part.command.program == "mkdir":
+            made = [self._directories[0] / word.text for word in part.command.operands]
             self._new_folders |= {os.path.normpath(each) for path in made for each in (path, *path.parents)}
-        for words in possible_commands(part.words):
-            if (script := inline_script(words)) is not None:
+        for command in part.commands:
+            if (script := command.inline_script) is not None:
                 self._read_inner(script)
-            elif program_of(words) in SHELLS and part.input is not None:
+            elif command.program in SHELLS and part.input is not None:
                 self._read_inner(part.input)
 
     def _redirect(self, node: Node, part: Part) -> list[Node]:
@@ -230,7 +295,7 @@ class _Reader:
         """Follow a `cd`. Where it may fail or be skipped, the directory before it stays possible too."""
         named = (word for word in part.words[1:] if not re.match("-.", word.text))
         target = next(named, None) or read_word("~", self._variables)
-        goes_back = program_of(part.words) == "popd" or target.text == "-"
+        goes_back = part.command.program == "popd" or target.text == "-"
         moved, stayed = list[str](), list[str]()
         for here in self._directories:
             there = self._previous if goes_back else here / (target.expand(here) or ["."])[-1]
@@ -357,16 +422,19 @@ def _leaves(test: Node) -> list[Node]:
 
 
 # Bash joins the words around a continuation that has no blank beside it, and tree-sitter does not.
-_BLANKS = re.compile(rb"(?:(?:\\\n)*[ \t](?:[ \t]|\\\n)*)?")
-_BLANK_LINES = re.compile(rb"(?:(?:\\\n)*[ \t\n](?:[ \t\n]|\\\n)*)?")
+_BLANKS = rb"(?:(?:\\\n)*[ \t](?:[ \t]|\\\n)*)?"
+_BLANK_LINES = rb"(?:(?:\\\n)*[ \t\n](?:[ \t\n]|\\\n)*)?"
 _ONE_LINE = {"command", "declaration_command", "file_redirect", "redirected_statement", "unset_command"}
 _MANY_LINES = {"compound_statement", "do_group", "if_statement", "list", "pipeline", "program", "subshell"}
-_HIDDEN_COMMAND = re.compile(r"(?<!\\)(?:\\\\)*(?:`|\$\()")
+_HIDDEN_COMMAND = r"(?<!\\)(?:\\\\)*(?:`|\$\()"
 
 
 @lru_cache(maxsize=8)
 def syntax_tree(source: bytes) -> Node:
     """Parse a command. The latest trees are kept, since a call may be looked at before it is checked."""
+    import tree_sitter_bash
+    from tree_sitter import Language, Parser
+
     return Parser(Language(tree_sitter_bash.language())).parse(source).root_node
 
 
@@ -378,12 +446,12 @@ def is_misread(node: Node, source: bytes) -> bool:
     """Say whether bash may read this node otherwise, although tree-sitter reports no error."""
     if node.type == "word":
         text = text_of(node)
-        return text.startswith("\n") or bool(_HIDDEN_COMMAND.search(text))
+        return text.startswith("\n") or bool(re.search(_HIDDEN_COMMAND, text))
     if node.type == "comment":
         return source[max(node.start_byte - 1, 0) : node.start_byte] not in b" \t\n;"
     if node.type == "heredoc_redirect":
         return _is_heredoc_misread(node, source)
-    if node.type not in _ONE_LINE | _MANY_LINES:
+    if node.type not in _ONE_LINE and node.type not in _MANY_LINES:
         return False
     blanks = _BLANKS if node.type in _ONE_LINE else _BLANK_LINES
     edges = [(child.start_byte, child.end_byte) for child in node.children]
@@ -391,7 +459,7 @@ def is_misread(node: Node, source: bytes) -> bool:
         edges[0] = (edges[0][0], edges[1][0])
     if node.type == "program":
         edges = [(0, 0), *edges, (len(source), len(source))]
-    return not all(blanks.fullmatch(source[end:start]) for (_, end), (start, _) in pairwise(edges))
+    return not all(re.fullmatch(blanks, source[end:start]) for (_, end), (start, _) in pairwise(edges))
 
 
 def _follows_lost_dash(redirect: Node) -> bool:
@@ -425,5 +493,5 @@ def _is_heredoc_misread(node: Node, source: bytes) -> bool:
         return True
     if is_quoted_heredoc(node):
         return False
-    seen = sum(len(_HIDDEN_COMMAND.findall(text_of(child))) for child in body.children if child.child_count)
-    return len(_HIDDEN_COMMAND.findall(text_of(body))) > seen
+    seen = " ".join(text_of(child) for child in body.children if child.child_count)
+    return len(re.findall(_HIDDEN_COMMAND, text_of(body))) > len(re.findall(_HIDDEN_COMMAND, seen))

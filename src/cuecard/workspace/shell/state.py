@@ -20,7 +20,7 @@ def only_changes_the_shell(script: Script) -> bool:
 def _changes_the_shell(part: Part) -> bool:
     if not part.words:
         return bool(part.assignments) and not part.redirects
-    program, *rest = (word.text for word in part.words)
+    program, *rest = part.command.texts
     if program in _SWITCHES:
         return rest[:1] in (["use"], ["activate"], ["deactivate"], ["shell"])
     if program in _SETS or program in _LOADS:

@@ -1,15 +1,20 @@
-"""What the text of a `Bash(...)` rule covers. Unlike the rest of this package, this loads no parser."""
+"""What the text of a `Bash(...)` rule covers. It needs nothing else of this package."""
 
 import re
 
 # The words after these are another command.
-RUNNERS = (
-    r"builtin|chrt|command|coproc|doas|env|exec|flock|ionice|nice|noglob|nohup|setsid|stdbuf|sudo|taskset|time"
-    r"|busybox|caffeinate|ltrace|parallel|strace|unbuffer|xvfb-run"
-    r"|timeout|watch|xargs|bunx|corepack|cross-env|npx|pnpx|uvx|uv tool run|bun x|npm x|(?:pnpm|yarn) dlx"
-    r"|(?:bundle|direnv|npm|pnpm|yarn) exec"
-    r"|(?:conda|coverage|dotenv|hatch|mamba|micromamba|pdm|pipenv|pipx|pixi|poetry|rye|uv) run"
+_WRAPPERS = (
+    "builtin chrt command coproc doas env exec flock ionice nice noglob nohup setsid stdbuf sudo taskset "
+    "time busybox caffeinate ltrace parallel strace unbuffer xvfb-run timeout watch xargs "
+    "bunx corepack cross-env npx pnpx uvx"
 )
+_WITH_RUN = "conda coverage dotenv hatch mamba micromamba pdm pipenv pipx pixi poetry rye uv"
+RUNNERS = {
+    *_WRAPPERS.split(),
+    *(f"{name} run" for name in _WITH_RUN.split()),
+    *(f"{name} exec" for name in ("bundle", "direnv", "npm", "pnpm", "yarn")),
+    *("uv tool run", "bun x", "npm x", "pnpm dlx", "yarn dlx"),
+}
 INTERPRETERS = r"python[\d.]*|node|ruby|php|tsx|ts-node"
 
 
@@ -33,5 +38,6 @@ def text_matches(pattern: str, text: str) -> bool:
 
 def allows_any_program(pattern: str) -> bool:
     """Say whether a pattern leaves open what is run, as `command *` does, or `python -` with its input."""
-    runner, program = rf"(?:\S*/)?(?:{RUNNERS}) ", rf"(?:\S*/)?(?:{INTERPRETERS}|perl|(?:ba|z|da|k)?sh)"
+    runner = rf"(?:\S*/)?(?:{'|'.join(RUNNERS)}) "
+    program = rf"(?:\S*/)?(?:{INTERPRETERS}|perl|(?:ba|z|da|k)?sh)"
     return bool(re.fullmatch(rf"(?:{runner})*(?:{program}(?: -[su]?)*(?: \*)?|\*)", pattern))

@@ -1,10 +1,10 @@
-"""The words of a command: what each stands for, and the wrappers that an allow rule looks past."""
+"""The words of a command: what each stands for."""
 
 import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice, pairwise, product
+from itertools import chain, islice, product
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,17 +19,12 @@ _COMMON = r"""
   | (?P<number>\$\(\([\d\ +*/%-]+\)\)) | (?P<pwd>\$\(pwd\)|`pwd`) | (?P<dollar>\$(?=[\s/.,:)|]|$))
   | (?P<temporary>\$\(mktemp(?:\ -d)?\))
 """
-_UNQUOTED = re.compile(
-    r"""'(?P<literal>[^']*)' | \$'(?P<ansi>[^'\\]*)' | (?P<bare>[^\s'"\\$`|&;()<>]+) |""" + _COMMON,
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
+_UNQUOTED = rf"""(?axs)
+    '(?P<literal>[^']*)' | \$'(?P<ansi>[^'\\]*)' | (?P<bare>[^\s'"\\$`|&;()<>]+) | {_COMMON}"""
 # `document` is "$(cat <<'EOF' ... EOF)", which is how models write a commit message.
-_QUOTED = re.compile(
-    r"""(?P<literal>[^"\\$`]+|\$(?=")) |
-    \$\(cat\ <<\ ?'(?P<end>\w+)'\n (?P<document>(?>(?:(?!(?P=end))[^\n]*\n)*)) (?P=end)\n[\ \t]*\) |"""
-    + _COMMON,
-    re.VERBOSE | re.DOTALL | re.ASCII,
-)
+_QUOTED = rf"""(?axs) (?P<literal>[^"\\$`]+|\$(?=")) |
+    \$\(cat\ <<\ ?'(?P<end>\w+)'\n (?P<document>(?>(?:(?!(?P=end))[^\n]*\n)*)) (?P=end)\n[\ \t]*\) |
+    {_COMMON}"""
 
 
 class Word(Struct, frozen=True):
@@ -48,6 +43,8 @@ class Word(Struct, frozen=True):
 
     def expand(self, directory: Path) -> list[str]:
         """Return its values and the files that they match. More than MAX_VALUES means that there are more."""
+        if not self.globs:
+            return list(dict.fromkeys(self.values))
         found = chain.from_iterable(_matches(pattern, directory) for pattern in self.globs)
         return list(dict.fromkeys([*self.values, *islice(found, MAX_VALUES)]))
 
@@ -66,7 +63,7 @@ def read_word(source: str, variables: Variables) -> Word:
         pieces.append([(home, False) for home in variables["HOME"]])
         position = 1
     while position < len(source):
-        found = (_QUOTED if is_quoted else _UNQUOTED).match(source, position)
+        found = re.compile(_QUOTED if is_quoted else _UNQUOTED).match(source, position)
         if not found or not found.lastgroup:
             return Word(source)
         position, kind, text = found.end(), found.lastgroup, found[found.lastgroup]
@@ -136,56 +133,3 @@ def _matches(pattern: str, directory: Path) -> Iterator[str]:
     parent, name = os.path.split(pattern)
     if parent and not glob.has_magic(name):  # in `touch s*/new`, only the folder can match
         yield from (f"{folder}/{name}" for folder in glob.iglob(parent, root_dir=directory))
-
-
-Words = Sequence[Word]
-
-SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
-
-# Wrappers that do not change what the command does, each with the arguments that it may have.
-_DURATION = r"[\d.]+[smhd]?"
-_HARMLESS = {
-    "timeout": rf"(?:(?:-k ?{_DURATION}|-s ?\w+|--(?:kill-after|signal)=[\w.]+|--foreground) )*{_DURATION} ",
-    "time": r"(?:-p )?",
-    "nice": r"(?:-n ?-?\d+ |-\d+ )?",
-    "stdbuf": r"(?:-[ioe] ?\w+ )+",
-    **dict.fromkeys(("nohup", "command", "builtin", "noglob", "xargs"), ""),
-}
-FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
-_MAX_FORMS = 64
-_PIPED_ARGUMENTS = Word("…")  # stands for those that xargs adds
-
-
-def program_of(words: Words) -> str:
-    return os.path.basename(words[0].text) if words else ""
-
-
-def without_harmless_wrappers(words: Words) -> list[Words]:
-    """Return the command, and then what is left as each harmless wrapper is taken off."""
-    forms = [words]
-    while len(words) > 1 and (name := words[0].text) in _HARMLESS and len(forms) < _MAX_FORMS:
-        options = re.match(_HARMLESS[name], "".join(f"{word.source} " for word in words[1:8]))
-        rest = words[1 + options[0].count(" ") :] if options else ()
-        if not rest or rest[0].text.startswith("-"):
-            break
-        words = [*rest, _PIPED_ARGUMENTS] if name == "xargs" else rest
-        forms.append(words)
-    return forms
-
-
-def inline_script(words: Words) -> str | None:
-    """Return the shell text that `eval` or `sh -c` is given."""
-    if program_of(words) == "eval":
-        return " ".join(word.text for word in words[1:])
-    if program_of(words) not in (*SHELLS, "su"):
-        return None
-    pairs = pairwise(word for word in words if word.text != "--")
-    scripts = (word for flag, word in pairs if re.fullmatch(r"-[a-z]*c[a-z]*", flag.text))
-    return next((word.text if word.values else word.source.strip("\"'") for word in scripts), None)
-
-
-def runs_anything(words: Words) -> bool:
-    """Say whether a command can run or delete so much that only a rule that spells it out may allow it."""
-    if program_of(words) == "find":
-        return any(word.text in (*FIND_RUNS, "-delete") or not word.is_plain for word in words)
-    return program_of(words) in ("watch", "setsid", "ionice", "flock", "eval", "source", ".")
