@@ -46,6 +46,9 @@ class Style(Struct, frozen=True):
     def cyan(self, text: str) -> str:
         return self._paint(36, text)
 
+    def for_level(self, level: str) -> Callable[[str], str]:
+        return {"info": self.dim, "warning": self.yellow, "error": self.red}[level]
+
     def for_patch_line(self, line: str) -> Callable[[str], str]:
         if line.startswith(("+++ ", "--- ")):
             return self.bold

@@ -19,23 +19,59 @@ from cuecard.base.version import VERSION
 from cuecard.extension.context import Context
 from cuecard.extension.events import CommandOutput, Event
 from cuecard.extension.inspection import WhyRequest
+from cuecard.extension.results import ToolError
 from cuecard.extension.rig import Busy, CommandError, Rig
-from cuecard.instructions.sources import SWITCHED_OFF
+from cuecard.extension.services import TodoItem, TodoList
+from cuecard.instructions.sources import SWITCHED_OFF, Source
 from cuecard.instructions.spans import Prompt, Spans
 from cuecard.loader.extensions import Setup
 from cuecard.loader.flags import Flags
 from cuecard.loader.loader import Loader, split_level
+from cuecard.loader.settings import save_default_model
+from cuecard.models.errors import ModelError
+from cuecard.models.model import Model
+from cuecard.models.providers.registry import near_name, with_provider
 from cuecard.models.requests import THINKING_LEVELS
+from cuecard.runtime.commands import CommandInfo
 from cuecard.runtime.session import Session
+from cuecard.sessions.entries import SessionError
 from cuecard.sessions.snapshots import Snapshot
 from cuecard.workspace.change import Change
 from cuecard.workspace.text_files import TextFile
 
+# Their messages are written for the user. Any other is a fault of ours.
+EXPECTED_ERRORS = (ConfigError, SessionError, CommandError, ModelError, ToolError, OSError)
 _TITLE_LIMIT = 200
+# For /help. Only the order is kept here. A command that is not named is still listed.
+_GROUPS = {
+    "Daily": "plan diff undo review model compact new resume status",
+    "Turns": "changes redo rewind fork show copy stop jobs",
+    "Session": "rename clear thinking cost remember memory quit",
+    "Instructions": "init extensions why prompt context dump rules enforce",
+    "Setup": "permissions sandbox mcp lsp reload help",
+}
 NO_KEYS = (
     "No provider has a key. Run `cuecard login`; or set ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY "
     "or OPENROUTER_API_KEY; or name a local model, as ollama/ID or llama.cpp/ID."
 )
+
+
+def error_line(session: Session, error: BaseException) -> str:
+    kind = "" if isinstance(error, EXPECTED_ERRORS) else f"internal error: {type(error).__name__}: "
+    return session.context.redact(f"{kind}{error}")
+
+
+def chosen_model(session: Session) -> Model | None:
+    """Return the session's model, unless none is chosen or it cannot be resolved."""
+    with suppress(ConfigError):
+        return session.model
+    return None
+
+
+def todos(session: Session) -> list[TodoItem]:
+    """Return the steps that the model has set itself, fit to be shown."""
+    ctx, todo_list = session.context, session.context.service(TodoList)
+    return [TodoItem(ctx.redact(step.content), step.status) for step in todo_list(ctx)] if todo_list else []
 
 
 def next_request_and_sources(session: Session) -> tuple[Snapshot, Prompt]:
@@ -114,10 +150,10 @@ class Commands:
         return self.loader.session  # which does not exist yet when the commands are first registered
 
     def setup(self, rig: Rig) -> None:
-        views = (self.extensions, self.why, self.prompt, self.context, self.diff, self.dump, self.cost)
-        changes = (self.model, self.thinking, self.compact, self.new, self.resume, self.reload)
-        for command in (*views, *changes, self.status, self.rename, self.help, self.clear):
-            rig.command(command.__name__, command)
+        views = ("extensions", "why", "prompt", "context", "diff", "dump", "cost")
+        changes = ("model", "thinking", "compact", "new", "resume", "reload")
+        for name in (*views, *changes, "status", "rename", "help", "clear"):
+            rig.command(name, getattr(self, name))
 
     def require_idle(self) -> None:
         if self.session.busy:
@@ -126,25 +162,28 @@ class Commands:
     async def extensions(self, ctx: Context, args: str) -> str | None:
         """List every source, or switch one: /extensions [on|off PROVIDER|PATH]"""
         from cuecard.inspection import sources
-        from cuecard.loader.switches import switch
 
-        found = next_request_and_sources(self.session)[1].sources
         if not args:
-            return sources.as_text(found, ctx.cwd, ctx.dirs.home, Style())
+            return sources.as_text(self.sources(), ctx.cwd, ctx.dirs.home, Style())
         verb, _, name = args.partition(" ")
         if verb not in ("on", "off", "enable", "disable") or not name.strip():
             raise CommandError("usage: /extensions [on|off PROVIDER|PATH]")
+        return await self.switch_source(self.sources(), name.strip(), on=verb in ("on", "enable"))
+
+    def sources(self) -> tuple[Source, ...]:
+        return next_request_and_sources(self.session)[1].sources
+
+    async def switch_source(self, found: Sequence[Source], name: str, *, on: bool) -> str:
+        from cuecard.loader.switches import switch
+
         self.require_idle()
-        workspace, name = self.loader.workspace, name.strip()
-        done = switch(workspace, found, name, on=verb in ("on", "enable"))
+        workspace = self.loader.workspace
+        done = switch(workspace, found, name, on=on)
         await self.loader.reload()
-        if len(self.loader.workspace.options.switches) < len(workspace.options.switches):
-            path, now = (
-                absolute(name, ctx.cwd, ctx.dirs.home),
-                next_request_and_sources(self.session)[1].sources,
-            )
-            if any(source.path == path and source.code == SWITCHED_OFF for source in now):
-                return await self.extensions(ctx, args)  # a second switch covers the file too
+        if 0 < len(self.loader.workspace.options.switches) < len(workspace.options.switches):
+            path, left = absolute(name, workspace.dirs.cwd, workspace.dirs.home), self.sources()
+            if any(source.path == path and source.code == SWITCHED_OFF for source in left):
+                return await self.switch_source(left, name, on=on)  # a second switch covers the file too
         return done
 
     def why(self, ctx: Context, args: str) -> str:
@@ -204,9 +243,7 @@ class Commands:
         """Show the session, its directories, model, approvals and cost"""
         from cuecard.inspection import costs
 
-        session, window = self.session, None
-        with suppress(ConfigError):  # no model is chosen
-            window = session.model.context_window
+        session, window = self.session, (model := chosen_model(self.session)) and model.context_window
         sources = session.system_prompt().sources
         loaded = {each.path for each in sources if each.status == "loaded" and each.kind != "settings"}
         rows = {
@@ -245,8 +282,6 @@ class Commands:
         return f"{f'The model is {ctx.model}' if ctx.model else 'No model is chosen'}. {choices}"
 
     async def switch_model(self, ctx: Context, args: str) -> str:
-        from cuecard.models.providers.registry import near_name, with_provider
-
         self.require_idle()
         providers, words = self.loader.workspace.providers, args.split()
         name, level = split_level(" ".join(word for word in words if word != "--save") or ctx.model or "")
@@ -262,17 +297,15 @@ class Commands:
             self.session.set_thinking(level)
         if "--save" not in words:
             return f"The model is now {ctx.model}."
-        from cuecard.loader.settings import save_default_model
-
         path = save_default_model(ctx.dirs, f"{name}:{level}" if level else name)
         return f"The model is now {ctx.model}, saved in {path}."
 
     def thinking(self, ctx: Context, args: str) -> str:
         """Show or set how hard the model thinks: /thinking [LEVEL]"""
-        if args and args not in THINKING_LEVELS:
-            raise CommandError(f"the levels are {', '.join(THINKING_LEVELS)}")
         if args in THINKING_LEVELS:
             self.session.set_thinking(args)
+        elif args:
+            raise CommandError(f"the levels are {', '.join(THINKING_LEVELS)}")
         level = self.session.choices.thinking or "left to the provider"
         return f"Thinking is {level}. The levels are {', '.join(THINKING_LEVELS)}."
 
@@ -307,9 +340,36 @@ class Commands:
 
     def help(self, ctx: Context, args: str) -> str:
         """List the commands: /help [NAME]"""
-        from cuecard.hosts.help import help_text
+        return self.help_text(args or "all")
 
-        return help_text(self.session.list_commands(), args or "all")
+    def help_text(self, topic: str) -> str:
+        """Describe the command `topic`, or "all". With none, most are only named."""
+        commands = self.session.list_commands()
+        if topic not in ("", "all"):
+            if not (named := [each for each in commands if each.name == topic.removeprefix("/")]):
+                raise CommandError(f"there is no command /{one_line(topic.removeprefix('/'), 40)}")
+            return _described(named)
+        ours = {each.name: each for each in commands if each.source == "builtin"}
+        groups = {
+            title: [ours.pop(n) for n in names.split() if n in ours] for title, names in _GROUPS.items()
+        }
+        groups["Other"] = list(ours.values())
+        groups["Yours"] = sorted(
+            (each for each in commands if each.source != "builtin"), key=lambda c: c.name
+        )
+        sections, brief = [], []
+        for title, group in groups.items():
+            if group and (topic or title in ("Daily", "Yours")):
+                sections.append(f"{title}\n{_described(group)}")
+            elif group:
+                brief.append([title, " ".join(f"/{each.name}" for each in group)])
+        if brief:
+            sections.append(f"{table(brief)}\n/help NAME describes one, and /help all describes them all.")
+        return "\n\n".join(sections)
+
+
+def _described(commands: Sequence[CommandInfo]) -> str:
+    return table([[f"/{one_line(each.name)}", one_line(each.description, 100)] for each in commands])
 
 
 def load(

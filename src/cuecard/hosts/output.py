@@ -6,19 +6,12 @@ from typing import BinaryIO
 from cuecard.base.files import printable
 from cuecard.base.style import one_line, style_for, visible
 from cuecard.extension import events
-from cuecard.extension.results import Output
-from cuecard.models.messages import AssistantMessage, text_of
+from cuecard.extension.results import TurnResult
 
 
 def call_line(name: str, title: str, limit: int = 160) -> str:
     """Describe a tool call by what it is about, such as `read src/a.py`."""
     return one_line(f"{name} {title}".strip(), limit)
-
-
-def failure_line(result: Output) -> str:
-    if result.status == "held":
-        return "held until the model has read its instructions"
-    return one_line(result.footer.strip() or result.text.strip().partition("\n")[0], 300)
 
 
 def retry_line(event: events.AutoRetryStart) -> str:
@@ -27,35 +20,27 @@ def retry_line(event: events.AutoRetryStart) -> str:
     return f"{event.error_message}; {dropped}retry {event.attempt} of {event.max_attempts} in {wait}"
 
 
+def ending_notice(reply: TurnResult, max_steps: int | None) -> events.Notice | None:
+    """Say why a turn ended early, unless the user stopped it."""
+    match reply.stop_reason:
+        case "length":
+            return events.Notice("warning", "the reply was cut off at the model's output limit")
+        case "max_steps":
+            return events.Notice(
+                "warning", f"stopped at --max-steps {max_steps}, before the task was finished"
+            )
+        case "error" | "blocked" | "violation":
+            return events.Notice("error", reply.error or "the turn failed")
+    return None
+
+
 def tell(text: str, level: events.Level = "warning") -> None:
-    style = style_for(sys.stderr)
-    paint = {"info": style.dim, "warning": style.yellow, "error": style.red}[level]
-    print(paint(f"cuecard: {one_line(text)}"), file=sys.stderr, flush=True)
+    print(style_for(sys.stderr).for_level(level)(f"cuecard: {one_line(text)}"), file=sys.stderr, flush=True)
 
 
 def show_notices(event: events.Event) -> None:
     if isinstance(event, events.Notice):
         tell(event.message, event.level)
-
-
-def show_progress(event: events.Event) -> None:
-    """Show all but the reply itself, on stderr."""
-    match event:
-        case events.Notice():
-            tell(event.message, event.level)
-        case events.AutoRetryStart():
-            tell(retry_line(event))
-        case events.ToolExecutionStart():
-            _write(f"→ {call_line(event.tool_name, event.title)}")
-        case events.ToolExecutionEnd(is_error=True):
-            _write(f"  {failure_line(event.result)}")
-        case events.MessageEnd(message=AssistantMessage(stop_reason="toolUse") as message):
-            if text := text_of(message).strip():
-                _write(visible(text))
-
-
-def _write(text: str) -> None:
-    print(style_for(sys.stderr).dim(text), file=sys.stderr, flush=True)
 
 
 def write_text(out: BinaryIO, text: str) -> None:

@@ -10,6 +10,8 @@ import msgspec
 from cuecard.base.errors import ConfigError
 from cuecard.extension import events
 from cuecard.extension.results import Output
+from cuecard.extension.rig import CommandError
+from cuecard.models.images import checked_image
 from cuecard.models.messages import (
     AssistantMessage,
     Image,
@@ -89,7 +91,7 @@ def messages_json(session: Session, messages: Iterable[Message]) -> list[Json]:
 
 
 def message_json(session: Session, message: Message) -> Json:
-    content = [_part(part) for part in message.content]
+    content = [part_json(part) for part in message.content]
     fields: Json
     match message:
         case AssistantMessage():
@@ -122,7 +124,15 @@ def present(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _part(part: Text | Thinking | Image | ToolCall) -> Json:
+def client_image(data: str, name: str) -> Image:
+    """Check a client's image, so that one which a provider would reject stays out of the conversation."""
+    try:
+        return checked_image(data)
+    except ValueError as reason:
+        raise CommandError(f"{name} {reason}") from None
+
+
+def part_json(part: Text | Thinking | Image | ToolCall) -> Json:
     match part:
         case Text():
             return {"type": "text", "text": part.text}
@@ -140,7 +150,7 @@ def _change(update: events.MessageUpdate) -> Json:
     if change.type.endswith("_delta"):
         fields["delta"] = change.delta
     elif change.type == "toolcall_end":
-        fields["toolCall"] = _part(update.draft.part(change.content_index))
+        fields["toolCall"] = part_json(update.draft.part(change.content_index))
     elif change.type.endswith("_end"):
         fields["content"] = update.draft.pieces[change.content_index].text
     return fields
@@ -156,7 +166,7 @@ def _output(output: Output) -> Json:
     details: Json = present(summary=output.summary or None, status=output.status or None)
     if changes := [{"path": change.path, "diff": change.diff} for change in output.diffs]:
         details |= changes[0] | ({"diffs": changes} if changes[1:] else {})
-    return {"content": [_part(part) for part in output.content], "details": details}
+    return {"content": [part_json(part) for part in output.content], "details": details}
 
 
 def _usage(session: Session, message: AssistantMessage) -> Json:

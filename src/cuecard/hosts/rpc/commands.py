@@ -12,18 +12,10 @@ from cuecard.base.callbacks import run_in_thread
 from cuecard.base.errors import ConfigError
 from cuecard.extension.results import TurnResult
 from cuecard.hosts.rpc.connection import Definition, RpcSession
-from cuecard.hosts.rpc.peer import Refusal, client_image
+from cuecard.hosts.rpc.peer import Refusal
 from cuecard.hosts.rpc.turns import Queue
-from cuecard.hosts.wire import Json, encode, message_json, messages_json, present
-from cuecard.models.messages import (
-    AssistantMessage,
-    Message,
-    ToolCall,
-    ToolResult,
-    Usage,
-    UserMessage,
-    text_of,
-)
+from cuecard.hosts.wire import Json, client_image, encode, message_json, messages_json, present
+from cuecard.models.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage, text_of
 from cuecard.models.model import Model, Price
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime.conversation import QueueMode
@@ -44,7 +36,7 @@ async def get_state(rpc: RpcSession) -> Json:
         model=model and model_json(model),
         thinkingLevel=session.choices.thinking,
         isStreaming=rpc.turns.running,
-        isCompacting=rpc.relay.compacting or (session.busy and not rpc.turns.running),
+        isCompacting=rpc.turns.relay.compacting or (session.busy and not rpc.turns.running),
         isSettled=not rpc.busy,
         hasPendingAsyncWork=False,
         steeringMode=inbox.steering_mode,
@@ -97,8 +89,7 @@ def get_last_assistant_text(rpc: RpcSession) -> Json:
 
 
 def get_branch_messages(rpc: RpcSession) -> Json:
-    messages = rpc.session.messages
-    points = branch_points(messages)
+    messages, points = rpc.session.messages, branch_points(rpc.session)
     return {"messages": [{"entryId": id, "text": text_of(messages[index])} for id, index in points.items()]}
 
 
@@ -115,13 +106,12 @@ def get_available_commands(rpc: RpcSession) -> Json:
 
 def get_session_stats(rpc: RpcSession) -> Json:
     session, messages, spent = rpc.session, rpc.session.messages, rpc.session.spent
-    replies = [message for message in messages if isinstance(message, AssistantMessage)]
     usage = sum((each.usage for each in spent), Usage())
     tokens = session.tokens or session.next_request(encode=False).tokens
     return _session(session) | {
-        "userMessages": len(branch_points(messages)),
-        "assistantMessages": len(replies),
-        "toolCalls": sum(len(reply.calls) for reply in replies),
+        "userMessages": len(branch_points(session)),
+        "assistantMessages": sum(isinstance(message, AssistantMessage) for message in messages),
+        "toolCalls": len(_calls(rpc)),
         "toolResults": sum(isinstance(message, ToolResult) for message in messages),
         "totalMessages": len(messages),
         "tokens": msgspec.to_builtins(usage) | {"reasoning": 0, "total": usage.total},
@@ -131,8 +121,9 @@ def get_session_stats(rpc: RpcSession) -> Json:
     }
 
 
-def branch_points(messages: Sequence[Message]) -> dict[str, int]:
+def branch_points(session: Session) -> dict[str, int]:
     """Return where each of the user's own messages is, by an id that a later message does not change."""
+    messages = session.messages
     typed = [(i, m) for i, m in enumerate(messages) if isinstance(m, UserMessage) and m.kind == "typed"]
     return {f"{message.timestamp:x}-{number}": index for number, (index, message) in enumerate(typed)}
 
@@ -232,7 +223,7 @@ async def switch_session(rpc: RpcSession, session_path: str) -> Json:
 
 async def branch(rpc: RpcSession, entry_id: str) -> Json:
     session = rpc.session
-    if (index := branch_points(session.messages).get(entry_id)) is None:
+    if (index := branch_points(session).get(entry_id)) is None:
         raise Refusal(f"no message of the user's has the entryId {entry_id!r}; see get_branch_messages")
     *before, chosen = session.messages[: index + 1]
     await rpc.stop_all()
@@ -301,7 +292,7 @@ async def compact(rpc: RpcSession, custom_instructions: str = "") -> Json:
     return {
         "summary": done.summary,
         "shortSummary": done.summary.partition("\n")[0][:200],
-        "firstKeptEntryId": next(iter(branch_points(session.messages)), ""),
+        "firstKeptEntryId": next(iter(branch_points(session)), ""),
         "tokensBefore": done.tokens_before,
         "details": {"readFiles": paths("read"), "modifiedFiles": paths("edit")},
     }

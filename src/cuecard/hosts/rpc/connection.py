@@ -14,12 +14,12 @@ from cuecard.base.style import visible
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Approval, ApprovalAnswer, Blocked
 from cuecard.extension.results import Output, ToolError
-from cuecard.extension.rig import Rig
+from cuecard.extension.rig import CommandError, Rig
 from cuecard.extension.tools import Arguments, Tool
 from cuecard.hosts.commands import load
-from cuecard.hosts.rpc.peer import READY, Peer, Refusal, client_image
-from cuecard.hosts.rpc.turns import Relay, Turns
-from cuecard.hosts.wire import Json, encode, present
+from cuecard.hosts.rpc.peer import READY, Peer, Refusal
+from cuecard.hosts.rpc.turns import Turns
+from cuecard.hosts.wire import Json, client_image, encode, present
 from cuecard.loader.flags import Flags
 from cuecard.models.messages import Image, Text
 from cuecard.models.requests import ToolSpec
@@ -113,16 +113,8 @@ class HostTools:
             if count > 1 or (self._rig.has_tool(name) and name not in self.tools):
                 raise Refusal(f"there is already a tool named {name!r}")
         # "write" makes rules and plan mode hold them. The client needs no approval to run its own code.
-        tools = {
-            d.name: Tool(
-                ToolSpec(d.name, d.description, d.parameters),
-                partial(self._run, d.name),
-                "write",
-                pinned=True,
-            )
-            for d in definitions
-            if not d.hidden
-        }
+        specs = (ToolSpec(d.name, d.description, d.parameters) for d in definitions if not d.hidden)
+        tools = {spec.name: Tool(spec, partial(self._run, spec.name), "write", pinned=True) for spec in specs}
         old, self.tools = self.tools, tools
         try:
             self._rig.install(self.setup)
@@ -140,7 +132,7 @@ class HostTools:
                 while (answer := await answers.get())["type"] == "host_tool_update":
                     ctx.progress(_output(answer, "partialResult").text)
             return _output(answer, "result")
-        except Refusal as cause:
+        except CommandError as cause:
             raise ToolError(f"The call to {name} failed: {cause}.") from None
 
 
@@ -164,9 +156,7 @@ class RpcSession:
         self.peer, self.host_tools = peer, HostTools(peer)
         self.loader = load(flags, setups=[self.host_tools.setup, self._keep_pace])
         self.session = self.loader.session
-        self.relay = Relay(peer, self.session)
-        self.turns = Turns(peer, self.session, self.relay)
-        self.dialogs = Dialogs(peer, self.session)
+        self.turns, self.dialogs = Turns(peer, self.session), Dialogs(peer, self.session)
         self.jobs: dict[asyncio.Task[None], str] = {}  # commands that run beside later ones, with their types
         self.auto_compaction: bool | None = None
         self.auto_retry: bool | None = None
@@ -181,7 +171,7 @@ class RpcSession:
         # Read the instructions now, so that a fatal fault in them ends the process before any frame.
         self.session.list_commands(fresh=True)
         self.peer.send(READY)
-        self.session.listen(self.relay)
+        self.session.listen(self.turns.relay)
         self.announce_commands()
 
     def slash_commands(self, *, fresh: bool = False) -> list[Json]:
@@ -219,4 +209,4 @@ class RpcSession:
     def _keep_pace(self, rig: Rig) -> None:
         """Make a turn go no faster than the client reads."""
         for event in ("turn_start", "message_update", "before_tool_call"):
-            rig.on(event, lambda ctx, event: self.peer.writer.room(), writes=False)
+            rig.on(event, lambda ctx, event: self.peer.room(), writes=False)

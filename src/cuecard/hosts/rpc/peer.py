@@ -15,8 +15,6 @@ from typing import Any, BinaryIO
 from cuecard.extension.events import Level
 from cuecard.extension.rig import CommandError
 from cuecard.hosts.wire import Json, encode, present
-from cuecard.models.images import checked_image
-from cuecard.models.messages import Image
 
 # omp's client agrees to version 2 only if `ready` gives exactly these two numbers.
 MAX_LINE = 2**20  # with its newline
@@ -28,6 +26,7 @@ READY = {
     "maxFrameBytes": MAX_LINE,
     "maxReassembledFrameBytes": MAX_FRAME,
 }
+BACKLOG = 4 * 2**20  # bytes that the client has not read; above it, we wait
 TOO_LARGE = "RPC response exceeded the transport limit"
 _SLICE = 2**18
 _SHRINKING = ((2**18, 1024), (2**15, 256), (2**11, 64), (2**8, 16))  # characters of a string, items of a list
@@ -61,21 +60,13 @@ def parse(line: bytes) -> Json:
     return frame
 
 
-def client_image(data: str, name: str) -> Image:
-    """Check a client's image, so that one which a provider would reject stays out of the conversation."""
-    try:
-        return checked_image(data)
-    except ValueError as reason:
-        raise Refusal(f"{name} {reason}") from None
-
-
 def success(id: object, command: str, data: Json | None) -> Json:
     return present(id=id, type="response", command=command, success=True, data=data)
 
 
 def failure(id: object, command: str, error: str, code: str | None = None) -> Json:
     error = error if len(error) <= 4000 else f"{error[:4000]}…"  # it may quote the command
-    return present(id=id, type="response", command=command, success=False, error=error, code=code)
+    return present(id=id, type="response", command=command[:200], success=False, error=error, code=code)
 
 
 class Framer:
@@ -132,9 +123,6 @@ def _shrunk(value: Any, characters: int, items: int) -> Any:
     return value
 
 
-BACKLOG = 4 * 2**20  # bytes that the client has not read; above it, we wait
-
-
 def read_line(source: BinaryIO) -> bytes:
     """Read a line, or nothing at the end. Of one over the limit, keep only enough to show that it is."""
     line = rest = source.readline(MAX_FRAME + 1)
@@ -143,24 +131,59 @@ def read_line(source: BinaryIO) -> bytes:
     return line
 
 
-class FrameWriter:
-    """Writing never waits, so `abort` and signals work under a slow reader. Producers wait for `room`.
+class Peer:
+    """The client: frames go to it, and some wait for its answer.
 
+    Sending never waits, so `abort` and signals work under a slow reader. Producers wait for `room`.
     A thread does the writing, since the event loop cannot wait on a plain file.
     """
 
     def __init__(self, out: BinaryIO, on_broken: Callable[[], object]) -> None:
-        self._out, self._on_broken = out, on_broken
+        self.framer, self._out, self._on_broken = Framer(), out, on_broken
+        self._ids = (f"cuecard-{number}" for number in itertools.count(1))
+        self._waiting: dict[str, asyncio.Queue[Json]] = {}
         self._lines: SimpleQueue[bytes] = SimpleQueue()
         self._moved = asyncio.Event()
         self.backlog = 0
         self.broken = False
         threading.Thread(target=self._pump, args=[asyncio.get_running_loop()], daemon=True).start()
 
-    def write(self, line: bytes) -> None:
+    def send(self, frame: Json) -> None:
         if not self.broken:
-            self.backlog += len(line)
-            self._lines.put(line)
+            for line in self.framer.lines(frame):
+                self.backlog += len(line)
+                self._lines.put(line)
+
+    def notify(self, message: str, level: Level = "warning") -> None:
+        self.send({"type": "notice", "level": level, "message": message, "source": "rpc"})
+
+    @contextmanager
+    def request(self, frame: Json, cancel: Json) -> Iterator[asyncio.Queue[Json]]:
+        """Send `frame` and collect what answers it. Leaving with an exception sends `cancel`."""
+        id = next(self._ids)
+        frame = frame | {"id": id}
+        if len(encode(frame)) > self.framer.limit:  # a shortened request would mean something else
+            raise Refusal("it is too large to send to the client whole")
+        self._waiting[id] = asyncio.Queue()
+        self.send(frame)
+        try:
+            yield self._waiting[id]
+        except BaseException:
+            self.send(cancel | {"id": next(self._ids), "targetId": id})
+            raise
+        finally:
+            del self._waiting[id]
+
+    def deliver(self, answer: Json) -> None:
+        """Pass an answer to whatever waits for it. One that has crossed with our cancel is dropped."""
+        if answers := self._waiting.get(answer.get("id", "")):
+            answers.put_nowait(answer)
+
+    def fail_pending(self, line: bytes, cause: str) -> None:
+        """Fail the request that an unreadable line seems to answer, since no other answer will come."""
+        for id, answers in self._waiting.items():
+            if any(f'"{id}"'.encode() in end for end in (line[:256], line[-256:])):
+                answers.put_nowait({"type": "unreadable", "error": cause})
 
     async def room(self, most: int = BACKLOG) -> None:
         while self.backlog > most and not self.broken:
@@ -202,53 +225,3 @@ class FrameWriter:
         self.broken = True
         self._moved.set()
         self._on_broken()
-
-
-Answers = asyncio.Queue[Json]
-
-
-class Peer:
-    """The client: frames go to it, and some wait for its answer."""
-
-    def __init__(self, writer: FrameWriter) -> None:
-        self.writer, self.framer = writer, Framer()
-        self._numbers = itertools.count(1)
-        self._waiting: dict[str, Answers] = {}
-
-    def send(self, frame: Json) -> None:
-        for line in self.framer.lines(frame):
-            self.writer.write(line)
-
-    def notify(self, message: str, level: Level = "warning") -> None:
-        self.send({"type": "notice", "level": level, "message": message, "source": "rpc"})
-
-    @contextmanager
-    def request(self, frame: Json, cancel: Json) -> Iterator[Answers]:
-        """Send `frame` and collect what answers it. Leaving with an exception sends `cancel`."""
-        id = self._new_id()
-        frame = frame | {"id": id}
-        if len(encode(frame)) > self.framer.limit:  # a shortened request would mean something else
-            raise Refusal("it is too large to send to the client whole")
-        self._waiting[id] = Answers()
-        self.send(frame)
-        try:
-            yield self._waiting[id]
-        except BaseException:
-            self.send(cancel | {"id": self._new_id(), "targetId": id})
-            raise
-        finally:
-            del self._waiting[id]
-
-    def deliver(self, answer: Json) -> None:
-        """Pass an answer to whatever waits for it. One that has crossed with our cancel is dropped."""
-        if answers := self._waiting.get(answer.get("id", "")):
-            answers.put_nowait(answer)
-
-    def fail_pending(self, line: bytes, cause: str) -> None:
-        """Fail the request that an unreadable line seems to answer, since no other answer will come."""
-        for id, answers in self._waiting.items():
-            if any(f'"{id}"'.encode() in end for end in (line[:256], line[-256:])):
-                answers.put_nowait({"type": "unreadable", "error": cause})
-
-    def _new_id(self) -> str:
-        return f"cuecard-{next(self._numbers)}"

@@ -5,20 +5,23 @@ import inspect
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 import msgspec
 
 from cuecard.base.callbacks import call, run_in_thread
-from cuecard.hosts.endings import error_line
+from cuecard.hosts.commands import error_line
 from cuecard.hosts.process import DONE, claim_stdin, claim_stdout, run_host
 from cuecard.hosts.rpc.commands import COMMANDS
 from cuecard.hosts.rpc.connection import RpcSession
-from cuecard.hosts.rpc.peer import FrameWriter, Peer, Refusal, failure, parse, read_line, success
+from cuecard.hosts.rpc.peer import Peer, Refusal, failure, parse, read_line, success
 from cuecard.hosts.wire import Json
 from cuecard.loader.flags import Flags
 
 _LAST_WORDS_SECONDS = 1  # after a signal, the client may no longer be reading
+MAX_JOBS = 32
+_ORDER_SECONDS = 1  # a slow command keeps its place in the order this long; then `abort` must get through
 
 
 def run(flags: Flags) -> int:
@@ -27,114 +30,98 @@ def run(flags: Flags) -> int:
 
 
 async def _serve(flags: Flags, source: BinaryIO, out: BinaryIO) -> int:
-    writer = FrameWriter(out, on_broken=lambda: conversation.cancel())
-    connection = RpcSession(flags, Peer(writer))
-    conversation: asyncio.Task[None] = asyncio.create_task(_converse(connection, source))
+    peer = Peer(out, on_broken=lambda: conversation.cancel())
+    rpc = RpcSession(flags, peer)
+    conversation: asyncio.Task[None] = asyncio.create_task(_converse(rpc, source))
     try:
         await conversation
     except asyncio.CancelledError:
-        if not writer.broken:
+        if not peer.broken:
             raise
     finally:
         try:
-            await connection.stop_all()
+            await rpc.stop_all()
         finally:
-            await connection.session.aclose()
+            await rpc.session.aclose()
         if conversation.cancelled():
             with suppress(TimeoutError):
-                await asyncio.wait_for(writer.room(0), _LAST_WORDS_SECONDS)
-    await writer.room(0)
-    return 128 + signal.SIGPIPE if writer.broken else DONE
+                await asyncio.wait_for(peer.room(0), _LAST_WORDS_SECONDS)
+    await peer.room(0)
+    return 128 + signal.SIGPIPE if peer.broken else DONE
 
 
-async def _converse(connection: RpcSession, source: BinaryIO) -> None:
-    dispatcher, writer = Dispatcher(connection), connection.peer.writer
-    connection.greet()
+async def _converse(rpc: RpcSession, source: BinaryIO) -> None:
+    rpc.greet()
     # One line at a time, and only while the client reads, so a flood waits in its pipe and not in memory.
     while line := await run_in_thread(lambda: read_line(source)):
         if not line.isspace():
-            await dispatcher.take(line)
-        await writer.room()
-    await connection.turns.stop()
-    while connection.jobs and not writer.reader_is_gone():
-        await asyncio.wait(connection.jobs, timeout=0.2)
+            await _take(rpc, line)
+        await rpc.peer.room()
+    await rpc.turns.stop()
+    while rpc.jobs and not rpc.peer.reader_is_gone():
+        await asyncio.wait(rpc.jobs, timeout=0.2)
 
 
-Handler = Callable[..., Any]
-MAX_JOBS = 32
-_ORDER_SECONDS = 1  # a slow command keeps its place in the order this long; then `abort` must get through
+async def _take(rpc: RpcSession, line: bytes) -> None:
+    """Give a line exactly one response. Commands take effect in the order in which they were sent."""
+    try:
+        frame = parse(line)
+    except Refusal as error:
+        rpc.peer.send(failure(None, "parse", str(error)))
+        rpc.peer.fail_pending(line, str(error))
+        return
+    match frame:
+        case {"type": "host_tool_result" | "host_tool_update"}:
+            rpc.peer.deliver(frame)
+        case {"type": "extension_ui_response"}:
+            rpc.dialogs.answered(frame)
+        case {"type": "bash" | "compact"}:
+            await _start_job(rpc, frame, 0)
+        case {"type": "set_model" | "prompt" | "steer" | "follow_up"} if not rpc.busy:
+            await _start_job(rpc, frame, _ORDER_SECONDS)  # it may wait for a key command
+        case {"type": str(), "message": str(text)} if rpc.session.find_command(text):
+            await _start_job(rpc, frame, _ORDER_SECONDS)
+        case {"type": str()}:
+            await _answer(rpc, frame)
+        case _:
+            rpc.peer.send(failure(frame.get("id"), "parse", "a command needs a `type`, as a string"))
 
 
-class Dispatcher:
-    """Gives each line exactly one response. Commands take effect in the order in which they were sent."""
+async def _start_job(rpc: RpcSession, frame: Json, seconds: float) -> None:
+    if len(rpc.jobs) >= MAX_JOBS:
+        error = f"{MAX_JOBS} commands are running, which is the limit"
+        rpc.peer.send(failure(frame.get("id"), frame["type"], error, "session_busy"))
+        return
+    job = asyncio.create_task(_answer(rpc, frame))
+    rpc.jobs[job] = frame["type"]
+    job.add_done_callback(rpc.jobs.pop)
+    await asyncio.wait([job], timeout=seconds)
 
-    def __init__(self, connection: RpcSession) -> None:
-        self._connection, self._peer = connection, connection.peer
-        self._shapes: dict[Handler, type[msgspec.Struct]] = {}
 
-    async def take(self, line: bytes) -> None:
+async def _answer(rpc: RpcSession, frame: Json) -> None:
+    id, command = frame.get("id"), frame["type"]
+    given = {name: value for name, value in frame.items() if value is not None} | {"frame": frame}
+    try:
+        if not (handler := COMMANDS.get(command)):
+            raise Refusal(f"Unknown command: {command}")
         try:
-            frame = parse(line)
-        except Refusal as error:
-            self._peer.send(failure(None, "parse", str(error)))
-            self._peer.fail_pending(line, str(error))
-            return
-        match frame:
-            case {"type": "host_tool_result" | "host_tool_update"}:
-                self._peer.deliver(frame)
-            case {"type": "extension_ui_response"}:
-                self._connection.dialogs.answered(frame)
-            case {"type": "bash" | "compact"}:
-                await self._start_job(frame, 0)
-            case {"type": "set_model" | "prompt" | "steer" | "follow_up"} if not self._connection.busy:
-                await self._start_job(frame, _ORDER_SECONDS)  # it may wait for a key command
-            case {"type": str(), "message": str(text)} if self._connection.session.find_command(text):
-                await self._start_job(frame, _ORDER_SECONDS)
-            case {"type": str()}:
-                await self._answer(frame)
-            case _:
-                self._peer.send(failure(frame.get("id"), "parse", "a command needs a `type`, as a string"))
-
-    async def _start_job(self, frame: Json, seconds: float) -> None:
-        jobs = self._connection.jobs
-        if len(jobs) >= MAX_JOBS:
-            self._fail(frame, f"{MAX_JOBS} commands are running, which is the limit", "session_busy")
-            return
-        job = asyncio.create_task(self._answer(frame))
-        jobs[job] = frame["type"]
-        job.add_done_callback(jobs.pop)
-        await asyncio.wait([job], timeout=seconds)
-
-    async def _answer(self, frame: Json) -> None:
-        try:
-            if not (handler := COMMANDS.get(frame["type"])):
-                raise Refusal(f"Unknown command: {frame['type']}")
-            data = await call(handler, self._connection, *self._arguments(handler, frame))
-            self._peer.send(success(frame.get("id"), frame["type"], data))
-        except asyncio.CancelledError:
-            self._fail(frame, "the command was aborted")
-            raise
-        except Exception as error:
-            code = error.code if isinstance(error, Refusal) else None
-            self._fail(frame, error_line(self._connection.session, error), code)
-
-    def _fail(self, frame: Json, error: str, code: str | None = None) -> None:
-        self._peer.send(failure(frame.get("id"), frame["type"][:200], error, code))
-
-    def _arguments(self, handler: Handler, frame: Json) -> tuple[Any, ...]:
-        """Return the fields, checked against the handler's parameters.
-
-        One named `frame` gets the whole command.
-        """
-        if handler not in self._shapes:
-            _, *parameters = inspect.signature(handler).parameters.values()
-            fields = [
-                (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default)
-                for p in parameters
-            ]
-            self._shapes[handler] = msgspec.defstruct("Command", fields, rename="camel")
-        given = {name: value for name, value in frame.items() if value is not None}
-        try:
-            return msgspec.structs.astuple(msgspec.convert(given | {"frame": frame}, self._shapes[handler]))
+            arguments = msgspec.structs.astuple(msgspec.convert(given, _fields_of(handler)))
         except msgspec.ValidationError as error:
-            raise Refusal(f"Bad {frame['type']} command: {error}") from None
+            raise Refusal(f"Bad {command} command: {error}") from None
+        rpc.peer.send(success(id, command, await call(handler, rpc, *arguments)))
+    except asyncio.CancelledError:
+        rpc.peer.send(failure(id, command, "the command was aborted"))
+        raise
+    except Exception as error:
+        code = error.code if isinstance(error, Refusal) else None
+        rpc.peer.send(failure(id, command, error_line(rpc.session, error), code))
+
+
+@cache
+def _fields_of(handler: Callable[..., Any]) -> type[msgspec.Struct]:
+    """Make a struct of a handler's parameters. One named `frame` gets the whole command."""
+    _, *wanted = inspect.signature(handler).parameters.values()
+    fields = [
+        (p.name, p.annotation, msgspec.NODEFAULT if p.default is p.empty else p.default) for p in wanted
+    ]
+    return msgspec.defstruct("Command", fields, rename="camel")

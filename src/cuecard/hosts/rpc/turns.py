@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from cuecard.base.style import one_line
 from cuecard.extension import events
 from cuecard.extension.results import TurnResult
-from cuecard.hosts.endings import ending_notice, error_line
-from cuecard.hosts.output import tell
+from cuecard.hosts.commands import error_line
+from cuecard.hosts.output import ending_notice, tell
 from cuecard.hosts.rpc.peer import BACKLOG, MAX_FRAME, Peer, Refusal, failure
 from cuecard.hosts.wire import Json, event_json, message_json, present
 from cuecard.models.errors import is_retryable
@@ -33,36 +33,31 @@ class Relay:
         self.ending: events.AgentEnd | None = None  # kept back until the session can take the next prompt
         self._messages = 0
         self._length = 0  # of the reply so far
-        self._held: events.MessageUpdate | None = None
-        self._deltas: list[str] = []
-        self._held_length = 0
+        self._held: list[events.MessageUpdate] = []
+        self._sent_length = 0
         self._timer: asyncio.TimerHandle | None = None
 
     def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.MessageUpdate) and event.assistant_message_event.type.endswith("_delta"):
+            self._hold(event)
+            return
+        self._release()
         match event:
-            case events.MessageUpdate(assistant_message_event=change) if change.type.endswith("_delta"):
-                self._hold(event)
-            case events.ToolExecutionUpdate() if self._peer.writer.backlog > BACKLOG:
-                pass  # the next one replaces it
+            case events.ToolExecutionUpdate() if self._peer.backlog > BACKLOG:
+                return  # the next one replaces it
             case events.AgentEnd():
                 self.ending = event
-            case _:
-                self._release()
-                self._note(event)
-                self.send(event)
-
-    def _note(self, event: events.Event) -> None:
-        match event:
+                return
             case events.MessageStart():
-                self._messages, self._length = self._messages + 1, 0
+                self._messages, self._length, self._sent_length = self._messages + 1, 0, 0
             case events.AutoCompactionStart() | events.AutoCompactionEnd():
                 self.compacting = isinstance(event, events.AutoCompactionStart)
             case events.Notice(level="warning" | "error"):
                 tell(event.message, event.level)
+        self.send(event)
 
     def send(self, event: events.Event) -> None:
-        frame: Json | None = event_json(self._session, event)
-        if not frame:
+        if not (frame := event_json(self._session, event)):
             return
         if isinstance(event, events.MessageUpdate):
             so_far = message_json(self._session, event.message)
@@ -73,13 +68,11 @@ class Relay:
 
     def _hold(self, update: events.MessageUpdate) -> None:
         change = update.assistant_message_event
-        if self._held and self._held.assistant_message_event.content_index != change.content_index:
+        if self._held and self._held[0].assistant_message_event.content_index != change.content_index:
             self._release()
-        self._held = update
-        self._deltas.append(change.delta)
+        self._held.append(update)
         self._length += len(change.delta)
-        self._held_length += len(change.delta)
-        if self._held_length >= _GROWTH * self._length:
+        if self._length - self._sent_length >= _GROWTH * self._length:
             self._release()
         elif not self._timer:
             wait = self._length / _CHARACTERS_A_SECOND
@@ -89,9 +82,10 @@ class Relay:
         if self._timer:
             self._timer.cancel()
         if held := self._held:
-            change = replace(held.assistant_message_event, delta="".join(self._deltas))
-            self.send(replace(held, assistant_message_event=change))
-        self._held, self._deltas, self._held_length, self._timer = None, [], 0, None
+            joined = "".join(each.assistant_message_event.delta for each in held)
+            change = replace(held[-1].assistant_message_event, delta=joined)
+            self.send(replace(held[-1], assistant_message_event=change))
+        self._held, self._sent_length, self._timer = [], self._length, None
 
 
 Queue = Literal["steer", "followUp"]
@@ -99,8 +93,8 @@ MAX_QUEUED = 256
 
 
 class Turns:
-    def __init__(self, peer: Peer, session: Session, relay: Relay) -> None:
-        self._peer, self._session, self._relay = peer, session, relay
+    def __init__(self, peer: Peer, session: Session) -> None:
+        self._peer, self._session, self.relay = peer, session, Relay(peer, session)
         self._task: asyncio.Task[None] | None = None
         self._prompts: list[Json] = []  # the id and type of each command that is owed a `prompt_result`
         self._stopping = False
@@ -145,38 +139,35 @@ class Turns:
         reply = await self._turn(message)
         # A message may come after the turn's last look at its inbox, while extensions' hooks still run.
         while reply.stop_reason == "stop" and inbox and not self._stopping:
-            self._relay.send(self._relay.ending or events.AgentEnd(()))
+            self.relay.send(self.relay.ending or events.AgentEnd(()))
             reply = await self._turn((inbox.steering or inbox.follow_ups).pop(0))
         for unsent in inbox.drain():
             self._peer.notify(f"the turn ended before this was sent: {one_line(text_of(unsent), 200)}")
-        prompts, self._prompts, self._task = self._prompts, [], None
-        self._close(reply, prompts)
+        self._close(reply)
 
     async def _turn(self, message: UserMessage) -> TurnResult:
-        self._relay.ending = None
+        self.relay.ending = None
         try:
             return await self._session.run_turn(message)
         except Exception as error:
             return TurnResult(stop_reason="blocked", error=error_line(self._session, error))
 
-    def _close(self, reply: TurnResult, prompts: list[Json]) -> None:
-        peer, ending = self._peer, self._relay.ending
-        # The last message itself shows a provider's failure, or the output limit.
-        if reply.stop_reason in ("blocked", "max_steps", "violation") and (
-            notice := ending_notice(self._session, reply)
-        ):
+    def _close(self, reply: TurnResult) -> None:
+        peer, ending = self._peer, self.relay.ending
+        prompts, self._prompts, self._task, self.relay.ending = self._prompts, [], None, None
+        notice = ending_notice(reply, self._session.config.max_steps)
+        if notice and reply.stop_reason not in ("error", "length"):  # the last message itself shows those
             peer.notify(notice.message, notice.level)
         if reply.stop_reason == "blocked":
             for prompt in prompts:
                 peer.send(failure(prompt["id"], prompt["type"], reply.error or ""))
         if not ending:  # clients of omp 18.2 wait for `agent_end` whatever happens
-            self._relay.send(events.AgentStart())
-        self._relay.send(ending or events.AgentEnd(()))
+            self.relay.send(events.AgentStart())
+        self.relay.send(ending or events.AgentEnd(()))
         outcome = _outcome(reply, ending) | {"agentInvoked": bool(ending), "sessionSettled": True}
         for prompt in prompts:
             peer.send(present(type="prompt_result", id=prompt["id"], **outcome))
         peer.send({"type": "session_settled"})
-        self._relay.ending = None
 
 
 def _outcome(reply: TurnResult, ending: events.AgentEnd | None) -> Json:

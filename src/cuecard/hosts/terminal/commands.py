@@ -1,25 +1,19 @@
 """The terminal's slash commands: pickers for the built-in ones, and /show, /copy and /quit."""
 
-import subprocess
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
-from pathlib import Path
-
-from prompt_toolkit.application import run_in_terminal
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.style import count, one_line, short, table
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice
+from cuecard.extension.events import CommandOutput
 from cuecard.extension.rig import CommandError, Rig
 from cuecard.extension.services import Editor
-from cuecard.hosts.commands import Commands, next_request_and_sources, save_request
-from cuecard.hosts.help import help_text
+from cuecard.hosts.commands import Commands, error_line, save_request
 from cuecard.hosts.terminal import keys
 from cuecard.hosts.terminal.consent import ask_for_trust
-from cuecard.hosts.terminal.console import Console, copy
+from cuecard.hosts.terminal.console import Console
 from cuecard.hosts.terminal.question import Picker
 from cuecard.hosts.terminal.results import Result
 from cuecard.hosts.terminal.text import clip
@@ -82,16 +76,16 @@ def _switches(console: Console, found: tuple[Source, ...]) -> tuple[list[Choice]
 class TerminalCommands(Commands):
     """A method with no docstring keeps the built-in command's line in /help."""
 
-    def __init__(self, console: Callable[[], Console], loader: Loader) -> None:
+    def __init__(self, console: Console, loader: Loader) -> None:
         super().__init__(loader)
-        self._console = console  # which is made after the commands are first registered
+        self.console = console  # which is not set up yet when the commands are first registered
 
     def setup(self, rig: Rig) -> None:
         super().setup(rig)
         rig.command("show", self.show)
         rig.command("copy", self.copy)
         rig.command("quit", self.quit, reserved=True)
-        rig.provide(Editor, lambda: partial(edit_file, rig.run_info.env))
+        rig.provide(Editor, lambda: self.console.edit)
 
     def help(self, ctx: Context, args: str) -> str:
         """List the commands or the keys: /help [NAME|keys|all]"""
@@ -99,25 +93,25 @@ class TerminalCommands(Commands):
         if args == "keys":
             return shortcuts
         after = {"": f"\n{keys.BRIEF_HELP}", "all": f"\n\nKeys\n{shortcuts}"}
-        return help_text(self.session.list_commands(), args) + after.get(args, "")
+        return self.help_text(args) + after.get(args, "")
 
     async def reload(self, ctx: Context, args: str) -> None:
-        self._console().view.answer(await super().reload(ctx, args) or "")
-        await ask_for_trust(self._console())
+        self.console.view.answer(await super().reload(ctx, args) or "")
+        await ask_for_trust(self.console)
 
     async def dump(self, ctx: Context, args: str) -> str:
         transcript, where = await save_request(self.session)
-        return f"{await copy(self._console(), 'The transcript', transcript)}\n{where}"
+        return f"{await self.console.copy('The transcript', transcript)}\n{where}"
 
     async def clear(self, ctx: Context, args: str) -> str:
         done = await self.new(ctx, args)
-        self._console().screen.clear()
+        self.console.screen.clear()
         return f"{done} /resume goes back to an earlier one."
 
     async def model(self, ctx: Context, args: str) -> str | None:
         if args or self.session.busy or not self.loader.workspace.providers.usable():
             return await super().model(ctx, args)
-        await pick_model(self._console())
+        await pick_model(self.console)
         return None
 
     async def resume(self, ctx: Context, args: str) -> str | None:
@@ -135,69 +129,54 @@ class TerminalCommands(Commands):
                 choices.append(Choice(each.id, label, note))
         if not choices:
             return "No other session is saved for this directory."
-        id = await self._console().screen.ask(Picker("Which session?", choices))
+        id = await self.console.screen.ask(Picker("Which session?", choices))
         return await super().resume(ctx, id) if id else None
 
     async def extensions(self, ctx: Context, args: str) -> str | None:
         # The list stays open, so that each switch shows its effect.
-        console, name = self._console(), None
-        while not (args or self.session.busy) and (
-            found := next_request_and_sources(self.session)[1].sources
-        ):
+        console, name = self.console, None
+        while not (args or self.session.busy) and (found := self.sources()):
             choices, off = _switches(console, found)
             title = f"{sources.summary(found)}. Enter switches one off or on."
             if not (name := await console.screen.ask(Picker(title, choices, name))):
                 return None
-            await console.submit(f"/extensions {'on' if name in off else 'off'} {name}")
+            try:
+                console.view.show(CommandOutput(await self.switch_source(found, name, on=name in off)))
+            except CommandError as error:
+                console.view.say(error_line(self.session, error), "error")
         return await super().extensions(ctx, args)
 
     async def show(self, ctx: Context, args: str) -> None:
         """Open a call's whole result, a subagent's report or the model's reasoning: /show [NUMBER]"""
-        console = self._console()
-        if not (results := console.view.results.all):
+        view, screen = self.console.view, self.console.screen
+        if not view.results:
             raise CommandError("no tool has run yet")
-        room = max(console.screen.width - 34, 20)
-        if not args:
-            choices = [
-                Choice(
-                    str(each.number),
-                    clip(f"{each.number:>3}  {ctx.shorten(each.heading)}", room),
-                    each.note(),
-                )
-                for each in reversed(results)
-            ]
-            args = await console.screen.ask(Picker("Show which result?", choices)) or ""
-        if args:
-            console.view.open(self._result(args))
+
+        def choice(result: Result) -> Choice:
+            label = clip(f"{result.number:>3}  {ctx.shorten(result.heading)}", max(screen.width - 34, 20))
+            return Choice(str(result.number), label, result.note())
+
+        choices = map(choice, reversed(view.results))
+        if number := args or await screen.ask(Picker("Show which result?", list(choices))):
+            view.open(self._result(number))
 
     async def copy(self, ctx: Context, args: str) -> str:
         """Copy the last reply as Markdown, or a result that /show lists: /copy [NUMBER]"""
         if args:
             result = self._result(args)
             text = "\n".join(diff for _, diff in result.diffs) or result.text
-            return await copy(self._console(), f"Result {result.number}", text)
+            return await self.console.copy(f"Result {result.number}", text)
         replies = (text_of(each) for each in reversed(ctx.messages) if isinstance(each, AssistantMessage))
         if not (reply := next(filter(str.strip, replies), None)):
             raise CommandError("there is no reply to copy yet")
-        return await copy(self._console(), "The last reply", reply)
+        return await self.console.copy("The last reply", reply)
 
     def quit(self, ctx: Context, args: str) -> None:
         """Leave cuecard"""
-        self._console().screen.close()
+        self.console.screen.close()
 
     def _result(self, number: str) -> Result:
-        results = self._console().view.results.all
-        if not (found := next((each for each in results if str(each.number) == number), None)):
-            raise CommandError(f"there is no result {one_line(number, 40)}; /show lists them")
-        return found
-
-
-async def edit_file(env: Mapping[str, str], path: Path) -> None:
-    """Give the terminal to $VISUAL or $EDITOR until it ends."""
-    editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
-    # Through a shell, as git does, since the variable may hold arguments. Nothing else is drawn meanwhile.
-    argv = ["/bin/sh", "-c", f'{editor} "$@"', editor, str(path)]
-    if status := await run_in_terminal(lambda: subprocess.call(argv, env=env)):
-        raise CommandError(
-            f"{editor} ended with status {status} on {path}; $VISUAL or $EDITOR names your editor"
-        )
+        for result in self.console.view.results:
+            if str(result.number) == number:
+                return result
+        raise CommandError(f"there is no result {one_line(number, 40)}; /show lists them")

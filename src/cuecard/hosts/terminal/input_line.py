@@ -1,6 +1,5 @@
 """What helps with typing: completion, history, and short forms of pastes and long lines."""
 
-import asyncio
 import heapq
 import os
 import re
@@ -15,21 +14,25 @@ from urllib.parse import unquote
 import msgspec
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
-from prompt_toolkit.formatted_text import StyleAndTextTuples, fragment_list_len
+from prompt_toolkit.formatted_text import fragment_list_to_text
 from prompt_toolkit.history import History
 from prompt_toolkit.layout.processors import Processor, Transformation, TransformationInput
 
 from cuecard.base.callbacks import run_in_thread
-from cuecard.base.capture import FLOOD_LIMIT, Limits
 from cuecard.base.errors import ConfigError
-from cuecard.base.git import LIST_FILES, listed_names
+from cuecard.base.git import GitError, list_files
 from cuecard.base.style import count, one_line
 from cuecard.base.writing import make_private_directory, private, write_private
-from cuecard.extension.context import Context
-from cuecard.extension.results import ToolError
 from cuecard.runtime.session import Session
 
-_MAX_OFFERED = 500
+_MAX_OFFERED, _MAX_FOUND = 500, 50  # names in a folder, and matches of a search
+_FRESH_SECONDS = 5  # for which a listing is used again
+_MAX_WALKED = 20_000  # files, outside a repository
+KEPT_BYTES = 500_000  # of the history
+_MAX_LINES, _MAX_CHARACTERS = 10, 1000  # of a paste that is shown as it is
+_LABEL = r"\[(?:Paste|Image) #\d+[^\]\n]*\]"
+_IMAGE_NAME = r"(?i).+\.(png|jpe?g|gif|webp)"
+_PIECE = 3000  # characters; the cursor's piece is drawn, and one on each side
 
 
 class Completions(Completer):
@@ -37,7 +40,8 @@ class Completions(Completer):
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._files = FileSearch(session.context)
+        self._files: list[str] = []
+        self._listed_at = 0.0
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent
@@ -48,7 +52,7 @@ class Completions(Completer):
             offered.add(word[: len(word) + completion.start_position] + completion.text)
             yield completion
         if re.fullmatch(r"@(?!\.\.?/)[^/~\"'].{0,100}", word) and not (offered and word.endswith("/")):
-            for path in await self._files.find(word[1:].replace("\\ ", " ")):
+            for path in await run_in_thread(lambda: self._search(word[1:].replace("\\ ", " "))):
                 if (mention := f"@{_escaped(path)}") not in offered:
                     yield Completion(mention, -len(word), one_line(path))
 
@@ -61,6 +65,18 @@ class Completions(Completer):
                 yield from self._paths(word.removeprefix("@"))
         except (OSError, ValueError, ConfigError):
             return  # what is half typed often names nothing
+
+    def _search(self, letters: str) -> list[str]:
+        """Find the files below the working directory by a few of their letters, the best match first."""
+        dirs = self._session.dirs
+        if not self._files or time.monotonic() - self._listed_at > _FRESH_SECONDS:
+            self._files = []
+            with suppress(GitError):
+                self._files = list_files(dirs.cwd)
+            if not self._files and dirs.project:  # the home directory is never searched
+                self._files = list(islice(_walk(dirs.cwd), _MAX_WALKED))
+            self._listed_at = time.monotonic()
+        return [name for name in best_matches(letters, self._files) if os.path.exists(dirs.cwd / name)]
 
     def _commands(self, typed: str) -> Iterator[Completion]:
         for command in sorted(self._session.list_commands(), key=lambda command: command.name):
@@ -88,43 +104,6 @@ def _escaped(path: str) -> str:
     return path.replace(" ", "\\ ")
 
 
-_FRESH_SECONDS = 5  # for which a listing is used again
-_MAX_WALKED = 20_000  # files, outside a repository
-_MAX_FOUND = 50
-
-
-class FileSearch:
-    """Finds the project's files by a few of the letters in their paths."""
-
-    def __init__(self, ctx: Context) -> None:
-        self._ctx = ctx
-        self._listing: asyncio.Future[list[str]] | None = None
-        self._listed_at = 0.0
-
-    async def find(self, letters: str) -> list[str]:
-        """Return paths from the working directory, the best match first."""
-        if not self._listing or (
-            self._listing.done() and time.monotonic() - self._listed_at > _FRESH_SECONDS
-        ):
-            self._listing = asyncio.ensure_future(self._list())
-        names, cwd = await self._listing, self._ctx.cwd
-        return list(
-            await run_in_thread(lambda: [n for n in best_matches(letters, names) if (cwd / n).exists()])
-        )
-
-    async def _list(self) -> list[str]:
-        ctx, names = self._ctx, list[str]()
-        with suppress(ToolError):
-            done = await ctx.run(
-                LIST_FILES, Limits(10, memory=FLOOD_LIMIT), origin="cuecard", merge_stderr=False
-            )
-            names = listed_names(done.output)
-        if not names and ctx.dirs.project:  # the home directory is never searched
-            names = await run_in_thread(lambda: list(islice(_walk(ctx.cwd), _MAX_WALKED)))
-        self._listed_at = time.monotonic()
-        return names
-
-
 def best_matches(letters: str, names: Iterable[str]) -> list[str]:
     """Rank the paths that have these letters in order. Letters that stand together, or in the name, win."""
     letters = letters.casefold()
@@ -143,9 +122,6 @@ def _walk(directory: Path) -> Iterator[str]:
     for folder, folders, files in os.walk(directory):
         folders[:] = [name for name in folders if name[0] != "." and name != "node_modules"]
         yield from (os.path.relpath(f"{folder}/{name}", directory) for name in files)
-
-
-KEPT_BYTES = 500_000
 
 
 class InputHistory(History):
@@ -183,19 +159,12 @@ class InputHistory(History):
         if not (self._path and os.path.isfile(self._path)):
             return []
         try:
-            with self._path.open("rb") as file:
-                if self._path.stat().st_size > KEPT_BYTES:
-                    file.seek(-KEPT_BYTES, os.SEEK_END)
-                    file.readline()
-                return file.readlines()
+            data = self._path.read_bytes()
         except OSError as error:
             self._session.context.warn_once(f"input history cannot be read: {error}")
             return []
-
-
-_MAX_LINES, _MAX_CHARACTERS = 10, 1000  # of a paste that is shown as it is
-_LABEL = r"\[(?:Paste|Image) #\d+[^\]\n]*\]"
-_IMAGE_NAME = r"(?i).+\.(png|jpe?g|gif|webp)"
+        lines = data[-KEPT_BYTES:].splitlines(keepends=True)
+        return lines[1:] if len(data) > KEPT_BYTES else lines
 
 
 class Pastes:
@@ -213,9 +182,8 @@ class Pastes:
         is_command = at_start and text.lstrip().startswith("!")  # Enter would run it, so it must be seen
         if is_command or (lines <= _MAX_LINES and len(text) <= _MAX_CHARACTERS):
             return text
-        return self._label(
-            "Paste", count(lines, "line") if lines > 1 else count(len(text), "character"), text
-        )
+        size = count(lines, "line") if lines > 1 else count(len(text), "character")
+        return self._label("Paste", size, text)
 
     def image(self, path: str) -> str:
         """Return a label that stands for attaching this file, and a space."""
@@ -259,15 +227,12 @@ def _dropped_images(text: str) -> list[str]:
     return []
 
 
-_PIECE = 3000  # characters; the cursor's piece is drawn, and one on each side
-
-
 class Excerpt(Processor):
     """prompt_toolkit lays out a whole line at every key, so it is given only a part of a very long one."""
 
     def apply_transformation(self, line: TransformationInput) -> Transformation:
-        length, document = fragment_list_len(line.fragments), line.document
-        if length <= 3 * _PIECE:
+        text, document = fragment_list_to_text(line.fragments), line.document
+        if (length := len(text)) <= 3 * _PIECE:
             return Transformation(line.fragments)
         if line.lineno == document.cursor_position_row:
             middle = document.cursor_position_col
@@ -277,16 +242,6 @@ class Excerpt(Processor):
         end = min(start + 3 * _PIECE, length)
         before, after = "…" if start else "", "…" if end < length else ""
         return Transformation(
-            [("", before), *_between(line.fragments, start, end), ("", after)],
+            [("", before + text[start:end] + after)],
             source_to_display=lambda column: len(before) + min(max(column, start), end) - start,
         )
-
-
-def _between(fragments: StyleAndTextTuples, start: int, end: int) -> StyleAndTextTuples:
-    kept: StyleAndTextTuples = []
-    offset = 0
-    for style, text, *_ in fragments:
-        if part := text[max(start - offset, 0) : max(end - offset, 0)]:
-            kept.append((style, part))
-        offset += len(text)
-    return kept

@@ -7,8 +7,7 @@ from prompt_toolkit.filters import Condition, is_searching
 from prompt_toolkit.key_binding import KeyPressEvent
 from prompt_toolkit.keys import Keys
 
-from cuecard.hosts.terminal.console import Console, paste_image
-from cuecard.hosts.terminal.status import ModeSwitch, Status
+from cuecard.hosts.terminal.console import Console
 
 HELP = [
     ["Enter", "Send. During a turn, steer it: the message goes in after the current step"],
@@ -30,13 +29,13 @@ _TWICE_SECONDS = 2
 _DOUBLE_ESCAPE_SECONDS = 1
 
 
-def bind_keys(
-    console: Console, status: Status, accept: Callable[[str, bool], None], interrupt: Callable[[], bool]
-) -> None:
+def bind_keys(console: Console, accept: Callable[[str, bool], None], interrupt: Callable[[], bool]) -> None:
     """`accept(text, steer)` takes an entered line. `interrupt()` says whether there was anything to stop."""
     screen, buffer, add = console.screen, console.screen.buffer, console.screen.keys.add
+    pastes, view = screen.pastes, console.view
     typing, asking = ~is_searching, Condition(lambda: screen.question is not None)
     interrupted_at = escaped_at = 0.0
+    opened = known = 0  # the result that Ctrl-O opened last, and how many there were then
 
     @add("enter", filter=typing)
     def enter(event: KeyPressEvent) -> None:
@@ -56,7 +55,7 @@ def bind_keys(
     def send(event: KeyPressEvent) -> None:
         if text := buffer.text.strip():
             screen.clear_input(remember=True)
-            accept(screen.pastes.expanded(text), event.key_sequence[0].key != "c-q")
+            accept(pastes.expanded(text), event.key_sequence[0].key != "c-q")
 
     @add("escape", "enter", filter=typing)
     @add("c-j", filter=typing)
@@ -87,7 +86,7 @@ def bind_keys(
             screen.close()
         else:
             interrupted_at = time.monotonic()
-            status.flash("Ctrl-C again to quit", _TWICE_SECONDS)
+            console.status.flash("Ctrl-C again to quit", _TWICE_SECONDS)
 
     @add("tab", filter=typing & ~asking)
     def complete(event: KeyPressEvent) -> None:
@@ -108,45 +107,34 @@ def bind_keys(
     @add("c-g", filter=typing)
     @add("c-x", "c-e", filter=typing)
     def edit(event: KeyPressEvent) -> None:
-        buffer.text = screen.pastes.expanded(buffer.text)
+        buffer.text = pastes.expanded(buffer.text)
         buffer.open_in_editor()
 
-    add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda _: screen.close())
-    modes = ModeSwitch(console.session, status)
-    add("s-tab", filter=Condition(lambda: not buffer.complete_state))(lambda _: modes.step())
-    add("c-z")(lambda _: screen.app.suspend_to_background())
-    _bind_pasting(console)
-    _bind_opening(console)
-
-
-def _bind_pasting(console: Console) -> None:
-    buffer, pastes, add = console.screen.buffer, console.screen.pastes, console.screen.keys.add
+    @add(Keys.BracketedPaste, filter=typing)
+    def paste(event: KeyPressEvent) -> None:
+        buffer.insert_text(pastes.shown(event.data, at_start=not buffer.document.text_before_cursor.strip()))
 
     def label_before_cursor() -> str:
         return pastes.label_ending(buffer.document.text_before_cursor)
 
-    @add(Keys.BracketedPaste, filter=~is_searching)
-    def paste(event: KeyPressEvent) -> None:
-        buffer.insert_text(pastes.shown(event.data, at_start=not buffer.document.text_before_cursor.strip()))
-
-    @add("backspace", filter=~is_searching & Condition(lambda: bool(label_before_cursor())))
+    @add("backspace", filter=typing & Condition(lambda: bool(label_before_cursor())))
     def remove_label(event: KeyPressEvent) -> None:
         buffer.delete_before_cursor(len(label_before_cursor()))
 
-    @add("c-v", filter=~is_searching)
+    @add("c-v", filter=typing)
     def image(event: KeyPressEvent) -> None:
-        console.tasks.spawn(paste_image(console))
+        console.spawn(console.paste_image())
 
-
-def _bind_opening(console: Console) -> None:
-    view, opened, known = console.view, 0, 0
-
-    @console.screen.keys.add("c-o")
+    @add("c-o")
     def open_result(event: KeyPressEvent) -> None:
         nonlocal opened, known
-        if not (results := view.results.all):
+        if not (results := view.results):
             view.say("no tool has run yet")
             return
         goes_back = event.is_repeat and known == len(results)
         opened, known = (opened - 1 if goes_back else -1) % len(results), len(results)
         view.open(results[opened])
+
+    add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda _: screen.close())
+    add("s-tab", filter=Condition(lambda: not buffer.complete_state))(lambda _: console.status.next_mode())
+    add("c-z")(lambda _: screen.app.suspend_to_background())

@@ -4,14 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from msgspec import Struct
-
 from cuecard.base.diffs import each_line
 from cuecard.base.style import Style, count
 from cuecard.base.style import width as columns
-from cuecard.extension.events import Kind, ToolExecutionStart
+from cuecard.extension.events import ToolExecutionStart
 from cuecard.extension.results import FileChange
 from cuecard.hosts.output import call_line
+from cuecard.hosts.terminal.screen import Screen
 from cuecard.hosts.terminal.text import clip, exact, fold_at_spaces, printed, wrap
 from cuecard.models.messages import ToolResult, text_of
 
@@ -22,20 +21,23 @@ _FIRST_ROWS = 6  # of a report or an error
 _HEADING_ROWS = 3
 
 
-class Result(Struct, frozen=True):
-    number: int
-    heading: str  # such as `read src/a.py`
-    kind: Kind
-    text: str  # the tool's own
-    added: str = ""  # what hooks then told the model
-    title: str = ""  # whole, where the heading may have cut it
-    is_error: bool = False
-    status: str = ""  # why the call did not run to its end
-    summary: str = ""
-    line_count: int = 0  # of the whole output, where `text` is only a part
-    diffs: tuple[tuple[str, str], ...] = ()  # each with its path
-    footer: str = ""  # the end of `text`, where that only repeats `summary` or `ending` for the model
-    ending: str = ""  # how a command failed
+class Result:
+    """`diffs` are those of a live call, which may be too long to be saved with its message."""
+
+    def __init__(
+        self, number: int, call: ToolExecutionStart, message: ToolResult, diffs: Iterable[FileChange]
+    ):
+        text, details, traces = text_of(message), message.details, message.traces
+        self.number, self.kind, self.title, self.is_error = number, call.kind, call.title, message.is_error
+        self.heading = call_line(call.tool_name, call.title[:TITLE_LIMIT], TITLE_LIMIT)
+        own = traces[0].length if traces and traces[0].source == "tool" else len(text)
+        self.text, self.added = text[:own], text[own:]  # the tool's own, and what hooks then told the model
+        saved = [(each["path"], each["diff"]) for each in details.get("diffs", ())]
+        self.diffs = [(change.path, change.diff) for change in diffs] or saved
+        # These are as in `Output`.
+        self.status, self.summary = str(details.get("status", "")), str(details.get("summary", ""))
+        self.footer, self.ending = str(details.get("footer", "")), str(details.get("ending", ""))
+        self.line_count = lines if isinstance(lines := details.get("lines"), int) else 0
 
     def lines(self) -> list[str]:
         text = self.text.rstrip("\n").removesuffix(self.footer).strip("\n")
@@ -46,48 +48,16 @@ class Result(Struct, frozen=True):
         if self.status:
             return self.status
         if self.diffs:
-            return diff_size("\n".join(diff for _, diff in self.diffs))
+            patch = "".join(f"\n{diff}" for _, diff in self.diffs)
+            return " ".join(sign + str(patch.count("\n" + sign)) for sign in "+-")
         ending, total = self.ending.rstrip(".").lower(), max(self.line_count, len(self.lines()))
         size = count(total, "line") if total > 1 and (ending or not self.is_error) else ""
         return self.summary or " · ".join(filter(None, [ending, size]))
 
 
-class Results:
-    """Every result of this run of the terminal, even if it has since been compacted or undone."""
-
-    def __init__(self) -> None:
-        self.all: list[Result] = []
-
-    def add(self, call: ToolExecutionStart, message: ToolResult, diffs: Iterable[FileChange] = ()) -> Result:
-        """Number a call's result. `diffs` are those of a live call, which may be too long to be saved."""
-        text, details, traces = text_of(message), message.details, message.traces
-        own = traces[0].length if traces and traces[0].source == "tool" else len(text)
-        saved = tuple((each["path"], each["diff"]) for each in details.get("diffs", ()))
-        result = Result(
-            len(self.all) + 1,
-            call_line(call.tool_name, call.title[:TITLE_LIMIT], TITLE_LIMIT),
-            call.kind,
-            text[:own],
-            text[own:],
-            call.title,
-            message.is_error,
-            line_count=lines if isinstance(lines := details.get("lines"), int) else 0,
-            diffs=tuple((change.path, change.diff) for change in diffs) or saved,
-            **{name: str(details.get(name, "")) for name in ("status", "summary", "footer", "ending")},
-        )
-        self.all.append(result)
-        return result
-
-    def add_reasoning(self, text: str) -> Result:
-        self.all.append(Result(len(self.all) + 1, "reasoning", "think", text.strip()))
-        return self.all[-1]
-
-
 class ResultRows:
-    """Draws results for one width of the window."""
-
-    def __init__(self, style: Style, width: int, shorten: Callable[[str], str]) -> None:
-        self._style, self._width, self._shorten = style, width, shorten
+    def __init__(self, screen: Screen, shorten: Callable[[str], str]) -> None:
+        self._screen, self._style, self._shorten = screen, screen.style, shorten
 
     def brief(self, result: Result, *, was_shown: bool = False) -> list[str]:
         """`was_shown` says that a question has put the command or the diff into the scrollback."""
@@ -96,7 +66,7 @@ class ResultRows:
         heading = result.heading
         if was_shown and result.kind == "execute":
             heading = f"{heading.partition(' ')[0]} (as above)"
-        elif result.kind == "execute" and columns(heading) > (_HEADING_ROWS - 1) * (self._width - 2):
+        elif result.kind == "execute" and columns(heading) > (_HEADING_ROWS - 1) * (self._screen.width - 2):
             is_whole = False  # the command may be cut short
         note = " · ".join(filter(None, [result.note(), "" if is_whole else f"/show {result.number}"]))
         paint = style.yellow if result.status else style.red if result.is_error else style.green
@@ -105,22 +75,22 @@ class ResultRows:
 
     def reasoning(self, result: Result) -> list[str]:
         text, hint = " ".join(result.text[:1000].split()), f" · /show {result.number}"
-        if clip(text, self._width - 2) != text:
-            text = clip(text, self._width - 2 - len(hint)) + hint
+        if clip(text, self._screen.width - 2) != text:
+            text = clip(text, self._screen.width - 2 - len(hint)) + hint
         return [self._style.dim(f"∴ {text}")]
 
     def whole(self, result: Result) -> Iterator[str]:
         yield from self.heading(str, result.heading, result.note())
-        if "\n" in result.title or len(result.heading) > self._width // 2:
-            yield from (self._style.dim(f"  {row}") for row in wrap(result.title, self._width - 2))
+        if "\n" in result.title or len(result.heading) > self._screen.width // 2:
+            yield from (self._style.dim(f"  {row}") for row in wrap(result.title, self._screen.width - 2))
         yield from self._diffs(result)
         for line in (result.added if result.diffs else result.text + result.added).strip("\n").splitlines():
             # A program's lines are left to the terminal to wrap, so that they can be copied.
-            yield from wrap(line, self._width) if result.kind == "think" else [printed(line)]
+            yield from wrap(line, self._screen.width) if result.kind == "think" else [printed(line)]
 
     def heading(self, paint: Callable[[str], str], line: str, note: str = "", rows: int = 1) -> list[str]:
         """Draw a call's name in bold, what it is about on at most `rows` rows, and a note."""
-        style, room = self._style, self._width - 2
+        style, room = self._style, self._screen.width - 2
         note = clip(f" · {note}", max(room * 2 // 3, 1)) if note else ""
         shown = list(fold_at_spaces(self._shorten(line), room))
         shown[rows - 1 :] = ["".join(shown[rows - 1 :])] if shown[rows - 1 :] else []
@@ -159,13 +129,13 @@ class ResultRows:
 
     def _start(self, lines: list[str]) -> tuple[list[str], bool]:
         text = "\n".join(line[:2000] for line in lines[: _FIRST_ROWS + 1])
-        rows = wrap(self._shorten(text), self._width - 2)
+        rows = wrap(self._shorten(text), self._screen.width - 2)
         is_whole = len(rows) <= _FIRST_ROWS
         return self._dimmed(rows if is_whole else [*rows[: _FIRST_ROWS - 1], "…"]), is_whole
 
     def _end(self, lines: list[str], limit: int) -> tuple[list[str], bool]:
         shown = [self._shorten(printed(line[-2000:])).expandtabs(4) for line in lines[-limit:]]
-        rows = [clip(line, self._width - 2) for line in shown]
+        rows = [clip(line, self._screen.width - 2) for line in shown]
         is_whole = len(lines) <= limit and rows == shown
         return rows[1:] if rows[:1] == [""] else rows, is_whole
 
@@ -175,12 +145,8 @@ class ResultRows:
     def _diffs(self, result: Result) -> Iterator[str]:
         for path, diff in result.diffs:
             if result.diffs[1:]:
-                yield self._style.bold(clip(f"  {self._shorten(path)}", self._width))
-            yield from diff_rows(diff, self._width, self._style)
-
-
-def diff_size(diff: str) -> str:
-    return " ".join(sign + str(diff.count("\n" + sign) + diff.startswith(sign)) for sign in "+-")
+                yield self._style.bold(clip(f"  {self._shorten(path)}", self._screen.width))
+            yield from diff_rows(diff, self._screen.width, self._style)
 
 
 def diff_rows(diff: str, width: int, style: Style) -> Iterator[str]:

@@ -197,7 +197,7 @@ class Screen:
             return Window(FormattedTextControl(lambda: ANSI("\n".join(give()))), dont_extend_height=True)
 
         search = SearchToolbar(backward_search_prompt="search history: ", ignore_case=True)
-        shown = [HighlightIncrementalSearchProcessor(), Excerpt(), TabsProcessor(char1=" ", char2=" ")]
+        shown = [Excerpt(), HighlightIncrementalSearchProcessor(), TabsProcessor(char1=" ", char2=" ")]
         line = Window(
             BufferControl(self.buffer, shown, search_buffer_control=search.control, preview_search=True),
             height=lambda: Dimension(min=1, max=max(self._size.rows // 3, 1)),

@@ -3,31 +3,28 @@
 import re
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 
 from msgspec import Struct
 
 from cuecard.base.style import count, visible
 from cuecard.extension import events
+from cuecard.extension.results import FileChange
 from cuecard.hosts.output import call_line, retry_line
-from cuecard.hosts.terminal.results import TITLE_LIMIT, Result, ResultRows, Results, patch_rows
+from cuecard.hosts.terminal.results import TITLE_LIMIT, Result, ResultRows, patch_rows
 from cuecard.hosts.terminal.screen import Screen
 from cuecard.hosts.terminal.text import clip, marked, printed, reflow, wrap
-from cuecard.models.messages import (
-    AssistantMessage,
-    Thinking,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-    text_of,
-    typed_text,
-)
+from cuecard.models import messages
+from cuecard.models.messages import Text, ToolResult
 from cuecard.runtime.pipeline import message_of
 from cuecard.runtime.session import Session
 
 _MARKS = {"info": "·", "warning": "!", "error": "✗"}
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _SHELL = "!"  # the id of the user's own command
+_REASONING = events.ToolExecutionStart("", "reasoning", {}, kind="think")
 _ECHO_ROWS, _REPLAYED = 20, 20
 MAX_IN_A_BLOCK = 6000  # characters
 _FENCE = r"\s*(?:[-*+] +|\d+[.)] +)?(`{3,}(?=[^`]*$)|~{3,})(.*)"
@@ -61,17 +58,17 @@ class Splitter:
             if piece == "\n":
                 line, self._partial = self._partial.removesuffix("\r"), ""
                 self._add(line)
-            elif len(partial := self._partial + piece) > MAX_IN_A_BLOCK:
-                cut = partial.rfind(" ", MAX_IN_A_BLOCK // 2) + 1 or len(partial)
-                self._add(partial[:cut])
-                self._partial = partial[cut:]
+            elif len(line := self._partial + piece) > MAX_IN_A_BLOCK:
+                cut = line.rfind(" ", MAX_IN_A_BLOCK // 2) + 1 or len(line)
+                self._add(line[:cut])
+                self._partial = line[cut:]
             else:
-                self._partial = partial
+                self._partial = line
         done, self._done = self._done, []
         return done
 
-    def finish(self) -> list[MarkdownBlock]:
-        done = self.feed("\n")
+    def finish(self, text: str = "") -> list[MarkdownBlock]:
+        done = self.feed(f"{text}\n")
         self._close()
         return done + self._done
 
@@ -107,46 +104,17 @@ class Splitter:
         self._lines, self._size = [], 0
 
 
-class Reply:
-    """A reply as it streams in."""
-
-    def __init__(self, screen: Screen) -> None:
-        self._screen = screen
-        self._splitter: Splitter | None = None
-        self._tail: tuple[object, list[str]] = (None, [])  # with the size that it was drawn for
-
-    def feed(self, text: str) -> list[MarkdownBlock]:
-        """Return the blocks that this text completes."""
-        self._splitter, self._tail = self._splitter or Splitter(), (None, [])
-        return self._splitter.feed(text)
-
-    def finish(self) -> list[MarkdownBlock]:
-        splitter, self._splitter = self._splitter, None
-        return splitter.finish() if splitter else []
-
-    def rows(self, block: MarkdownBlock) -> Iterator[str]:
-        """Draw a block, but only once the screen asks for its first row."""
-        from cuecard.hosts.terminal.markdown import painter
-
-        yield from painter(self._screen.style.colour).rows(block.source, self._screen.width)
-
-    def tail(self, height: int) -> list[str]:
-        if not self._splitter:
-            return []
-        if self._tail[0] != (size := (self._screen.width, height)):
-            rows = list(self.rows(block := self._splitter.tail(height)))
-            self._tail = size, ["", *rows] if rows and block.spaced else rows
-        return list(self._tail[1])
-
-
 class View:
     def __init__(self, screen: Screen, session: Session) -> None:
         self._screen, self._style, self._session = screen, screen.style, session
         self._shorten, self._hide_keys = session.context.shorten, session.context.redact
-        self.results = Results()
+        self.results: list[Result] = []  # all of this run, even those since compacted or undone
+        self._result_rows = ResultRows(screen, self._shorten)
         self.shown_calls: set[str] = set()  # those that a question has just put into the scrollback
         self._kind = "start"  # of the last rows; a blank one goes between kinds
-        self._reply = Reply(screen)
+        self._reply = Splitter()
+        # Most frames show the open block unchanged.
+        self._tail_rows = lru_cache(1)(lambda source, width: list(self._painted(source)))
         self._thought: list[str] = []
         self._doing = "Working"
         self._running: dict[str, events.ToolExecutionStart] = {}
@@ -182,29 +150,36 @@ class View:
 
     def replay(self) -> None:
         """Show the end of a resumed conversation. The results before that can still be opened."""
-        messages, calls = self._session.messages, dict[str, events.ToolExecutionStart]()
-        if (earlier := len(messages) - _REPLAYED) > 0:
+        past, calls = self._session.messages, dict[str, events.ToolExecutionStart]()
+        if (earlier := len(past) - _REPLAYED) > 0:
             self.say(f"after {count(earlier, 'earlier message')}, which /dump copies")
-        for index, message in enumerate(messages):
+        for index, message in enumerate(past):
             is_shown = index >= earlier
-            if isinstance(message, UserMessage) and message.kind == "typed" and is_shown:
-                self.echo(typed_text(message))
+            if isinstance(message, messages.UserMessage) and message.kind == "typed" and is_shown:
+                self.echo(messages.typed_text(message))
             elif isinstance(message, ToolResult) and (call := calls.pop(message.tool_call_id, None)):
-                result = self.results.add(call, message)
+                result = self._numbered(call, message)
                 if is_shown:
                     self.rows(self._result_rows.brief(result), "steps")
-            elif isinstance(message, AssistantMessage):
+            elif isinstance(message, messages.AssistantMessage):
                 calls |= {call.id: self._session.describe(call) for call in message.calls}
                 if is_shown:
-                    self._thought = [part.thinking for part in message.content if isinstance(part, Thinking)]
-                    self._write(text_of(message))
+                    self._thought = [p.thinking for p in message.content if isinstance(p, messages.Thinking)]
+                    self._write(messages.text_of(message))
                     self._end_reply()
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.MessageUpdate(assistant_message_event=change):
-                self._change(change)
-            case events.MessageEnd(message=AssistantMessage()) | events.AgentEnd():
+            case events.MessageUpdate(assistant_message_event=change) if change.type.startswith("text"):
+                self._doing = "Writing"
+                self._write(change.delta if change.type == "text_delta" else "")
+            case events.MessageUpdate(assistant_message_event=change) if change.type == "thinking_delta":
+                self._doing = "Thinking"
+                self._thought.append(change.delta)
+            case events.MessageUpdate(assistant_message_event=change) if change.type == "toolcall_start":
+                self._end_reply()
+                self._doing = "Writing a tool call"
+            case events.MessageEnd(message=messages.AssistantMessage()) | events.AgentEnd():
                 self._end_reply()
             case events.ToolExecutionStart():
                 self._running[event.tool_call_id] = event
@@ -219,7 +194,7 @@ class View:
             case events.CommandOutput(syntax="diff"):
                 self.rows(patch_rows(event.text, self._screen.width, self._style))
             case events.CommandOutput(syntax="markdown"):
-                self._draw([*self._reply.feed(event.text), *self._reply.finish()])
+                self._draw(Splitter().finish(event.text))
             case events.CommandOutput():
                 self.answer(event.text if "\n" in event.text else self._shorten(event.text))
             case events.AutoRetryStart():
@@ -232,7 +207,9 @@ class View:
 
     def live(self, since: float, height: int) -> list[str]:
         """Draw what is under way, for work that began at `since`."""
-        style, width, rows = self._style, self._screen.width, self._reply.tail(height)
+        style, width, block = self._style, self._screen.width, self._reply.tail(height)
+        tail = self._tail_rows(block.source, width) if block.source.strip() else []
+        rows = ["", *tail] if tail and block.spaced else [*tail]
         if self._running and self._kind != "steps":
             rows.append("")
         for id, call in self._running.items():
@@ -252,46 +229,28 @@ class View:
     def is_delegating(self) -> bool:
         return any(call.kind == "think" for call in self._running.values())
 
-    def start_shell(self, command: str) -> None:
+    @contextmanager
+    def shell(self, command: str) -> Iterator[Callable[[str], None]]:
+        """Show the user's own command while it runs. The last text that is reported stays, whole."""
         self._running[_SHELL] = events.ToolExecutionStart(_SHELL, "!", {}, command)
-
-    def shell_progress(self, text: str) -> None:
-        if _SHELL in self._running:
-            self._progress[_SHELL] = text
-
-    def end_shell(self, text: str | None) -> None:
-        """Show all the output of the user's own command or, if it was stopped, its last progress."""
-        del self._running[_SHELL]
-        progress = self._progress.pop(_SHELL, "")
-        if shown := progress if text is None else text:
-            self.rows(map(printed, shown.rstrip("\n").split("\n")))
-        self.release_notices()
-
-    @property
-    def _result_rows(self) -> ResultRows:
-        return ResultRows(self._style, self._screen.width, self._shorten)
+        self._progress[_SHELL] = ""
+        try:
+            yield lambda text: self._progress.update({_SHELL: text})
+        finally:
+            del self._running[_SHELL]
+            if text := self._progress.pop(_SHELL):
+                self.rows(map(printed, text.rstrip("\n").split("\n")))
+            self.release_notices()
 
     def _said(self, text: str, level: events.Level) -> list[str]:
-        style, rows = self._style, wrap(self._shorten(text), self._screen.width - 2)
-        paint = {"info": style.dim, "warning": style.yellow, "error": style.red}[level]
-        return [paint(row) for row in marked(_MARKS[level], rows)]
+        rows = wrap(self._shorten(text), self._screen.width - 2)
+        return [self._style.for_level(level)(row) for row in marked(_MARKS[level], rows)]
 
     def release_notices(self) -> None:
         """Show the notices that wait for a call to end, since something else comes first."""
         notices, self._notices = self._notices, []
         for notice in notices:
             self.say(notice.message, notice.level)
-
-    def _change(self, change: events.ReplyDelta) -> None:
-        if change.type.startswith("text"):
-            self._doing = "Writing"
-            self._write(change.delta if change.type == "text_delta" else "")
-        elif change.type == "thinking_delta":
-            self._doing = "Thinking"
-            self._thought.append(change.delta)
-        elif change.type == "toolcall_start":
-            self._end_reply()
-            self._doing = "Writing a tool call"
 
     def _write(self, text: str) -> None:
         self._end_thought()
@@ -300,24 +259,35 @@ class View:
     def _end_reply(self) -> None:
         self._draw(self._reply.finish())
         self._end_thought()
-        self._doing = "Working"
+        self._reply, self._doing = Splitter(), "Working"
 
     def _end_thought(self) -> None:
-        thought, self._thought = "".join(self._thought), []
-        if thought.strip():
-            self.rows(self._result_rows.reasoning(self.results.add_reasoning(thought)), "steps")
+        thought, self._thought = "".join(self._thought).strip(), []
+        if thought:
+            result = self._numbered(_REASONING, ToolResult("", "", (Text(thought),), False))
+            self.rows(self._result_rows.reasoning(result), "steps")
 
     def _draw(self, blocks: list[MarkdownBlock]) -> None:
         for block in blocks:
             self._kind = "" if block.spaced else self._kind
-            self.rows(self._reply.rows(block), "reply")
+            self.rows(self._painted(block.source), "reply")
+
+    def _painted(self, source: str) -> Iterator[str]:
+        """Draw Markdown, but only once the screen asks for its first row."""
+        from cuecard.hosts.terminal.markdown import painter
+
+        yield from painter(self._style.colour).rows(source, self._screen.width)
+
+    def _numbered(self, call: events.ToolExecutionStart, message: ToolResult, *diffs: FileChange) -> Result:
+        self.results.append(Result(len(self.results) + 1, call, message, diffs))
+        return self.results[-1]
 
     def _end_call(self, event: events.ToolExecutionEnd) -> None:
         id = event.tool_call_id
         call = self._running.pop(id, events.ToolExecutionStart(id, event.tool_name, {}))
         self._progress.pop(id, None)
-        message = message_of(ToolCall(id, event.tool_name, {}), event.result)
-        result = self.results.add(call, message, event.result.diffs)
+        message = message_of(messages.ToolCall(id, event.tool_name, {}), event.result)
+        result = self._numbered(call, message, *event.result.diffs)
         notices, self._notices = self._notices, []
         rows = self._result_rows.brief(result, was_shown=id in self.shown_calls)
         self.rows(rows + [row for each in notices for row in self._said(each.message, each.level)], "steps")
