@@ -27,6 +27,7 @@ UNUSED = (
     "cuecard.inspection*",
     "cuecard.other_agents*",
     "cuecard.hosts.acp",
+    "cuecard.hosts.commands",
     "cuecard.hosts.rpc",
     "cuecard.hosts.terminal",
     "cuecard.instructions.handlebars",
