@@ -206,6 +206,31 @@ async def test_ordinary_text_is_left_alone(box, server, monkeypatch, text):
     assert await results(server, read("a.txt")) == [f"1\t{text}"]
 
 
+@pytest.mark.parametrize("value", ["x7!kQ2", "hunter2", "a1b2", "Zq7rT2x", "p@ss!"])
+@pytest.mark.parametrize("entry", ["DB_PASSWORD={}", "API_KEY='{}'", "DB=postgres://app:{}@db/x", ""])
+async def test_a_short_secret_is_hidden(box, server, monkeypatch, entry, value):
+    if not entry:
+        monkeypatch.setenv("PGPASSWORD", value)
+    forms = "{0} mysql -p{0} 'a\\n{0}' (pw={0})"
+    box.write({".env": entry.format(value), "a.log": forms.format(value)})
+    assert await results(server, read("a.log")) == ["1\t" + forms.format(HIDDEN_KEY)]
+
+
+async def test_a_short_setting_is_no_secret(box, server):
+    values = "3600 15m 30days v1.2 HS256 oauth2 utf-8 true None admin my-app en_US x7"
+    dotenv = "".join(f"TOKEN_{n}={value}\n" for n, value in enumerate(values.split()))
+    box.write({".env": dotenv, "secrets.json": '{"token": null,\n"pass": 1234}'})
+    box.write({"a": f"{values} null, 1234}}"})
+    assert await results(server, read("a")) == [f"1\t{values} null, 1234}}"]
+
+
+async def test_a_hash_that_has_a_short_secret_in_it_neither_loses_it_nor_makes_it_ordinary(box, server):
+    commit(box, {".gitignore": ".env\n*.log\n", "lock": "9fa1b2c0\n"})
+    box.write({".env": "DB_PASSWORD=a1b2", "a.log": "9fa1b2c0 a1b2"})
+    told = await results(server, bash("true 9fa1b2c0"), read("a.log"))
+    assert told[1] == f"1\t9fa1b2c0 {HIDDEN_KEY}"
+
+
 async def test_every_url_of_a_long_log_loses_its_password(box, server):
     box.write({"a.log": "".join(f"https://u:pw-{n}-xyz@h https://u:p{n}@h\n" for n in range(300))})
     assert (await results(server, read("a.log")))[0].count(f"https://u:{HIDDEN_KEY}@h") == 600
@@ -379,7 +404,7 @@ def test_a_file_that_is_only_named_like_a_secret_holds_none(box):
     assert [holds_secret(box.path(f"{name}/.npmrc")) for name in "ab"] == [False, True]
 
 
-@given(st.sets(st.text("abé", min_size=7, max_size=12), min_size=21, max_size=30), st.data())
+@given(st.sets(st.text("abé", min_size=4, max_size=12), min_size=21, max_size=30), st.data())
 def test_the_finder_agrees_with_searching_for_each_value(values, data):
     text = "".join(data.draw(st.lists(st.sampled_from(sorted(values)) | st.text("abé", max_size=3))))
     assert Finder(values).find(text) == {value for value in values if value in text}

@@ -11,7 +11,16 @@ HIDDEN_KEY = "[key hidden]"  # what the model sees in place of a secret
 
 _KEY_NAME = r"(?i)key|token|secret|pass|auth|credential|cookie|(?<![a-z])pat(?![a-z])"
 _MODEL_TOKENS = ("ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AZURE_OPENAI_AD_TOKEN")
-_SHORTEST = 8  # anything shorter is a placeholder for a local server, and may be an ordinary word
+_SHORTEST = 4  # anything shorter turns up everywhere by chance
+_LONG = 8  # a shorter value may be a setting, or lie within a longer word by chance
+# What short settings look like: words, a number with its unit, a version, or a standard's name.
+_SHORT_SETTING = (
+    r"(?:(?:[A-Z]?[a-z]+){1,2}|[A-Z]+)(?:[-_./: ]+[A-Za-z]+)*|.*\s.*"
+    r"|(?i:[-+v]?\d[\d.,:/_-]*(?:ms|sec|min|hr|days?|[smhdwy%]|[kmg]i?b?)?)"
+    r"|(?i:(?:aes|argon|base|[ehpr]s|ed|md|oauth|pbkdf|rsa|sha|tls|utf|x)-?\d[\d.]*(?:id)?)"
+)
+# Not within a word, though after an escape such as `\n`, a colour's code, or an option such as mysql's `-p`.
+_WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=%[\dA-F]{2})|(?<=\dm)|(?<=\s-\w))"
 _END = 12  # the characters by which the start or the end of a value is known
 _PLAIN_WORD = r"[A-Z]?[a-z]{1,13}|[A-Z]{1,14}"
 _STAND_IN_WORDS = "any api dummy empty fake here key lm local needed no none not required sk studio your"
@@ -59,8 +68,20 @@ def query_of(url: str) -> list[tuple[str, str]]:
 def to_hide(values: Iterable[str]) -> list[str]:
     """List each value, and the KEY of "Bearer KEY". The longest come first, since one may hold another."""
     texts = {text for value in values for text in (value, value.rpartition(" ")[2])}
-    kept = (text for text in texts if len(text) >= _SHORTEST and not _is_plain(text, _STAND_IN_WORDS))
+    kept = (text for text in texts if _stands_out(text) and not _is_plain(text, _STAND_IN_WORDS))
     return sorted(kept, key=len, reverse=True)
+
+
+def _stands_out(value: str) -> bool:
+    """Say whether a value is long, or else is like `x7!kQ2` and unlike a setting."""
+    if len(value) >= _LONG:
+        return True
+    bare = value.strip("\"'()[]{},.:;")
+    return len(bare) >= _SHORTEST and not re.fullmatch(_SHORT_SETTING, bare)
+
+
+def may_hold_secret(text: str) -> bool:
+    return any(_stands_out(word[0]) for word in re.finditer(r"\S{4,}", text))
 
 
 def _is_plain(text: str, stand_ins: str) -> bool:
@@ -70,8 +91,21 @@ def _is_plain(text: str, stand_ins: str) -> bool:
 
 def hide(keys: Iterable[str], text: str) -> str:
     for key in keys:
-        text = text.replace(key, f":{HIDDEN_KEY}@" if key[0] + key[-1] == ":@" else HIDDEN_KEY)
+        if word := _as_word(key):
+            text = re.sub(word, HIDDEN_KEY, text)
+        else:
+            text = text.replace(key, f":{HIDDEN_KEY}@" if key[0] + key[-1] == ":@" else HIDDEN_KEY)
     return text
+
+
+def holds(text: str, value: str) -> bool:
+    """Say whether `hide` would find a value in a text."""
+    return value in text and (not (word := _as_word(value)) or bool(re.search(word, text)))
+
+
+def _as_word(value: str) -> str:
+    """Return the pattern for a value that a hash may hold by chance, and so counts only as a whole word."""
+    return rf"(?={value}){_WORD_START}{value}(?![^\W_])" if len(value) < _LONG and value.isalnum() else ""
 
 
 def hide_within(value: Json, redact: Callable[[str], str]) -> Json:
@@ -92,12 +126,8 @@ def hide_within(value: Json, redact: Callable[[str], str]) -> Json:
 def is_secret_name(name: str) -> bool:
     """Judge a name by its whole words, so that `DB_PASS` counts and `GIT_AUTHOR_NAME` does not."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    if (
-        not words
-        or name == "PWD"
-        or name.startswith("GIT_CONFIG_KEY_")
-        or {"public", "publishable"} & {*words}
-    ):
+    is_public = "public" in words or "publishable" in words
+    if not words or is_public or name == "PWD" or name.startswith("GIT_CONFIG_KEY_"):
         return False
     if words[-1] in ("auth", "webhook") or words[-2:] in (["webhook", "url"], ["secret", "id"]):
         return True
@@ -128,7 +158,7 @@ def with_escapes(values: Iterable[str]) -> set[str]:
             in_json = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
             in_url = quote(value, safe="", errors="replace")
             found |= {value, repr(value)[1:-1], in_json, in_url, unquote(value)}
-    return {value for value in found if len(value) >= _SHORTEST}
+    return set(filter(_stands_out, found))
 
 
 def is_words(value: str) -> bool:
@@ -181,7 +211,7 @@ def _looks_generated(piece: str) -> bool:
 def url_passwords(text: str) -> set[str]:
     """Return the passwords in URLs, and the tokens that stand in a user's place.
 
-    A short one comes as `:PASSWORD@`, since alone it may be part of anything.
+    One that does not stand out comes as `:PASSWORD@`, since alone it may be part of anything.
     """
     if "@" not in text:
         return set()
@@ -202,7 +232,7 @@ def hide_in_urls(passwords: Collection[str], text: str) -> str:
 
 
 def _as_sought(password: str) -> str:
-    return password if len(password) >= _SHORTEST else f":{password}@"
+    return password if _stands_out(password) else f":{password}@"
 
 
 def private_key_lines(text: str) -> Iterator[re.Match[str]]:
@@ -238,29 +268,28 @@ class Finder:
     """Finds which of many values a text holds, in a time that hardly grows with their number.
 
     The text is read as numbers of four bytes. A value can start at four places within such a number, and is
-    searched for only if the text has all the numbers that it would then make. So values must have
-    seven bytes or more.
+    searched for only if the text has all the numbers that it would then make. A value of under seven bytes
+    may make none, and is always searched for.
     """
 
     _FEW = 20  # searching for each of so few is quicker
 
     def __init__(self, values: Collection[str]) -> None:
-        self._values = values
+        self._unindexed = {value for value in values if len(value) < 7 or len(values) <= self._FEW}
         self._by_first: dict[int, list[tuple[str, list[int]]]] = {}
         self._numbers: set[int] = set()
-        if len(values) > self._FEW:
-            for value in values:
-                for start in range(4):
-                    numbers = list(self._as_numbers(value, start))
-                    self._by_first.setdefault(numbers[0], []).append((value, numbers))
-                    self._numbers.update(numbers)
+        for value in set(values) - self._unindexed:
+            for start in range(4):
+                numbers = list(self._as_numbers(value, start))
+                self._by_first.setdefault(numbers[0], []).append((value, numbers))
+                self._numbers.update(numbers)
 
     def find(self, text: str) -> set[str]:
-        likely = self._values
+        likely = set(self._unindexed)
         if self._numbers:
             held = self._numbers.intersection(self._as_numbers(text))
             started = (each for number in held for each in self._by_first.get(number, ()))
-            likely = {value for value, numbers in started if held.issuperset(numbers)}
+            likely |= {value for value, numbers in started if held.issuperset(numbers)}
         return {value for value in likely if value in text}
 
     @staticmethod

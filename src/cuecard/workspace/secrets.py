@@ -1,7 +1,6 @@
 """The secrets that a run knows of, and the one function that hides them."""
 
 import os
-import re
 import threading
 import time
 from collections import deque
@@ -20,7 +19,9 @@ from cuecard.base.redaction import (
     hide,
     hide_in_urls,
     hide_private_keys,
+    holds,
     is_words,
+    may_hold_secret,
     pieces,
     private_key_lines,
     url_passwords,
@@ -94,7 +95,7 @@ class Secrets:
         # A log may have a password on every line. Past the first ones, they are hidden only in their URLs.
         first = sorted(in_urls)[:_MAX_FROM_URLS]
         if doubtful := known.union(first).difference(keys, self._shown):
-            self._shown.update(value for value in doubtful if value in by_model())
+            self._shown.update(value for value in doubtful if holds(by_model(), value))
             self._judge(doubtful - self._shown, paths)
         # So are words, which code such as `https://me:access_token@host` has elsewhere too.
         found = known.union(value for value in first if not is_words(value))
@@ -152,8 +153,8 @@ class Secrets:
         return True
 
     async def finish_search(self, text: str) -> None:
-        """Wait for the search, unless `text` has no word that is long enough to be a secret."""
-        if self._search and self._search.is_alive() and re.search(r"\S{8}", text):
+        """Wait for the search, unless `text` has no word that could be a secret."""
+        if self._search and self._search.is_alive() and may_hold_secret(text):
             await run_in_thread(self._search.join)
 
     def _are_tracked(self, paths: Iterable[Path]) -> bool:
@@ -254,7 +255,8 @@ class Secrets:
         names = [name for name in names[:_MAX_HOLDERS] if not name.startswith("../") and "\n" not in name]
         if wanted := "".join(f"{commit}:{name}\n" for name in names if not is_secret_file(repo / name)):
             held = run_git(repo, "cat-file", "--batch", env=self._env, stdin=os.fsencode(wanted))
-            self._shown.update(value for value in values if os.fsencode(value) in held)
+            text = os.fsdecode(held)
+            self._shown.update(value for value in values if holds(text, value))
 
     def _first_commit(self) -> str | None:
         """Return the commit at which the run began, since a later one may hold what a command has leaked."""
