@@ -391,7 +391,11 @@ async def test_a_commands_change_between_two_edits_of_another_subagent_is_undone
 @pytest.mark.parametrize(
     ("steps", "kept"),
     [
+        ([bash("sh fetch.sh b.txt")], ".cuecard-kept/b.txt"),
+        ([bash("sh fetch.sh dev.db")], ".cuecard-kept/dev.db"),
+        ([bash("rm b.txt"), bash("sh fetch.sh b.txt")], ".cuecard-kept/b.txt"),
         ([bash("sh fetch.sh logo.svg"), bash("mv logo.svg b.txt")], ".cuecard-kept/b.txt"),
+        ([write("new.svg"), bash("sh fetch.sh new.svg")], "new.svg"),
     ],
 )
 async def test_a_file_that_was_moved_over_another_is_kept_beside_it(box, server, steps, kept):

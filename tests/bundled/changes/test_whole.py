@@ -52,3 +52,78 @@ async def test_a_new_ignored_file_goes_if_a_file_tool_made_it_and_stays_if_a_com
         await agent.ask("Go")
         assert "build.log  (it is new, and git ignores it)" in (await agent.ask("/undo")).text
     assert (box.path(".env").exists(), box.path("build.log").exists()) == (False, True)
+
+
+@pytest.mark.parametrize("watch", ["true", "false"], ids=["watched", "scanned"])
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["chmod 700 src ."],
+        ["echo more >> src/deep/b.txt; chmod -R a-w src"],
+        ["chmod 700 ~/notes"],
+        ["rm -r src"],
+        ["rm -r src; mkdir src"],
+        ["rm -r src", "mkdir -m 700 src"],
+        ["mv src lib", "mkdir -m 700 private; chmod 711 lib"],
+    ],
+    ids=" | ".join,
+)
+async def test_a_folder_gets_its_mode_back(box, server, project, commands, watch):
+    def modes():
+        return sorted(project.shell("find . ~/notes -name .git -prune -o -printf '%m %p\\n'").splitlines())
+
+    box.write({"~/.cuecard/config.yml": f"modelRoles.default: mock/m\nchanges.watch: {watch}\n"})
+    project.shell("mkdir ~/notes; chmod 2770 src; chmod 777 src/deep")
+    await undo_and_redo(server, modes, *map(bash, commands))
+
+
+async def test_a_mode_that_the_user_has_set_since_stays_and_is_named(box, server):
+    server.script.append(bash("chmod 777 src src/deep"))
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        box.path("src").chmod(0o700)
+        told = (await agent.ask("/undo")).text
+    assert box.path("src").stat().st_mode & 0o777 == 0o700
+    assert ("src  (its mode has been changed since)" in told, "put back for 1 folder" in told) == (True, True)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git remote set-url origin ../elsewhere",
+        "git remote remove origin; git config core.hooksPath hooks",
+        "echo a.txt >> .git/info/exclude",
+        "echo 'exit 1' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push; rm .git/hooks/pre-commit",
+        "git config extensions.worktreeConfig true; git config --worktree user.name Other",
+    ],
+)
+async def test_a_repositorys_settings_come_back(box, server, project, command):
+    def settings():
+        return project.shell("git config --list; cd .git; cat info/exclude hooks/*; ls -l hooks | cut -c-10")
+
+    project.shell("git remote add origin ../mine; mkdir -p .git/hooks .git/info; touch .git/info/exclude")
+    project.shell("echo mine > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit")
+    assert ".git/" in await undo_and_redo(server, settings, bash(command))
+
+
+async def test_a_later_setting_of_the_users_stays_and_no_hook_is_told_of_settings(box, server, project):
+    def setup(rig):
+        rig.on("after_tool_call", lambda ctx, event: told.extend(event.changes))
+
+    told = []
+    project.shell("git remote add origin ../mine")
+    server.script.append(bash("git remote set-url origin ../elsewhere"))
+    async with Agent(approve=True, extensions=[setup]) as agent:
+        await agent.ask("Go")
+        project.shell("git config pull.rebase true")
+        await agent.ask("/undo")
+    assert project.shell("git remote get-url origin; git config pull.rebase") == b"../mine\ntrue\n"
+    assert not told
+
+
+async def test_settings_that_would_break_the_repository_are_left_and_named(server, project):
+    server.script.append(bash("rm -rf .git; git init --object-format=sha256; git add a.txt"))
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        assert "stored in another format" in (await agent.ask("/undo")).text
+    assert project.shell("git rev-parse --show-object-format") == b"sha256\n"

@@ -27,6 +27,7 @@ COMMANDS = [
     "cp -r {0} {1}",
     "ln -sfn $PWD/{0} {1}",
     "chmod +x {0}",
+    "chmod 700 {0}",
     "git checkout -q .",
     "git clean -fdq",
 ]
@@ -46,6 +47,7 @@ def test_both_find_the_same(box, seed):
             subprocess.run(["bash", "-c", command], env=box.env, capture_output=True)
             watched, scanned = (scanner.look(is_recorded=True) for scanner in (first, second))
             assert (watched.changes, watched.ignored) == (scanned.changes, scanned.ignored), command
+            assert watched.folder_modes == scanned.folder_modes, command
             assert sorted(watched.added_directories) == sorted(scanned.added_directories), command
             assert sorted(watched.deleted_directories) == sorted(scanned.deleted_directories), command
         assert (first.is_watching, second.is_watching) == (True, False)

@@ -151,7 +151,7 @@ def left_behind(directory: Path, store: ContentStore) -> tuple[Comparison, set[s
             return bool(stopped_at and os.lstat(path).st_ctime > stopped_at + 5 * HEARTBEAT)
         return False
 
-    changed = {change.path for change in found.changes}
+    changed = found.paths_on_disk()
     later = set(filter(is_late, changed))
     if any(is_late(f"{history.repository.git_dir}/index") for history in scanner.histories):
         later |= found.staged_paths() - changed

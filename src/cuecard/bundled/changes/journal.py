@@ -268,8 +268,9 @@ def joined(records: Sequence[Record]) -> Comparison:
 
 
 def changes_in(records: Sequence[Record]) -> list[Transition]:
-    """Return the changes that are shown: all but the ignored files that commands made, such as a build's."""
-    changes, made = joined(records).changes, {p for each in records for p in each.comparison.added_ignored()}
+    """Return the changes that are shown: all but git's settings, and ignored files that commands made."""
+    whole, made = joined(records), {path for each in records for path in each.comparison.added_ignored()}
+    changes = [change for change in whole.changes if change.path not in whole.settings]
     first = {change.path: change for change in reversed(changes)}
     return [change for change in changes if change.path not in made or first[change.path].before]
 
@@ -280,7 +281,7 @@ def uncertain_paths(records: Sequence[Record]) -> dict[str, str]:
         path: each.uncertain
         for each in records
         if each.uncertain
-        for path in (*(change.path for change in each.comparison.changes), *each.comparison.staged_paths())
+        for path in each.comparison.paths_on_disk() | each.comparison.staged_paths()
     }
 
 

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import re
 import shutil
 import stat
 import tempfile
@@ -27,6 +28,7 @@ from cuecard.workspace.snapshots.versions import (
     file_status,
     identity_of,
     is_history,
+    join_pairs,
     net_changes,
     parents,
     read_version,
@@ -34,6 +36,7 @@ from cuecard.workspace.snapshots.versions import (
 )
 
 _ASIDE = ".cuecard-kept"
+_GIT_FORMAT = rb"(?im)^\s*(objectformat|refstorage|partialclone|promisor)\s*=\s*(\S+)"
 _GIT_FAILED = "The index and the stashes stay as they are: {}."
 
 
@@ -109,8 +112,9 @@ def _step(path: str, runs: Sequence[Transition], store: ContentStore) -> Transit
     if target == current:
         return None
     if not _same_content(current, target):  # the store must have both what is replaced and what is written
-        for version in filter(None, (current, target)):
-            _content(version, store)
+        old, new = (_content(version, store) if version else b"" for version in (current, target))
+        if path.endswith(".git/config") and re.findall(_GIT_FORMAT, old) != re.findall(_GIT_FORMAT, new):
+            raise CannotRestore("the repository is now stored in another format")
     return Transition(path, current, target)
 
 
@@ -190,6 +194,9 @@ def _plan_repositories(comparisons: Sequence[Comparison], plan: Restore) -> None
 
 def _plan_directories(comparisons: Sequence[Comparison], plan: Restore) -> None:
     existed: dict[str, bool] = {}
+    modes: dict[str, tuple[int, int]] = {}
+    for comparison in comparisons:
+        join_pairs(modes, comparison.folder_modes)
     for comparison in reversed(comparisons):
         existed |= dict.fromkeys(comparison.added_directories, False)
         existed |= dict.fromkeys(comparison.deleted_directories, True)
@@ -198,9 +205,14 @@ def _plan_directories(comparisons: Sequence[Comparison], plan: Restore) -> None:
     needed.update([str(parent) for path in needed for parent in Path(path).parents])
     plan.steps.added_directories = sorted(path for path in needed if not _is_real_directory(path))
     plan.steps.deleted_directories = sorted(existed.keys() - needed)
-    plan.steps.directory_modes = {
-        p: mode for one in comparisons[::-1] for p, mode in one.directory_modes.items()
-    }
+    for path, (before, after) in modes.items():
+        now = os.lstat(path).st_mode if _is_real_directory(path) else 0
+        if now == before or not (now or path in needed):
+            continue
+        if now in (after, 0):
+            plan.steps.folder_modes[path] = now, before
+        elif before and after and before != after:
+            plan.left[path] = "its mode has been changed since"
 
 
 def apply_restore(plan: Restore, store: ContentStore) -> Restore:
@@ -227,6 +239,9 @@ def apply_restore(plan: Restore, store: ContentStore) -> Restore:
         except OSError as error:
             plan.failed[step.path] = error.strerror or str(error)
 
+    modes = plan.steps.folder_modes
+    # A folder that has been made read-only must first let its files change.
+    _set_modes({path: now | stat.S_IRWXU for path, (now, _) in modes.items() if now}, plan)
     # Deletions come first, since a file may have to make way for a directory, or the other way round.
     for step in plan.steps.changes:
         if step.after is None:
@@ -235,13 +250,23 @@ def apply_restore(plan: Restore, store: ContentStore) -> Restore:
     for directory in plan.steps.added_directories:
         with suppress(OSError):  # a file that needs it reports the error
             if _is_real_directory(os.path.dirname(directory)):
-                os.mkdir(directory, stat.S_IMODE(plan.steps.directory_modes.get(directory, 0o777)) | 0o700)
+                os.mkdir(directory, modes.get(directory, (0, 0o777))[1] | stat.S_IRWXU)
     for step in plan.steps.changes:
         if step.after is not None:
             attempt(step)
     if moves:
         _remove_directories(plan.steps.deleted_directories)
+    _set_modes({path: wanted or now for path, (now, wanted) in modes.items()}, plan)
     return plan
+
+
+def _set_modes(modes: dict[str, int], plan: Restore) -> None:
+    for path in sorted(modes, reverse=True):
+        try:
+            if _is_real_directory(path) and os.lstat(path).st_mode != modes[path]:
+                os.chmod(path, stat.S_IMODE(modes[path]))
+        except OSError as error:
+            plan.left[path] = f"its mode cannot be set: {error.strerror}"
 
 
 def _remove_directories(directories: Sequence[str]) -> None:

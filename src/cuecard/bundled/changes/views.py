@@ -99,7 +99,7 @@ def marks(restore: Restore, path: str) -> str:
 def restore_preview(plan: Restore, name: Namer) -> list[str]:
     """List what a restore would do. The exceptions come last, next to the question."""
     steps = sorted(plan.files, key=lambda step: marks(plan, step.path))
-    return [*listing(plan, steps, name, ("restore", "delete", "leave")), *_git_steps(plan), *plan.notes]
+    return [*listing(plan, steps, name, ("restore", "delete", "leave")), *_other_steps(plan), *plan.notes]
 
 
 def restore_outcome(title: str, done: Restore, name: Namer) -> list[str]:
@@ -110,7 +110,7 @@ def restore_outcome(title: str, done: Restore, name: Namer) -> list[str]:
     lines = listing(
         done, [step for step in steps if len(steps) <= _FEW_FILES or step.path in done.merged], name
     )
-    return [f"{title}: {summary}." if summary else f"{title}.", *lines, *(done.notes or _git_steps(done))]
+    return [f"{title}: {summary}." if summary else f"{title}.", *lines, *(done.notes or _other_steps(done))]
 
 
 def listing(
@@ -132,8 +132,10 @@ def listing(
     return table(listed).splitlines()
 
 
-def _git_steps(plan: Restore) -> list[str]:
+def _other_steps(plan: Restore) -> list[str]:
     lines = []
+    if folders := [path for path in plan.steps.changed_modes() if path not in plan.left]:
+        lines.append(f"The mode is put back for {count(len(folders), 'folder')}.")
     for change in plan.steps.git:
         if change.staged:
             lines.append(f"The index is put back for {count(len(change.staged), 'file')}.")

@@ -53,7 +53,8 @@ _FOLDERS_AT_ONCE = 1_000  # on one command line
 # In the detailed listing, a NUL ends each name, and the details of that entry follow it.
 _ENTRY = (
     rb"\n(?P<mode>\d+) (?P<object>\w+) \d\t(?P<name>[^\0]+)\0"
-    rb"[^\0]*?mtime: (?P<seconds>\d+):(?P<nanoseconds>\d+)[^\0]*?size: (?P<size>\d+)"
+    rb"[^\0]*?mtime: (?P<seconds>\d+):(?P<nanoseconds>\d+)[^\0]*?ino: (?P<inode>\d+)"
+    rb"[^\0]*?size: (?P<size>\d+)"
 )
 _SHORTEST_ENTRY = 100  # bytes
 # An entry that git assumes unchanged, skips or is merging, or a submodule.
@@ -219,16 +220,24 @@ class Baseline:
             names = names[bisect_left(names, f"{name}/") : bisect_left(names, f"{name}0")]  # "0" follows "/"
         return [f"{self.top}/{name}" for name in names]
 
-    def earlier(self, path: str, present_mode: int | None) -> tuple[Version, bytes | None]:
-        """Return what a file that git `holds` was when it matched its entry."""
+    def _entry(self, path: str) -> re.Match[bytes]:
         offsets = range(0, len(self._details) + _SHORTEST_ENTRY, _SHORTEST_ENTRY)
         found = bisect_left(
             offsets, os.fsencode(self._name(path)), key=lambda at: self._entry_before(at)["name"]
         )
-        entry = self._entry_before(offsets[found])
+        return self._entry_before(offsets[found])
+
+    def time_and_inode(self, path: str) -> tuple[int, int]:
+        """Return what a file that git `holds` had. Git keeps only 32 bits of an inode."""
+        entry = self._entry(path)
+        return int(entry["seconds"]) * 10**9 + int(entry["nanoseconds"]), int(entry["inode"])
+
+    def earlier(self, path: str, present_mode: int | None) -> tuple[Version, bytes | None]:
+        """Return what a file that git `holds` was when it matched its entry."""
+        entry = self._entry(path)
         mode = self.copy.modes.get(path) or self._earlier_mode(int(entry["mode"], 8), present_mode)
         if (size := int(entry["size"])) > MAX_FILE_SIZE:
-            modified = int(entry["seconds"]) * 10**9 + int(entry["nanoseconds"])
+            modified, _ = self.time_and_inode(path)
             return Version(mode, file_identity(size, modified), "too-large"), None
         blob = self.blob(entry["object"].decode())
         content = "missing" if blob is None else self._as_checked_out(blob, size)

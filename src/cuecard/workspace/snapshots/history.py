@@ -1,4 +1,4 @@
-"""Follows a repository's HEAD, references and index, and puts back what was staged or stashed."""
+"""Follows a repository's HEAD, references, index and settings, and puts back what was staged or stashed."""
 
 import os
 import stat
@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import Struct
 
+from cuecard.base import files
 from cuecard.base.git import GitError, join_names, listed_names
+from cuecard.workspace.snapshots import versions
 from cuecard.workspace.snapshots.baseline import copy_index
 from cuecard.workspace.snapshots.repository import Repository, ask_repository, staged_names
-from cuecard.workspace.snapshots.versions import Comparison, GitChange, Head, Stamp, stamp_at
-
-T = TypeVar("T")
+from cuecard.workspace.snapshots.store import ContentStore
+from cuecard.workspace.snapshots.versions import Comparison, GitChange, Head, Stamp, join_pairs, stamp_at
 
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -51,18 +51,23 @@ class History(Struct):
     """Git is asked only when a file that could hold a reference has changed."""
 
     repository: Repository
-    directory: str  # for copies of the index
+    directory: str  # for copies of the index and the settings
     stamps: list[Stamp] = []
     references: References | None = None
     index_stamp: Stamp = ()
     index: str = ""  # the latest copy; empty if there is no index
     unread: list[tuple[str, str]] = []  # the copies from before and after commands
+    settings: dict[str, tuple[Stamp, versions.Version | None]] = {}  # by path
 
-    def look(self, found: Comparison, *, is_recorded: bool) -> None:
-        """Add what has changed since the last look. For the index, that waits for `take_staged`."""
+    def look(self, found: Comparison, store: ContentStore | None) -> None:
+        """Add what has changed since the last look. For the index, that waits for `take_staged`.
+
+        Only a look that is recorded has a `store`.
+        """
         if not os.path.lexists(f"{self.repository.root}/.git"):
             return
-        self._copy_index(is_recorded)
+        self._copy_index(is_recorded=bool(store))
+        self._compare_settings(found, store if self.references else None)
         if (stamps := self._stamps()) == self.stamps:
             return
         old, new = self.references, self._read_references()
@@ -95,6 +100,26 @@ class History(Struct):
                     )
         self._delete_unused(copy for pair in pairs for copy in pair)
         return [change for change in changes if change.staged]
+
+    def _compare_settings(self, found: Comparison, store: ContentStore | None) -> None:
+        own, shared = self.repository.git_dir, os.path.realpath(self.repository.common_dir)
+        paths = {f"{shared}/config", f"{shared}/info/exclude", f"{own}/config.worktree", *self.settings}
+        if not os.path.islink(hooks := f"{shared}/hooks"):  # or they are files like any others
+            paths.update(f"{hooks}/{name}" for name in files.entries(hooks) if not name.endswith(".sample"))
+        for path in paths:
+            (stamp, before), status = self.settings.get(path, ((), None)), versions.file_status(path)
+            if not (status or before) or (status and versions.stamp_of(status) == stamp):
+                continue
+            copies = ContentStore(Path(self.directory, "settings"))
+            after, content = versions.read_version(path, status) if status else (None, None)
+            if content is not None:
+                copies.put(content)
+            self.settings[path] = versions.settled_stamp(status) if status else (), after
+            if store and before != after:
+                for data in (data for data in (copies.get(before), content) if data is not None):
+                    store.put(data)
+                found.changes.append(versions.Transition(path, before, after))
+                found.settings.add(path)
 
     def _copy_index(self, is_recorded: bool) -> None:
         if stamp_at(f"{self.repository.git_dir}/index") == self.index_stamp:
@@ -147,9 +172,9 @@ def joined(changes: Iterable[GitChange]) -> list[GitChange]:
     by_root: dict[str, GitChange] = {}
     for change in changes:
         net = by_root.setdefault(change.root, GitChange(change.root))
-        _join_pairs(net.branches, change.branches)
-        _join_pairs(net.tags, change.tags)
-        _join_pairs(net.staged, change.staged)
+        join_pairs(net.branches, change.branches)
+        join_pairs(net.tags, change.tags)
+        join_pairs(net.staged, change.staged)
         net.added_stashes |= change.added_stashes
         for commit, text in change.dropped_stashes.items():
             if net.added_stashes.pop(commit, None) is None:
@@ -157,11 +182,6 @@ def joined(changes: Iterable[GitChange]) -> list[GitChange]:
         if change.operation:
             net.operation = (net.operation or change.operation)[0], change.operation[1]
     return list(by_root.values())
-
-
-def _join_pairs(net: dict[str, tuple[T, T]], later: dict[str, tuple[T, T]]) -> None:
-    for name, (before, after) in later.items():
-        net[name] = net.get(name, (before,))[0], after
 
 
 def reversal(change: GitChange, *, has_new_head: bool) -> tuple[GitChange, list[str]]:

@@ -67,6 +67,7 @@ class Setup(Struct):
     named: list[str]
     indexes: list[IndexCopy]
     histories: list[History]
+    named_modes: dict[str, int] = {}
 
 
 class Saved(Struct):
@@ -101,6 +102,7 @@ class Scanner:
         self._known: dict[str, Known] = {}
         self._folders: dict[str, Folder] = {}  # those that are entered
         self._named: set[str] = set()  # followed for one call, though they lie in no entered folder
+        self._named_modes: dict[str, int] = {}  # of folders that are followed without their content
         self._unwatched: set[str] = set()  # paths whose changes the watcher would miss
         self._watcher: Watcher | None = None
         self._unsaved: set[str] = set()
@@ -120,7 +122,8 @@ class Scanner:
         except (OSError, ValueError, IndexError):
             raise ComparisonError(f"{directory} holds no snapshot") from None
         scanner = cls(setup.roots, directory, store, setup.excluded)
-        scanner._named, scanner.histories = set(setup.named), setup.histories
+        scanner._named, scanner._named_modes = set(setup.named), setup.named_modes
+        scanner.histories = setup.histories
         scanner.looked_at = (directory / "state").stat().st_mtime_ns
         for path, (known, folder) in {k: v for saved in saves for k, v in saved.paths.items()}.items():
             if known:
@@ -167,15 +170,19 @@ class Scanner:
         elif touched is None or everywhere:
             self._visit_all(look, self._suspects() | self._with_all_below(touched or set()))
         else:
-            self._visit_all(look, self._with_all_below(touched) | self._unwatched | self._named)
+            folders = self._watcher.altered_folders if self._watcher else set()
+            self._visit_all(look, self._with_all_below(touched) | folders | self._unwatched | self._named)
             # A file that has changed under one name has changed under the others, of which no event tells.
             if any(
                 self._known.get(path, Known()).stamp != stamp for path, stamp in _hard_links(look).items()
             ):
                 self._visit_all(look, self._suspects())
         self._compare(look)
+        for path, mode in self._named_modes.items():
+            if os.path.isdir(path) and (now := os.stat(path).st_mode) != mode:
+                look.found.folder_modes[path], self._named_modes[path] = (mode, now), now
         for history in self.histories:
-            history.look(look.found, is_recorded=is_recorded)
+            history.look(look.found, self.store if is_recorded else None)
         self.looked_at = started
         return look.found
 
@@ -194,12 +201,14 @@ class Scanner:
             if os.path.isdir(path) and not os.path.islink(path):
                 holds_ours = any(inside(each, path) for each in (*self.roots, *self._excluded))
                 if path not in with_content or holds_ours or self._is_in_cache(path):
+                    self._named_modes.setdefault(path, os.stat(path).st_mode)
                     continue
             self._named.add(path)
             self._visit(look, path)
         self._compare(look)
 
     def unfollow(self) -> None:
+        self._named_modes = {}
         if self._named:
             for path in [path for path in (*self._known, *self._folders) if is_within(path, self._named)]:
                 self._known.pop(path, None)
@@ -242,7 +251,8 @@ class Scanner:
     def save(self) -> None:
         """Put the state on disk, for `load`."""
         indexes = [baseline.copy for baseline in self._baselines.values()]
-        setup = Setup(self.roots, sorted(self._excluded), sorted(self._named), indexes, self.histories)
+        excluded, named = sorted(self._excluded), sorted(self._named)
+        setup = Setup(self.roots, excluded, named, indexes, self.histories, self._named_modes)
         plain = msgspec.to_builtins(setup)
         if plain == self._saved_setup and not self._unsaved:
             return
@@ -316,7 +326,7 @@ class Scanner:
             return
         if gone := self._folders.pop(path, None):
             look.found.deleted_directories.append(path)
-            look.found.directory_modes[path] = gone.mode
+            look.found.folder_modes[path] = gone.mode, 0
             self._unsaved.add(path)
         if status and (stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)):
             look.present[path] = status
@@ -389,7 +399,7 @@ class Scanner:
                 if folder.rpartition("/")[0] in self._folders:
                     self._note_folder(folder, began)
             if history:
-                history.look(look.found, is_recorded=False)
+                history.look(look.found, None)
 
         self._watch([top])
         self._visit_all(look, baseline.first_look(self._watch, note_folders))
@@ -403,10 +413,13 @@ class Scanner:
             self.histories.append(history)
 
     def _list(self, look: Look, folder: str, limit: limits.Limit | None) -> None:
-        if is_new := folder not in self._folders:
+        before = self._folders[folder].mode if folder in self._folders else 0
+        if is_new := not before:
             look.found.added_directories.append(folder)
         self._watch([folder])
         self._note_folder(folder)
+        if (now := self._folders.get(folder)) and now.mode != before:
+            look.found.folder_modes[folder] = before, now.mode
         try:
             names = os.listdir(folder)
         except OSError:
@@ -465,15 +478,25 @@ class Scanner:
                 continue
             if (change := self._replace(look, path, known, now, content)) and change.before != change.after:
                 found.changes.append(change)
-                if isinstance(present, os.stat_result) and is_earlier(present.st_mtime_ns, self.looked_at):
+                if isinstance(present, os.stat_result) and self._is_from_elsewhere(path, known, present):
                     older.append(change)
         self._unwatched.update(_hard_links(look))
         found.changes.sort(key=lambda change: change.path)
         sources = {change.before.digest for change in found.changes if change.before}
-        found.moved_in = {c.path for c in older if c.after and not c.before and c.after.digest not in sources}
+        found.moved_in = {c.path for c in older if c.after and c.after.digest not in sources}
         for change in found.changes:
             if (baseline := self._baseline_of(change.path)) and baseline.is_ignored(change.path):
                 found.ignored.add(change.path)
+
+    def _is_from_elsewhere(self, path: str, known: Known | None, status: os.stat_result) -> bool:
+        """Say whether a changed file is older than the last look, and not just given its own time again."""
+        if not is_earlier(status.st_mtime_ns, self.looked_at):
+            return False
+        if known:
+            return not known.stamp or (known.stamp[1], known.stamp[3]) != (status.st_mtime_ns, status.st_ino)
+        if (baseline := self._baseline_of(path)) and baseline.holds(path):
+            return baseline.time_and_inode(path) != (status.st_mtime_ns, status.st_ino % 2**32)
+        return True
 
     def _is_listed(self, path: str) -> bool:
         baseline = self._baseline_of(os.path.dirname(path))

@@ -73,7 +73,8 @@ class ContentStore:
                 appeared=change.path in comparison.appeared,
             )
             for change in net_changes(comparison.changes)
-            if not any(side and side.is_folder for side in (change.before, change.after))
+            if change.path not in comparison.settings
+            and not any(side and side.is_folder for side in (change.before, change.after))
         ]
 
     def _read(self, digest: str) -> tuple[str, bytes, list[int | bytes]]:

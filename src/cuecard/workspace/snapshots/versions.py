@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Container, Iterable, Iterator
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct
 
@@ -27,6 +27,7 @@ NotKept = Literal[
     "history",
 ]
 Stamp = tuple[int, ...]
+T = TypeVar("T")
 
 NOT_KEPT_REASONS: dict[NotKept, str] = {
     "too-large": f"it is over {MAX_FILE_SIZE // MIB} MiB, so no copy was kept",
@@ -89,7 +90,7 @@ class GitChange(Struct, omit_defaults=True):
     added_stashes: dict[str, str] = {}  # their messages, by commit
     dropped_stashes: dict[str, str] = {}
     operation: tuple[str, str] | None = None  # such as a merge that is in progress
-    staged: dict[str, tuple[list[str], list[str]]] = {}  # by relative path, its "MODE OBJECT STAGE" entries
+    staged: dict[str, tuple[list[str], list[str]]] = {}  # by name, its "MARK MODE OBJECT STAGE" entries
 
 
 class Comparison(Struct, omit_defaults=True):
@@ -98,25 +99,26 @@ class Comparison(Struct, omit_defaults=True):
     changes: list[Transition] = []
     added_directories: list[str] = []
     deleted_directories: list[str] = []
-    directory_modes: dict[str, int] = {}  # of those that were deleted
+    folder_modes: dict[str, tuple[int, int]] = {}  # before and after; 0 where there was no folder
     head: tuple[Head, Head] | None = None  # before and after, if it moved
     git: list[GitChange] = []
     is_exact: bool = False  # we wrote these files ourselves, and did not find them by comparing
     # Some of the paths in `changes`:
     ignored: set[str] = set()  # by git
     appeared: set[str] = set()  # while a command ran that does not name them
-    moved_in: set[str] = set()  # new here, but older than the command
+    moved_in: set[str] = set()  # their content is new here, but older than the command
+    settings: set[str] = set()  # a repository's own, which an undo restores but which are no part of the work
 
     def __bool__(self) -> bool:
-        return bool(
-            self.changes or self.added_directories or self.deleted_directories or self.head or self.git
-        )
+        has_folders = self.added_directories or self.deleted_directories or self.folder_modes
+        return bool(self.changes or has_folders or self.head or self.git)
 
     def extend(self, later: "Comparison") -> None:
         """Add the files of a later comparison, with their marks."""
         self.changes += later.changes
         self.ignored |= later.ignored
         self.appeared |= later.appeared
+        self.settings |= later.settings
 
     def follow_with(self, later: "Comparison") -> None:
         """Make this one comparison with the one that came straight after it."""
@@ -124,7 +126,7 @@ class Comparison(Struct, omit_defaults=True):
         self.changes = net_changes(self.changes)
         self.added_directories += later.added_directories
         self.deleted_directories += later.deleted_directories
-        self.directory_modes |= later.directory_modes
+        join_pairs(self.folder_modes, later.folder_modes)
         self.moved_in |= later.moved_in
         self.git += later.git
         if later.head:
@@ -133,18 +135,32 @@ class Comparison(Struct, omit_defaults=True):
     def split_off(self, paths: set[str]) -> "Comparison":
         """Move what changed at these paths, on disk and in the index, into a comparison of its own."""
         part = Comparison([change for change in self.changes if change.path in paths])
-        part.ignored = self.ignored & paths
+        part.ignored, part.settings = self.ignored & paths, self.settings & paths
+        part.folder_modes = {path: self.folder_modes.pop(path) for path in paths & self.folder_modes.keys()}
         self.changes = [change for change in self.changes if change.path not in paths]
         for each in self.git:
             if names := [name for name in each.staged if f"{each.root}/{name}" in paths]:
                 part.git.append(GitChange(each.root, staged={name: each.staged.pop(name) for name in names}))
         return part
 
+    def paths_on_disk(self) -> set[str]:
+        """Return the files that changed, and the folders that only got another mode."""
+        return {change.path for change in self.changes} | set(self.changed_modes())
+
+    def changed_modes(self) -> list[str]:
+        return [path for path, modes in self.folder_modes.items() if all(modes)]
+
     def staged_paths(self) -> set[str]:
         return {f"{each.root}/{name}" for each in self.git for name in each.staged}
 
     def added_ignored(self) -> set[str]:
         return {change.path for change in self.changes if not change.before and change.path in self.ignored}
+
+
+def join_pairs(net: dict[str, tuple[T, T]], later: dict[str, tuple[T, T]]) -> None:
+    """Extend pairs of a state before and a state after, so that each goes from the first to the last."""
+    for name, (before, after) in later.items():
+        net[name] = net.get(name, (before,))[0], after
 
 
 def runs_by_path(changes: Iterable[Transition]) -> dict[str, list[Transition]]:

@@ -22,6 +22,7 @@ class Watcher:
 
     def __init__(self, *roots: str) -> None:
         self._folders: dict[int, set[str]] = {}  # a folder that was moved has had several names
+        self.altered_folders: set[str] = set()  # only in their mode or times, as the last `drain` found
         self._inotify = None
         if sys.platform == "linux" and all(map(_is_local, roots)):
             import ctypes
@@ -59,11 +60,13 @@ class Watcher:
             return None
         flags, touched, is_sure = self._flags, set[str](), True
         lost, own_attributes = int(flags.Q_OVERFLOW | flags.UNMOUNT), int(flags.ATTRIB | flags.ISDIR)
+        self.altered_folders = set()
         for watch, mask, _, name in self._inotify.read(timeout=0):
             if mask & lost:
                 is_sure = False
-            elif mask != own_attributes:
-                touched.update(f"{path}/{name}" if name else path for path in self._folders.get(watch, ()))
+            else:
+                paths = self.altered_folders if mask == own_attributes else touched
+                paths.update(f"{path}/{name}" if name else path for path in self._folders.get(watch, ()))
         return touched if is_sure else None
 
     def close(self) -> None:
