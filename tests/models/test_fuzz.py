@@ -135,10 +135,9 @@ def test_damaged_streams(api):
     events = [event for event in content + ending if event != "[DONE]"]
     for _ in range(ROUNDS):
         draft = StreamingMessage(model)
-        decoder = api_of(model).Decoder(draft)
         try:
             for data in damaged(events + [overloaded(api, "Busy")] * (chance.random() < 0.2), chance):
-                decoder.feed(data)
+                api_of(model).feed(draft, data)
             draft.end_all()
             reply = draft.message()
         except ModelError as error:

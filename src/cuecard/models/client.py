@@ -117,7 +117,7 @@ class Client:
     async def _attempt(
         self, model: Model, request: Request, draft: StreamingMessage, is_last: bool
     ) -> AsyncGenerator[Delta, None]:
-        decoder, ended, headers = api_of(model).Decoder(draft), False, request.headers | credentials(model)
+        api, ended, headers = api_of(model), False, request.headers | credentials(model)
         damage: MalformedEvent | None = None
         async with (
             self._pool.request(request.url, headers, request.body, model.limits) as response,
@@ -127,7 +127,7 @@ class Client:
                 ended = data == b"[DONE]"  # Chat Completions ends so, and gateways add it to the other APIs
                 try:
                     if not ended and data.startswith((b"{", b"[")):  # else it is a proxy's keep-alive
-                        ended = decoder.feed(data)
+                        ended = api.feed(draft, data)
                 except MalformedEvent as error:
                     if not is_last:
                         raise

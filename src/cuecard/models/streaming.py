@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cuecard.models.errors import ModelError
 from cuecard.models.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall, Usage, now_ms
@@ -39,8 +40,8 @@ class StreamingPart(Struct):
     chunks: list[str] = []
     signature: str | None = None
     redacted: bool = False
-    call_id: str = ""
-    given_id: str | None = None  # the provider's id, which `call_id` replaces if it is not unique
+    id: str = ""  # of a call
+    given_id: str | None = None  # the provider's id, which `id` replaces if it is not unique
     tool: str = ""
     namespace: str | None = None
     ended: bool = False
@@ -57,12 +58,17 @@ class StreamingPart(Struct):
 class StreamingMessage:
     def __init__(self, model: Model) -> None:
         self.model = model
+        self.notices: list[str] = []  # for the user, about the request or its reply
+        self._started = now_ms()
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget a failed attempt, so that the next one starts empty."""
         self.usage = Usage()
         self.charged: float | None = None  # dollars, if the provider said
         self.stop_reason: Literal["stop", "length"] | None = None  # set once the provider has said why
         self.pieces: list[StreamingPart] = []
-        self.notices: list[str] = []  # for the user, about the request or its reply
-        self._started = now_ms()
+        self.reasoning_details: list[dict[str, Any]] = []  # OpenRouter's signed reasoning, in fragments
         self._open: dict[tuple[PartKind, Hashable], StreamingPart] = {}
         self._deltas: list[Delta] = []
         self._call_ids: set[str] = set()
@@ -75,13 +81,6 @@ class StreamingMessage:
         """Whether any of the answer has come, as opposed to reasoning or calls."""
         return any(piece.kind == "text" and piece.text.strip() for piece in self.pieces)
 
-    def reset(self) -> None:
-        """Forget a failed attempt, so that the next one starts empty."""
-        self.usage, self.stop_reason, self._size = Usage(), None, 0
-        self.charged, self._place, self._held = None, "start", ""
-        for collection in (self.pieces, self._open, self._deltas, self._call_ids):
-            collection.clear()
-
     def part(self, index: int) -> Text | Thinking | ToolCall:
         """Return one part as it is so far. A call has arguments only once it has ended."""
         piece = self.pieces[index]
@@ -90,21 +89,17 @@ class StreamingMessage:
         if piece.kind == "thinking":
             return Thinking(piece.text, piece.signature, piece.redacted)
         if not piece.ended:
-            return ToolCall(piece.call_id, piece.tool, {}, signature=piece.signature)
-        cut_at_start = self.stop_reason == "length" and piece is self.pieces[-1] and not piece.text.strip()
-        arguments = None if cut_at_start else _arguments(piece.text)
-        if arguments is None and not cut_at_start:
-            arguments = _repeated_arguments(piece)
+            return ToolCall(piece.id, piece.tool, {}, signature=piece.signature)
+        is_cut = self.stop_reason == "length" and piece is self.pieces[-1] and not piece.text.strip()
+        arguments = None if is_cut else _arguments_of(piece)
         malformed = (piece.text or "(cut off)") if arguments is None else None
-        return ToolCall(
-            piece.call_id, piece.tool, arguments or {}, malformed, piece.signature, piece.namespace
-        )
+        return ToolCall(piece.id, piece.tool, arguments or {}, malformed, piece.signature, piece.namespace)
 
     def message(
         self, stop_reason: StopReason | None = None, error: str | None = None, status: int | None = None
     ) -> AssistantMessage:
         """Return a snapshot. One that is aborted or failed keeps only its text and its signed reasoning."""
-        pieces = self.pieces
+        pieces, model = self.pieces, self.model
         if stop_reason in ("aborted", "error"):
             pieces = [
                 p for p in pieces if p.kind == "text" or (p.kind == "thinking" and p.ended and p.signature)
@@ -113,17 +108,9 @@ class StreamingMessage:
             # Servers disagree on how they report a reply with calls, so the content decides.
             calls = self.stop_reason == "stop" and self._call_ids
             stop_reason = "toolUse" if calls else self.stop_reason or "stop"
-        return AssistantMessage(
-            tuple(self.part(piece.index) for piece in pieces),
-            self.model.api,
-            self.model.provider,
-            self.model.id,
-            stop_reason,
-            self.usage,
-            error,
-            status,
-            timestamp=self._started,
-        )
+        parts = tuple(self.part(piece.index) for piece in pieces)
+        message = AssistantMessage(parts, model.api, model.provider, model.id, stop_reason, self.usage)
+        return replace(message, error_message=error, error_status=status, timestamp=self._started)
 
     # What follows is for decoders. A `key` is the API's own name for a part.
 
@@ -141,10 +128,8 @@ class StreamingMessage:
         piece = self._open[kind, key] = StreamingPart(kind, len(self.pieces), tool=tool or "")
         if kind == "toolcall":
             piece.given_id = call_id
-            if not call_id or call_id in self._call_ids:
-                call_id = f"call_{os.urandom(8).hex()}"
-            piece.call_id = call_id
-            self._call_ids.add(call_id)
+            piece.id = call_id if call_id and call_id not in self._call_ids else f"call_{os.urandom(8).hex()}"
+            self._call_ids.add(piece.id)
         self.pieces.append(piece)
         self._deltas.append(Delta(kind, "start", piece.index, tool=piece.tool))
         return piece
@@ -204,9 +189,8 @@ class StreamingMessage:
             return
         first: dict[Hashable, StreamingPart] = {}
         for piece in self.pieces:
-            first.setdefault(
-                (piece.given_id, piece.tool, piece.text) if piece.given_id else piece.index, piece
-            )
+            key = (piece.given_id, piece.tool, piece.text) if piece.given_id else piece.index
+            first.setdefault(key, piece)
         self.pieces = list(first.values())
         for index, piece in enumerate(self.pieces):
             piece.index = index
@@ -216,8 +200,10 @@ class StreamingMessage:
         return deltas
 
 
-def _repeated_arguments(piece: StreamingPart) -> dict[str, Any] | None:
-    """Read arguments that a proxy sent more than once: whole copies, or a start and then the whole."""
+def _arguments_of(piece: StreamingPart) -> dict[str, Any] | None:
+    """Read a call's arguments, which a proxy may repeat: as whole copies, or a start and then the whole."""
+    if (arguments := _arguments(piece.text)) is not None:
+        return arguments
     import json
 
     text, copies, at = piece.text.strip(), [], 0

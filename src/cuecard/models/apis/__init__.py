@@ -1,6 +1,6 @@
 """The wire formats. Each is one module, imported on first use, that fits `Api`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
@@ -9,9 +9,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from cuecard.models.apis.wire import Json, Step, thinking_level, to_json
-from cuecard.models.messages import Image, Message, Text
+from cuecard.models.messages import Message, text_of
 from cuecard.models.model import Model
-from cuecard.models.repair import Accepts, fit_tools, note, repair, steps, why_withheld
+from cuecard.models.repair import Accepts, Repairer, Turn, fit_tools, note, steps
 from cuecard.models.requests import Request, RequestInput, ToolSpec
 from cuecard.models.streaming import StreamingMessage
 
@@ -22,25 +22,21 @@ APIS = {
     "google-generative-ai": "gemini",
     "ollama-chat": "ollama",
 }
-_IMAGE_REMEDY = "; if it does, set `input: [text, image]` for it in models.yml"
 _imported = cache(import_module)
-
-
-class Decoder(Protocol):
-    def feed(self, data: bytes) -> bool:
-        """Write one event to the draft, or raise ModelError. True if it is the last."""
 
 
 class Api(Protocol):
     KEY_HEADER: str
     ACCEPTS: Accepts
-    Decoder: Callable[[StreamingMessage], Decoder]
 
-    def items(self, model: Model, step: Sequence[Message]) -> list[Json]:
-        """Encode one step's messages."""
+    def items(self, model: Model, turn: Turn) -> list[Json]:
+        """Encode one turn, as one or more of the request's messages."""
 
     def encode(self, model: Model, given: RequestInput, steps: list[Step]) -> Request:
         """Return the whole request, around the encoded steps."""
+
+    def feed(self, draft: StreamingMessage, data: bytes) -> bool:
+        """Write one event of the reply to the draft, or raise ModelError. True if it is the last."""
 
 
 def api_of(model: Model) -> Api:
@@ -56,53 +52,34 @@ class Encoder:
     """Gives what `encode` does, but keeps the bytes of each step, so a step costs what it adds."""
 
     def __init__(self) -> None:
-        self._start(None)
-
-    def _start(self, model: Model | None) -> None:
-        self._model = model
+        self._basis: tuple[Model, Sequence[ToolSpec]] | None = None  # what the steps were encoded for
         self._messages: list[Message] = []
         self._steps: list[Step] = []
-        self._call_ids: set[str] = set()
-        self._withheld: dict[str, None] = {}  # the notices about images that are left out, in order
-        self._characters = 0
-        self._tools: Sequence[ToolSpec] = ()
-        self._fitted: tuple[list[ToolSpec], list[str]] = [], []  # those tools as sent, and notices about them
 
     def encode(self, model: Model, given: RequestInput) -> Request:
         api, messages, done = api_of(model), list(given.messages), len(self._messages)
-        opening, *later = steps(model, messages[done:], api.ACCEPTS)
-        has_grown = model == self._model and messages[:done] == self._messages and not opening
-        if not (has_grown and self._steps[0]):
-            self._start(model)
-            opening, *later = steps(model, messages, api.ACCEPTS)
-            # Some APIs refuse a conversation that begins with a reply.
-            self._add(model, opening, [note("(The conversation so far follows.)")] if later else [])
-        for step in later:
-            self._add(model, step, [])
-        if tuple(given.tools) != self._tools:
-            self._tools, self._fitted = tuple(given.tools), fit_tools(model, given.tools, api.ACCEPTS)
-        tools, notices = self._fitted[0], [*self._fitted[1], *self._withheld]
+        opening, *new = steps(messages[done:])
+        is_same = (model, tuple(given.tools)) == self._basis and messages[:done] == self._messages
+        if not is_same or opening or not self._steps[0]:  # it has not simply gained steps
+            self._basis, self._steps, self._characters = (model, tuple(given.tools)), [], 0
+            self._repairer, new = Repairer(model, api.ACCEPTS), steps(messages)
+            self._tools, self._notices = fit_tools(model, given.tools, api.ACCEPTS)
+        for step in new:
+            turns = self._repairer.repair(step)
+            if not turns and len(new) > 1:  # some APIs refuse a conversation that begins with a reply
+                turns = [note("(The conversation so far follows.)")]
+            self._steps.append([Raw(to_json(item)) for turn in turns for item in api.items(model, turn)])
+            self._characters += _characters(map(text_of, step))
+        self._messages, notices = messages, [*self._notices, *self._repairer.notices]
         if (level := thinking_level(model, given)) and level != given.thinking:
             notices.append(f"{model.ref} has no thinking level {given.thinking}, so {level} is used")
         return replace(
-            api.encode(model, replace(given, tools=tools), self._steps),
+            api.encode(model, replace(given, tools=self._tools), self._steps),
             notices=tuple(notices),
-            text_tokens=(self._characters + sum(map(_characters, given.system))) // 4,
-            tools=tuple([tool.name for tool in tools]),
+            text_tokens=(self._characters + _characters(given.system)) // 4,
+            tools=tuple(tool.name for tool in self._tools),
         )
 
-    def _add(self, model: Model, step: Sequence[Message], if_empty: list[Message]) -> None:
-        api = api_of(model)
-        for part in (part for message in step for part in message.content):
-            if isinstance(part, Text):
-                self._characters += _characters(part.text)
-            elif isinstance(part, Image) and (reason := why_withheld(model, part, api.ACCEPTS)):
-                remedy = "" if model.images else _IMAGE_REMEDY
-                self._withheld[f"an image was not sent: {reason}{remedy}"] = None
-        repaired = repair(model, step, api.ACCEPTS, self._call_ids) or if_empty
-        self._steps.append([Raw(to_json(item)) for item in api.items(model, repaired)])
-        self._messages += step
 
-
-def _characters(text: str) -> int:
-    return len(text) - text.count(" ")  # a run of spaces may be a single token
+def _characters(texts: Iterable[str]) -> int:
+    return sum(len(text) - text.count(" ") for text in texts)  # a run of spaces may be a single token

@@ -1,27 +1,15 @@
 """Anthropic Messages."""
 
-from collections.abc import Sequence
-from typing import Any
 from urllib.parse import quote
 
 from msgspec import Struct, json
 
 from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json, Step
-from cuecard.models.errors import declined, stream_error
-from cuecard.models.messages import (
-    AssistantMessage,
-    Image,
-    Message,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResult,
-    Usage,
-    UserMessage,
-)
+from cuecard.models.errors import declined
+from cuecard.models.messages import Image, Text, Thinking, ToolCall, ToolResult, Usage, UserMessage
 from cuecard.models.model import Model
-from cuecard.models.repair import Accepts
+from cuecard.models.repair import Accepts, Turn
 from cuecard.models.requests import Request, RequestInput, ThinkingLevel
 from cuecard.models.streaming import StreamingMessage
 
@@ -58,18 +46,12 @@ def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     return wire.request(model, path, head, "messages", steps, {"anthropic-version": "2023-06-01"})
 
 
-def items(model: Model, step: Sequence[Message]) -> list[Json]:
-    return [_message(item) for item in wire.with_results_grouped(step)]
-
-
 def _thinking(model: Model, level: ThinkingLevel | None, max_tokens: int) -> Json:
     if level is None:
         # A model that always thinks would otherwise do so in silence.
         levels = model.compat.thinking_levels
-        always = (
-            model.reasoning and levels and "off" not in levels and model.compat.thinking_style == "effort"
-        )
-        return {"thinking": _ADAPTIVE} if always else {}
+        always = model.reasoning and levels and "off" not in levels
+        return {"thinking": _ADAPTIVE} if always and model.compat.thinking_style == "effort" else {}
     if model.compat.thinking_style == "budget":
         budget = min(wire.BUDGETS[level], max_tokens // 2)  # the rest is for the answer
         return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= MIN_BUDGET else {}
@@ -98,11 +80,11 @@ def _with_marked_end(model: Model, step: Step) -> Step:
     return [*step[:-1], last]
 
 
-def _message(item: UserMessage | AssistantMessage | list[ToolResult]) -> Json:
-    if isinstance(item, list):
-        return {"role": "user", "content": [_result(result) for result in item]}
-    role = "user" if isinstance(item, UserMessage) else "assistant"
-    return {"role": role, "content": [_block(part) for part in item.content]}
+def items(model: Model, turn: Turn) -> list[Json]:
+    if isinstance(turn, list):
+        return [{"role": "user", "content": [_result(result) for result in turn]}]
+    role = "user" if isinstance(turn, UserMessage) else "assistant"
+    return [{"role": role, "content": [_block(part) for part in turn.content]}]
 
 
 def _block(part: Text | Image | Thinking | ToolCall) -> Json:
@@ -111,37 +93,21 @@ def _block(part: Text | Image | Thinking | ToolCall) -> Json:
     if isinstance(part, ToolCall):
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
     if isinstance(part, Image):
-        return {
-            "type": "image",
-            "source": {"type": "base64", "media_type": part.mime_type, "data": part.data},
-        }
+        source = {"type": "base64", "media_type": part.mime_type, "data": part.data}
+        return {"type": "image", "source": source}
     if part.redacted:
         return {"type": "redacted_thinking", "data": part.signature}
     return {"type": "thinking", "thinking": part.thinking, "signature": part.signature}
 
 
 def _result(result: ToolResult) -> Json:
-    block: Json = {"type": "tool_result", "tool_use_id": result.tool_call_id}
-    if result.is_error:
-        block["is_error"] = True
-    block["content"] = [_block(part) for part in result.content]
-    return block
-
-
-class _Usage(wire.Bill):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-
-
-class _StopDetails(Struct):
-    category: str | None = None
-    explanation: str | None = None
+    failure = {"is_error": True} if result.is_error else {}
+    content = [_block(part) for part in result.content]
+    return {"type": "tool_result", "tool_use_id": result.tool_call_id, **failure, "content": content}
 
 
 class _Fields(Struct):
-    """A message, a block or a delta: their fields do not clash."""
+    """A message, a block, a delta or the details of a stop: their fields do not clash."""
 
     type: str = ""
     id: str | None = None
@@ -153,79 +119,59 @@ class _Fields(Struct):
     data: str | None = None
     partial_json: str | None = None
     stop_reason: str | None = None
-    stop_details: _StopDetails | None = None
-    usage: _Usage | None = None
+    stop_details: "_Fields | None" = None
+    category: str | None = None
+    explanation: str | None = None
+    usage: wire.Counts | None = None
 
 
-class _Event(Struct):
-    type: str = ""
+class _Event(wire.Event):
     index: int = 0
     message: _Fields | str | None = None
     content_block: _Fields | None = None
     delta: _Fields | None = None
-    usage: _Usage | None = None
-    error: Any = None
+    usage: wire.Counts | None = None
 
 
-class Decoder:
-    def __init__(self, draft: StreamingMessage) -> None:
-        self._draft = draft
-        self._whole_inputs: dict[int, Json] = {}  # some servers give the arguments at a block's start
-
-    def feed(self, data: bytes) -> bool:
-        event, draft = wire.parse(data, _Event), self._draft
-        if event.error or event.type == "error":
-            raise stream_error(event.error or data.decode(errors="replace"))
-        self._count(event.message.usage if isinstance(event.message, _Fields) else event.usage)
-        if event.type == "content_block_start" and event.content_block:
-            self._start(event.index, event.content_block)
-        elif event.type == "content_block_delta" and event.delta:
-            self._write(event.index, event.delta)
-        elif event.type == "content_block_stop":
-            self._end(event.index)
-        elif event.type == "message_delta" and event.delta and (reason := event.delta.stop_reason):
-            if reason in ("refusal", "schema_enforcement_failed"):
-                details = event.delta.stop_details or _StopDetails()
-                raise declined(": ".join(filter(None, (reason, details.category, details.explanation))))
-            draft.stop_reason = (
-                "length" if reason in ("max_tokens", "model_context_window_exceeded") else "stop"
-            )
-        return event.type == "message_stop"
-
-    def _start(self, index: int, block: _Fields) -> None:
-        if block.type == "tool_use":
-            self._draft.open("toolcall", index, block.id, block.name)
-            self._whole_inputs[index] = block.input or {}
-        elif block.type == "redacted_thinking":
-            piece = self._draft.open("thinking", index)
-            piece.signature, piece.redacted = block.data, True
-        else:
-            self._write(index, block)
-
-    def _write(self, index: int, fields: _Fields) -> None:
-        draft = self._draft
-        draft.write("text", index, fields.text)
-        draft.write("thinking", index, fields.thinking)
-        if fields.signature:
-            draft.open("thinking", index).signature = fields.signature
-        if draft.find("toolcall", index):  # else it is for a tool that the provider runs
-            draft.write("toolcall", index, fields.partial_json)
-
-    def _end(self, index: int) -> None:
-        draft = self._draft
-        call, whole = draft.find("toolcall", index), self._whole_inputs.pop(index, None)
-        if call and whole and not call.text:
-            draft.write("toolcall", index, wire.to_json(whole).decode())
+def feed(draft: StreamingMessage, data: bytes) -> bool:
+    event = wire.parse(data, _Event)
+    if counts := event.message.usage if isinstance(event.message, _Fields) else event.usage:
+        _count(draft, counts)
+    fields = event.content_block or event.delta or _Fields()
+    if event.type in ("content_block_start", "content_block_delta"):
+        _write(draft, event.index, fields)
+    elif event.type == "content_block_stop":
         for kind in ("text", "thinking", "toolcall"):
-            draft.end(kind, index)
+            draft.end(kind, event.index)
+    elif (reason := fields.stop_reason) in ("refusal", "schema_enforcement_failed"):
+        details = fields.stop_details or _Fields()
+        raise declined(": ".join(filter(None, (reason, details.category, details.explanation))))
+    elif reason:
+        draft.stop_reason = "length" if reason in ("max_tokens", "model_context_window_exceeded") else "stop"
+    return event.type == "message_stop"
 
-    def _count(self, usage: _Usage | None) -> None:
-        """Update the usage. Its figures are running totals, and an event may leave some out."""
-        if usage:
-            old, self._draft.charged = self._draft.usage, usage.dollars
-            self._draft.usage = Usage(
-                old.input if usage.input_tokens is None else usage.input_tokens,
-                usage.output_tokens or old.output,
-                usage.cache_read_input_tokens or old.cache_read,
-                usage.cache_creation_input_tokens or old.cache_write,
-            )
+
+def _write(draft: StreamingMessage, index: int, fields: _Fields) -> None:
+    """Write the start of a block, or a delta."""
+    draft.write("text", index, fields.text)
+    draft.write("thinking", index, fields.thinking)
+    if fields.signature or fields.type == "redacted_thinking":
+        piece = draft.open("thinking", index)
+        piece.signature, piece.redacted = fields.signature or fields.data, not fields.signature
+    if fields.type == "tool_use":
+        draft.open("toolcall", index, fields.id, fields.name)
+        if fields.input:  # some servers give the arguments at a block's start
+            draft.write("toolcall", index, wire.to_json(fields.input).decode())
+    elif draft.find("toolcall", index):  # else it is for a tool that the provider runs
+        draft.write("toolcall", index, fields.partial_json)
+
+
+def _count(draft: StreamingMessage, counts: wire.Counts) -> None:
+    """Update the usage. Its figures are running totals, and an event may leave some out."""
+    old, draft.charged = draft.usage, counts.dollars
+    draft.usage = Usage(
+        old.input if counts.input_tokens is None else counts.input_tokens,
+        counts.output_tokens or old.output,
+        counts.cache_read_input_tokens or old.cache_read,
+        counts.cache_creation_input_tokens or old.cache_write,
+    )

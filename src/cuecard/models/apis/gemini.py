@@ -1,6 +1,6 @@
 """Google's Gemini API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -8,19 +8,10 @@ from msgspec import Struct
 
 from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json, Step
-from cuecard.models.errors import ModelError, declined, stream_error
-from cuecard.models.messages import (
-    AssistantMessage,
-    Image,
-    Message,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResult,
-    UserMessage,
-)
+from cuecard.models.errors import ModelError, declined
+from cuecard.models.messages import Image, Text, Thinking, ToolCall, ToolResult, Usage, UserMessage
 from cuecard.models.model import Model
-from cuecard.models.repair import IMAGE_TYPES, Accepts
+from cuecard.models.repair import IMAGE_TYPES, Accepts, Turn
 from cuecard.models.requests import Request, RequestInput, ThinkingLevel
 from cuecard.models.streaming import PartKind, StreamingMessage
 
@@ -47,7 +38,8 @@ def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
         "tools": [{"functionDeclarations": functions}] if functions else None,
         "systemInstruction": {"parts": system} if system else None,
     }
-    return wire.request(model, f"{model_path(model)}:streamGenerateContent?alt=sse", head, "contents", steps)
+    path = f"{model_path(model)}:streamGenerateContent?alt=sse"
+    return wire.request(model, path, head, "contents", steps)
 
 
 def model_path(model: Model) -> str:
@@ -59,15 +51,6 @@ def model_path(model: Model) -> str:
     return f"/{'v1beta' if unstable else 'v1'}/models/{name}"
 
 
-def items(model: Model, step: Sequence[Message]) -> list[Json]:
-    contents = [_content(item) for item in wire.with_results_grouped(step)]
-    # Vertex has refused ids for the older models. From Gemini 3 on, a result without one may get no reply.
-    if wire.base_ends_with(model, "/publishers/google") and model.id.startswith(("gemini-1", "gemini-2")):
-        for part in (part for content in contents for part in content["parts"]):
-            (part.get("functionCall") or part.get("functionResponse") or {}).pop("id", None)
-    return contents
-
-
 def _thinking(model: Model, level: ThinkingLevel) -> Json:
     if model.compat.thinking_style == "effort":
         effort = wire.effort(model, level, {} if level in model.compat.thinking_levels else _USUAL_LEVELS)
@@ -76,37 +59,36 @@ def _thinking(model: Model, level: ThinkingLevel) -> Json:
     return {"includeThoughts": budget > 0, "thinkingBudget": budget}
 
 
-def _content(item: UserMessage | AssistantMessage | list[ToolResult]) -> Json:
-    if isinstance(item, list):
-        return {"role": "user", "parts": [_response(result) for result in item]}
-    parts = [_part(part) for part in item.content]
-    if isinstance(item, UserMessage):
-        return {"role": "user", "parts": parts}
-    for part in parts:
-        if "functionCall" in part:  # of parallel calls, only the first is signed
-            part.setdefault("thoughtSignature", UNSIGNED)
-            break
-    return {"role": "model", "parts": parts}
+def items(model: Model, turn: Turn) -> list[Json]:
+    if isinstance(turn, list):
+        return [{"role": "user", "parts": [_response(model, result) for result in turn]}]
+    parts = [_part(model, part) for part in turn.content]
+    if calls := [part for part in parts if "functionCall" in part]:
+        calls[0].setdefault("thoughtSignature", UNSIGNED)  # of parallel calls, only the first is signed
+    return [{"role": "user" if isinstance(turn, UserMessage) else "model", "parts": parts}]
 
 
-def _part(part: Text | Image | Thinking | ToolCall) -> Json:
+def _part(model: Model, part: Text | Image | Thinking | ToolCall) -> Json:
     if isinstance(part, Image):
         return {"inlineData": {"mimeType": part.mime_type, "data": part.data}}
-    fields: Json
+    signed = {"thoughtSignature": part.signature} if part.signature else {}
     if isinstance(part, Text):
-        fields = {"text": part.text}
-    elif isinstance(part, Thinking):
-        fields = {"text": part.thinking, "thought": True}
-    else:
-        fields = {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
-    if part.signature:
-        fields["thoughtSignature"] = part.signature
-    return fields
+        return {"text": part.text, **signed}
+    if isinstance(part, Thinking):
+        return {"text": part.thinking, "thought": True, **signed}
+    return {"functionCall": _named(model, part.id, part.name) | {"args": part.arguments}, **signed}
 
 
-def _response(result: ToolResult) -> Json:
+def _response(model: Model, result: ToolResult) -> Json:
     response = {"error" if result.is_error else "output": wire.joined(result.content)}
-    return {"functionResponse": {"id": result.tool_call_id, "name": result.tool_name, "response": response}}
+    return {"functionResponse": _named(model, result.tool_call_id, result.tool_name) | {"response": response}}
+
+
+def _named(model: Model, call_id: str, name: str) -> Json:
+    # Vertex has refused ids for the older models. From Gemini 3 on, a result without one may get no reply.
+    if wire.base_ends_with(model, "/publishers/google") and model.id.startswith(("gemini-1", "gemini-2")):
+        return {"name": name}
+    return {"id": call_id, "name": name}
 
 
 class _Call(Struct):
@@ -133,70 +115,51 @@ class _Candidate(Struct, rename="camel"):
 
 class _Usage(Struct, rename="camel"):
     prompt_token_count: int | None = None
-    candidates_token_count: int | None = None
-    thoughts_token_count: int | None = None
-    cached_content_token_count: int | None = None
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+    cached_content_token_count: int = 0  # they are a part of the prompt's
 
 
-class _Feedback(Struct, rename="camel"):
-    block_reason: str | None = None
-
-
-class _Chunk(Struct, rename="camel"):
+class _Chunk(wire.Event, rename="camel"):
     candidates: list[_Candidate] | None = None
     usage_metadata: _Usage | None = None
-    prompt_feedback: _Feedback | None = None
-    error: Any = None
+    prompt_feedback: Json | None = None
 
 
-class Decoder:
+def feed(draft: StreamingMessage, data: bytes) -> bool:
     """The stream has no last event: it ends with the response."""
-
-    def __init__(self, draft: StreamingMessage) -> None:
-        self._draft = draft
-
-    def feed(self, data: bytes) -> bool:
-        chunk = wire.parse(data, _Chunk)
-        if chunk.error:
-            raise stream_error(chunk.error)
-        if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
-            output = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            self._draft.usage = wire.usage_with_cache_inside(
-                usage.prompt_token_count, output, usage.cached_content_token_count, 0
-            )
-        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            raise declined(chunk.prompt_feedback.block_reason)
-        for candidate in (chunk.candidates or [])[:1]:
-            for part in (candidate.content and candidate.content.parts) or ():
-                self._write(part)
-            if candidate.finish_reason:
-                self._finish(candidate.finish_reason)
-        return False
-
-    def _write(self, part: _Part) -> None:
-        draft, call = self._draft, part.function_call
-        kind: PartKind = "toolcall" if call else "thinking" if part.thought else "text"
-        if not (call or part.text or part.thought_signature):
-            return
-        # A signature must go back on the very part that it came on, so that part is joined to no other.
-        if part.thought_signature or not draft.find(kind, 0):
-            draft.end_all()
-        if call:
-            piece = draft.open(kind, 0, call.id, call.name)
-            draft.write(kind, 0, wire.to_json({} if call.args is None else call.args).decode())
-        else:
-            piece = draft.open(kind, 0)
-            draft.write(kind, 0, part.text)
-        piece.signature = part.thought_signature
-        if call or part.thought_signature:
-            draft.end_all()
-
-    def _finish(self, reason: str) -> None:
-        if reason in ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL"):
+    chunk = wire.parse(data, _Chunk)
+    if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
+        read = usage.cached_content_token_count
+        output = usage.candidates_token_count + usage.thoughts_token_count
+        draft.usage = Usage(max(0, usage.prompt_token_count - read), output, read)
+    if blocked := (chunk.prompt_feedback or {}).get("blockReason"):
+        raise declined(blocked)
+    candidate = chunk.candidates[0] if chunk.candidates else _Candidate()
+    for part in (candidate.content and candidate.content.parts) or ():
+        _write(draft, part)
+    match candidate.finish_reason:
+        case "STOP":
+            draft.stop_reason = "stop"
+        case "MAX_TOKENS" | "CONTINUATION":
+            draft.stop_reason = "length"
+        case "MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "UNEXPECTED_TOOL_CALL" as reason:
             raise ModelError(f"the server could not read what the model wrote ({reason})", retryable=True)
-        if reason == "STOP":
-            self._draft.stop_reason = "stop"
-        elif reason in ("MAX_TOKENS", "CONTINUATION"):
-            self._draft.stop_reason = "length"
-        elif reason != "FINISH_REASON_UNSPECIFIED":
+        case reason if reason and reason != "FINISH_REASON_UNSPECIFIED":
             raise declined(reason)
+    return False
+
+
+def _write(draft: StreamingMessage, part: _Part) -> None:
+    call = part.function_call
+    kind: PartKind = "toolcall" if call else "thinking" if part.thought else "text"
+    if not (call or part.text or part.thought_signature):
+        return
+    # A signature must go back on the very part that it came on, so that part is joined to no other.
+    if part.thought_signature or not draft.find(kind, 0):
+        draft.end_all()
+    piece = draft.open(kind, 0, call.id, call.name) if call else draft.open(kind, 0)
+    piece.signature = part.thought_signature
+    draft.write(kind, 0, wire.to_json({} if call.args is None else call.args).decode() if call else part.text)
+    if call or part.thought_signature:
+        draft.end_all()

@@ -1,17 +1,12 @@
 """Ollama's own chat API. Unlike its copy of OpenAI's, it can be told never to cut a request."""
 
-from collections.abc import Sequence
-from typing import Any
-
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.models.apis import chat, wire
 from cuecard.models.apis.wire import Json, Step
-from cuecard.models.errors import stream_error
 from cuecard.models.messages import AssistantMessage, Image, Message, Thinking, ToolResult, Usage
 from cuecard.models.model import Model
-from cuecard.models.repair import IMAGE_TYPES, Accepts
+from cuecard.models.repair import IMAGE_TYPES, Accepts, Turn
 from cuecard.models.requests import Request, RequestInput
 from cuecard.models.streaming import StreamingMessage
 
@@ -64,8 +59,8 @@ def _think(model: Model, given: RequestInput) -> str | bool | None:
     return wire.effort(model, level, {}) if named else True
 
 
-def items(model: Model, step: Sequence[Message]) -> list[Json]:
-    return [_message(message) for message in step]
+def items(model: Model, turn: Turn) -> list[Json]:
+    return [_message(result) for result in turn] if isinstance(turn, list) else [_message(turn)]
 
 
 def _message(message: Message) -> Json:
@@ -82,51 +77,22 @@ def _message(message: Message) -> Json:
     return {"role": role, "content": wire.joined(message.content), **present}
 
 
-class _Function(Struct):
-    name: str | None = None
-    arguments: Any = None
-
-
-class _Call(Struct):
-    function: _Function
-    id: str | None = None
-
-
-class _Message(Struct):
-    content: str | None = None
-    thinking: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Chunk(Struct):
-    message: _Message | None = None
+class _Chunk(wire.Event):
+    message: chat.Delta | None = None
     done: bool = False
     done_reason: str | None = None
     prompt_eval_count: int = 0
     eval_count: int = 0
-    error: Any = None
 
 
-class Decoder:
-    def __init__(self, draft: StreamingMessage) -> None:
-        self._draft = draft
-
-    def feed(self, data: bytes) -> bool:
-        chunk, draft = wire.parse(data, _Chunk), self._draft
-        if chunk.error:
-            raise stream_error(chunk.error)
-        message = chunk.message or _Message()
-        if message.thinking:
-            draft.write("thinking", 0, message.thinking)
-            draft.open("thinking", 0).signature = '{"field":"thinking"}'  # only signed reasoning is sent back
-        if message.content or message.tool_calls:
-            draft.end("thinking", 0)
-        draft.write_content(message.content or "")
-        for call in message.tool_calls or ():  # each comes whole
-            draft.open("toolcall", 0, call.id, call.function.name)
-            draft.write("toolcall", 0, wire.to_json(call.function.arguments or {}).decode())
-            draft.end("toolcall", 0)
-        if chunk.done:
-            draft.usage = Usage(chunk.prompt_eval_count, chunk.eval_count)
-            draft.stop_reason = "length" if chunk.done_reason == "length" else "stop"
-        return chunk.done
+def feed(draft: StreamingMessage, data: bytes) -> bool:
+    chunk = wire.parse(data, _Chunk)
+    if chunk.message:
+        chat.write(draft, chunk.message)
+        for call in chunk.message.tool_calls or ():  # each comes whole
+            chat.write_call(draft, call)
+            draft.end("toolcall", call.index)
+    if chunk.done:
+        draft.usage = Usage(chunk.prompt_eval_count, chunk.eval_count)
+        draft.stop_reason = "length" if chunk.done_reason == "length" else "stop"
+    return chunk.done

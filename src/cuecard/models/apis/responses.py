@@ -1,6 +1,6 @@
 """OpenAI Responses, used without state on the server: each request holds the whole conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 from cuecard.models.apis import wire
 from cuecard.models.apis.wire import Json, Step
 from cuecard.models.errors import declined, stream_error
-from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolCall, ToolResult
+from cuecard.models.messages import AssistantMessage, Image, Text, ToolCall
 from cuecard.models.model import Model
-from cuecard.models.repair import Accepts
+from cuecard.models.repair import Accepts, Turn
 from cuecard.models.requests import Request, RequestInput
 from cuecard.models.streaming import PartKind, StreamingMessage
 
@@ -50,21 +50,17 @@ def encode(model: Model, given: RequestInput, steps: list[Step]) -> Request:
     return wire.request(model, "/responses", head, "input", [opening, *steps])
 
 
-def items(model: Model, step: Sequence[Message]) -> list[Json]:
-    found: list[Json] = []
-    for message in step:
-        if isinstance(message, AssistantMessage):
-            found += _reply(model, message)
-        elif isinstance(message, ToolResult):
-            output = _content(message.content)
-            found.append({"type": "function_call_output", "call_id": message.tool_call_id, "output": output})
-        else:
-            found.append({"role": "user", "content": _content(message.content)})
-    return found
+def items(model: Model, turn: Turn) -> list[Json]:
+    if isinstance(turn, list):
+        outputs = ({"call_id": result.tool_call_id, "output": _content(result.content)} for result in turn)
+        return [{"type": "function_call_output", **output} for output in outputs]
+    if isinstance(turn, AssistantMessage):
+        return list(_reply(model, turn))
+    return [{"role": "user", "content": _content(turn.content)}]
 
 
 def _content(content: tuple[Text | Image, ...]) -> str | list[Json]:
-    if not wire.has_image(content):
+    if Image not in map(type, content):
         return wire.joined(content)
     return [
         {"type": "input_text", "text": part.text}
@@ -78,7 +74,7 @@ def _reply(model: Model, message: AssistantMessage) -> Iterator[Json]:
     """Encode a reply. An item's id ties it to the reasoning before it, so ids go back only with that."""
     reasoned = False
     for part in message.content:
-        kept = wire.stored(part.signature) if part.signature else {}
+        kept = wire.stored(part.signature)
         if isinstance(part, Text):
             item: Json = {"type": "message", "role": "assistant", "content": part.text}
             if reasoned and "id" in kept:
@@ -114,104 +110,77 @@ class _Item(Struct):
     encrypted_content: str | None = None
 
 
-class _Usage(wire.Bill):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    input_tokens_details: wire.CachedTokens | None = None
-
-
-class _Incomplete(Struct):
-    reason: str | None = None
-
-
 class _Response(Struct):
-    usage: _Usage | None = None
-    incomplete_details: _Incomplete | None = None
+    usage: wire.Counts | None = None
+    incomplete_details: Json | None = None
     error: Any = None
 
 
-class _Event(Struct):
-    type: str = ""
+class _Event(wire.Event):
     output_index: int | None = None
     summary_index: int | None = None
     item_id: str | None = None
     delta: Any = None
     item: _Item | None = None
     response: _Response | None = None
-    error: Any = None
 
 
-class Decoder:
-    def __init__(self, draft: StreamingMessage) -> None:
-        self._draft = draft
+def feed(draft: StreamingMessage, data: bytes) -> bool:
+    event = wire.parse(data, _Event)
+    item = event.item or _Item()
+    # llama.cpp numbers no items, and its calls have no id but `call_id`.
+    key = event.item_id or item.id or item.call_id if event.output_index is None else event.output_index
+    if (kind := _DELTAS.get(event.type)) and isinstance(event.delta, str):
+        draft.write(kind, key, event.delta)
+    elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
+        draft.write("thinking", key, "\n\n")
+    elif event.type == "response.output_item.added" and item.type == "function_call":
+        draft.open("toolcall", key, item.call_id, item.name).namespace = item.namespace
+    elif event.type == "response.output_item.done":
+        _complete(draft, key, item)
+    elif event.type in ("response.completed", "response.incomplete", "response.failed"):
+        _finish(draft, event.type, event.response or _Response())
+        return True
+    return False
 
-    def feed(self, data: bytes) -> bool:
-        event, draft = wire.parse(data, _Event), self._draft
-        if event.error or event.type == "error":
-            raise stream_error(event.error or wire.parse(data, Json))
-        item = event.item or _Item()
-        # llama.cpp numbers no items, and its calls have no id but `call_id`.
-        key = event.item_id or item.id or item.call_id if event.output_index is None else event.output_index
-        if (kind := _DELTAS.get(event.type)) and isinstance(event.delta, str):
-            draft.write(kind, key, event.delta)
-        elif event.type == "response.reasoning_summary_part.added" and event.summary_index:
-            draft.write("thinking", key, "\n\n")
-        elif event.type == "response.output_item.added" and item.type == "function_call":
-            draft.open("toolcall", key, item.call_id, item.name).namespace = item.namespace
-        elif event.type == "response.output_item.done":
-            self._complete(key, item)
-        elif event.type in ("response.completed", "response.incomplete", "response.failed"):
-            self._finish(event.type, event.response or _Response())
-            return True
-        return False
 
-    def _complete(self, key: int | str | None, item: _Item) -> None:
-        """Take in a finished item.
+def _complete(draft: StreamingMessage, key: int | str | None, item: _Item) -> None:
+    """Take in a finished item. Only it has all that must be sent back, and for some servers the text too."""
+    kept: Json = {"id": item.id} if item.id else {}
+    kind: PartKind
+    if item.type == "function_call":
+        kind, whole = "toolcall", item.arguments or ""
+        call = draft.open(kind, key, item.call_id, item.name)
+        call.tool, call.namespace = item.name or call.tool, item.namespace or call.namespace
+    elif item.type == "message":
+        kind, whole = "text", "".join(part.text or part.refusal or "" for part in item.content or ())
+        kept |= {"phase": item.phase} if item.phase else {}
+    elif item.type == "reasoning":
+        kind, whole = "thinking", "\n\n".join(part.text or "" for part in item.summary or item.content or ())
+        if kept := _reasoning(item):
+            draft.open(kind, key)
+    else:
+        return
+    streamed = piece.text if (piece := draft.find(kind, key)) else ""
+    if whole.startswith(streamed):
+        draft.write(kind, key, whole[len(streamed) :])
+    elif piece and whole and kind == "toolcall":  # a fragment was lost or repeated on the way
+        piece.chunks = [whole]
+    if kept and (piece := draft.find(kind, key)):
+        piece.signature = wire.to_json(kept).decode()
+    draft.end(kind, key)
 
-        Only it has all that must be sent back, and for some servers the text too.
-        """
-        draft = self._draft
-        kept: Json = {"id": item.id} if item.id else {}
-        kind: PartKind
-        if item.type == "function_call":
-            kind, whole = "toolcall", item.arguments or ""
-            call = draft.open(kind, key, item.call_id, item.name)
-            call.tool, call.namespace = item.name or call.tool, item.namespace or call.namespace
-        elif item.type == "message":
-            kind, whole = "text", "".join(part.text or part.refusal or "" for part in item.content or ())
-            kept |= {"phase": item.phase} if item.phase else {}
-        elif item.type == "reasoning":
-            parts = item.summary or item.content or ()
-            kind, whole = "thinking", "\n\n".join(part.text or "" for part in parts)
-            kept = _reasoning(item)
-            if kept:
-                draft.open(kind, key)
-        else:
-            return
-        streamed = piece.text if (piece := draft.find(kind, key)) else ""
-        if whole.startswith(streamed):
-            draft.write(kind, key, whole[len(streamed) :])
-        elif piece and whole and kind == "toolcall":  # a fragment was lost or repeated on the way
-            piece.chunks = [whole]
-        if kept and (piece := draft.find(kind, key)):
-            piece.signature = wire.to_json(kept).decode()
-        draft.end(kind, key)
 
-    def _finish(self, ending: str, response: _Response) -> None:
-        if usage := response.usage:
-            self._draft.charged = usage.dollars
-            cached = usage.input_tokens_details or wire.CachedTokens()
-            self._draft.usage = wire.usage_with_cache_inside(
-                usage.input_tokens, usage.output_tokens, cached.cached_tokens, cached.cache_write_tokens
-            )
-        if response.error or ending == "response.failed":
-            raise stream_error(response.error or "no reason given")
-        reason = response.incomplete_details and response.incomplete_details.reason
-        if reason == "content_filter":
-            raise declined(reason)
-        limit = self._draft.model.max_tokens  # llama.cpp calls a reply complete even when it was cut there
-        cut = reason or ending == "response.incomplete" or (limit and self._draft.usage.output >= limit)
-        self._draft.stop_reason = "length" if cut else "stop"
+def _finish(draft: StreamingMessage, ending: str, response: _Response) -> None:
+    if response.usage:
+        wire.count(draft, response.usage)
+    if response.error or ending == "response.failed":
+        raise stream_error(response.error or "no reason given")
+    if (reason := (response.incomplete_details or {}).get("reason")) == "content_filter":
+        raise declined(reason)
+    limit = draft.model.max_tokens  # llama.cpp calls a reply complete even when it was cut there
+    cut = reason or ending == "response.incomplete" or (limit and draft.usage.output >= limit)
+    draft.stop_reason = "length" if cut else "stop"
 
 
 def _reasoning(item: _Item) -> Json:

@@ -1,7 +1,7 @@
 """What the wire formats share: JSON out, JSON in, and thinking levels."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import chain
 from operator import getitem
@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from cuecard.models.errors import MalformedEvent
-from cuecard.models.messages import AssistantMessage, Image, Message, Text, ToolResult, Usage, UserMessage
+from cuecard.models.errors import MalformedEvent, stream_error
+from cuecard.models.messages import Image, Text, Usage
 from cuecard.models.model import Dollars, Model
 from cuecard.models.requests import THINKING_LEVELS, Request, RequestInput, ThinkingLevel
+from cuecard.models.streaming import StreamingMessage
 
 Json = dict[str, Any]
 Step = Sequence[Any]  # some of a request's messages, mostly encoded already
-T = TypeVar("T")
+E = TypeVar("E", bound="Event")
 
 BUDGETS: Mapping[str, int] = {
     "off": 0,
@@ -67,20 +68,34 @@ def to_json(value: object) -> bytes:
         return re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
 
 
-def parse(data: bytes, shape: type[T]) -> T:
-    """Parse one event of a stream. Fields that `shape` does not name are ignored."""
+class Event(msgspec.Struct):
+    """What an event of any API may have. Fields that a shape does not name are ignored."""
+
+    type: str = ""
+    error: Any = None
+
+
+def parse(data: bytes, shape: type[E]) -> E:
+    """Parse one event of a stream, and raise ModelError if it reports an error."""
     try:
         try:
-            return msgspec.json.decode(data, type=shape)
+            event = msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            import json  # msgspec refuses half of a character, which a server that cuts by token may send
-
-            return _convert(msgspec.json.decode(to_json(json.loads(data.decode(errors="replace")))), shape)
+            event = _convert(_loosely(data), shape)
+        if event.error or event.type == "error":
+            raise stream_error(event.error or _loosely(data))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise MalformedEvent(f"the server sent a malformed event ({error})", retryable=True) from None
+    return event
 
 
-def _convert(event: Any, shape: type[T]) -> T:
+def _loosely(data: bytes) -> Any:
+    import json  # msgspec refuses half of a character, which a server that cuts by token may send
+
+    return msgspec.json.decode(to_json(json.loads(data.decode(errors="replace"))))
+
+
+def _convert(event: Any, shape: type[E]) -> E:
     """Convert an event, without each odd value that is null or holds nothing of the reply."""
     for _ in range(20):
         try:
@@ -139,61 +154,48 @@ def joined(content: Iterable[object]) -> str:
     return "\n\n".join([part.text for part in content if isinstance(part, Text)])
 
 
-def has_image(content: tuple[Text | Image, ...]) -> bool:
-    return Image in map(type, content)
-
-
 def data_url(image: Image) -> str:
     return f"data:{image.mime_type};base64,{image.data}"
 
 
-def with_results_grouped(
-    messages: Iterable[Message],
-) -> Iterator[UserMessage | AssistantMessage | list[ToolResult]]:
-    """Yield the messages, with each run of tool results as one list."""
-    results: list[ToolResult] = []
-    for message in messages:
-        if isinstance(message, ToolResult):
-            results.append(message)
-            continue
-        if results:
-            yield results
-            results = []
-        yield message
-    if results:
-        yield results
-
-
-class CachedTokens(msgspec.Struct):
-    """The details of a prompt's tokens, in both of OpenAI's APIs."""
-
+class _Details(msgspec.Struct):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
-
-
-class _CostDetails(msgspec.Struct):
     upstream_inference_cost: Dollars | None = None
 
 
-class Bill(msgspec.Struct):
-    """The charge that some providers, such as OpenRouter, add to a reply's usage."""
+class Counts(msgspec.Struct):
+    """A reply's `usage` in Anthropic's API and both of OpenAI's, whose names do not clash."""
 
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    prompt_tokens_details: _Details | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    # The charge that some providers, such as OpenRouter, add.
     cost: Dollars | None = None
     is_byok: bool | None = None  # with the user's own key, `cost` is only the gateway's fee
-    cost_details: _CostDetails | None = None
+    cost_details: _Details | None = None
     cost_in_usd_ticks: Dollars | None = None  # xAI's, with ten billion to the dollar
 
     @property
     def dollars(self) -> float | None:
         if self.cost_in_usd_ticks:
             return self.cost_in_usd_ticks / 1e10
-        upstream = (self.cost_details or _CostDetails()).upstream_inference_cost if self.is_byok else 0
+        upstream = (self.cost_details or _Details()).upstream_inference_cost if self.is_byok else 0
         return None if self.cost is None or upstream is None else self.cost + upstream
 
 
-def usage_with_cache_inside(
-    prompt: int | None, output: int | None, read: int | None, write: int | None
-) -> Usage:
-    """Build the usage for an API that counts cached tokens as a part of the input."""
-    read, write = read or 0, write or 0
-    return Usage(max(0, (prompt or 0) - read - write), output or 0, read, write)
+def count(draft: StreamingMessage, counts: Counts) -> None:
+    """Take in OpenAI's counts, in which cached tokens are a part of the input."""
+    prompt = counts.prompt_tokens or counts.input_tokens or 0
+    output = counts.completion_tokens or counts.output_tokens or 0
+    if prompt and counts.total_tokens:  # xAI counts reasoning only in the total
+        output = max(output, counts.total_tokens - prompt)
+    cached = counts.prompt_tokens_details or counts.input_tokens_details or _Details()
+    read, write = cached.cached_tokens or 0, cached.cache_write_tokens or 0
+    draft.usage, draft.charged = Usage(max(0, prompt - read - write), output, read, write), counts.dollars
