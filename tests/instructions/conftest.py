@@ -9,7 +9,7 @@ from cuecard.instructions.commands import expand
 from cuecard.instructions.options import Options
 from cuecard.instructions.render import Facts, render
 from cuecard.instructions.spans import joined
-from cuecard.other_agents.predictions.prediction import read_by_others
+from cuecard.other_agents.predictions import read_by_others
 
 FACTS = Facts(date=datetime.date(2030, 1, 2), model="acme/m", tools=(("read", "Reads."), ("bash", "Runs.")))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cuecard.inspection.why import why
+from cuecard.inspection.why import Subject, why
 from cuecard.instructions.spans import Span
 
 
@@ -16,10 +16,9 @@ def ask(box, start):
     box.write({".gitignore": "vendor/", "vendor/AGENTS.md": "Theirs.", "vendor/a.c": ""})
     run = start()
 
-    def ask(subject, mode="auto", instructions=run.instructions, later=()):
-        return why(
-            subject, mode, run.prompt, box.repo, instructions, later, is_past=not instructions
-        ).replace(f"{box.repo}/", "")
+    def ask(asked, mode="auto", instructions=run.instructions, later=()):
+        subject = Subject(run.prompt, later, is_past=not instructions, instructions=instructions)
+        return why(asked, mode, subject, box.repo).replace(f"{box.repo}/", "")
 
     return ask
 
@@ -70,5 +69,5 @@ def test_a_past_request_is_explained_without_the_files(box, ask):
 def test_a_sentence_is_found_without_its_markup(box, start, name, written):
     box.write({name: f"# Notes\n{written}\n"})
     run = start()
-    answer = why("always use log_error(), don't print", "text", run.prompt, box.repo, run.instructions)
+    answer = why("always use log_error(), don't print", "text", Subject(run.prompt), box.repo)
     assert f"{box.path(name)}:2" in answer

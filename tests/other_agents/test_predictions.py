@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from cuecard.base.errors import ConfigError
-from cuecard.other_agents.predictions import AGENTS, DOCUMENTED, RECORDED, predict
+from cuecard.other_agents.predictions import AGENTS, predict
 from cuecard.other_agents.why import why_later
+
+DOCUMENTED = ("cursor", "windsurf", "riffer")
+RECORDED = [name for name in AGENTS if name not in DOCUMENTED]
 
 
 @pytest.fixture

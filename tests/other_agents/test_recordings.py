@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from cuecard.other_agents.predictions import CORE, RECORDED, predict
-from cuecard.other_agents.predictions.prediction import model_of
+from cuecard.other_agents.predictions import CORE, model_of, predict
 from support import trees
 
+RECORDED = (*CORE, "copilot", "cline", "qwen")
 NOT_PREDICTED = ("versions", "skills", "hooks", "permissions")
 SETS = sorted(path for path in trees.RECORDINGS.glob("*.json") if path.stem not in NOT_PREDICTED)
 # Here the user had not approved imports from outside the working directory. A prediction assumes a yes.

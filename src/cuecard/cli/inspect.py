@@ -1,51 +1,35 @@
 """The subcommands that show a request: the next, a past one, or another agent's."""
 
-import os
 import re
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import aclosing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.files import absolute
 from cuecard.base.style import style_for, visible
 from cuecard.cli.flags import add_shared_flags, base_flags, flags_from, message_from
 from cuecard.cli.sessions import open_past
 from cuecard.extension.events import Event, Notice
-from cuecard.hosts.commands import explain, load, next_request_and_sources
+from cuecard.hosts.commands import load, next_subject
 from cuecard.hosts.output import show_notices, tell, write_json, write_text, write_view
 from cuecard.hosts.process import claim_stdout, run_or_exit
-from cuecard.inspection import blame, diff, sources
-from cuecard.inspection.sources import prompt_of
-from cuecard.inspection.why import why
+from cuecard.inspection import blame, sources
+from cuecard.inspection.why import Subject, why
 from cuecard.instructions.sources import condensed
-from cuecard.instructions.spans import Prompt, Spans
 from cuecard.loader.flags import Flags
 from cuecard.loader.loader import Loader
-from cuecard.other_agents.predictions import AGENTS
-from cuecard.runtime.session import Session
+from cuecard.other_agents.predictions import AGENTS, predict
 from cuecard.sessions.reader import SessionReader
 from cuecard.sessions.snapshots import Snapshot
 
-if TYPE_CHECKING:
-    from cuecard.other_agents.predictions.prediction import Prediction
-
 T = TypeVar("T")
 _REQUEST = r"\d{1,6}|[a-z]+-[\d.]+|last|next"  # any other word is a session
-
-
-class Subject(Struct, frozen=True):
-    prompt: Prompt
-    later: Spans = ()
-    prediction: "Prediction | None" = None
-    session: Session | None = None  # only for the next request
 
 
 def add_subject_flags(parser: ArgumentParser, *, agents: bool = True) -> None:
@@ -97,22 +81,22 @@ def subject_of(args: Namespace, *, search: bool) -> Subject:
         _refuse_own_flags(args)
     if found := past_request(args):
         snapshot = found[0].snapshot(found[1])
-        return Subject(prompt_of(snapshot), snapshot.later)
+        return Subject(sources.prompt_of(snapshot), snapshot.later, is_past=True)
     if args.as_agent:
-        from cuecard.other_agents.predictions import predict
+        from cuecard.other_agents.why import why_later
 
         flags = base_flags(args)
-        prediction = predict(args.as_agent, flags.cwd, flags.home, flags.env, args.agent_args)
-        for note in prediction.notes:
+        agent = predict(args.as_agent, flags.cwd, flags.home, flags.env, args.agent_args)
+        for note in agent.notes:
             tell(note, "info")
-        return Subject(prediction.prompt, prediction=prediction)
+        return Subject(agent.prompt, governed=partial(why_later, agent))
     session = load(flags_from(args), show_notices).session
     if not search:
-        return Subject(session.next_request(encode=False).prompt, session=session)
-    request, prompt = next_request_and_sources(session)
-    for notice in condensed(notice for source in prompt.sources for notice in source.notices):
+        return Subject(session.next_request(encode=False).prompt, guards=session.explanations)
+    subject = next_subject(session)
+    for notice in condensed(notice for source in subject.prompt.sources for notice in source.notices):
         session.context.warn_once(notice)
-    return Subject(prompt, request.later, session=session)
+    return subject
 
 
 def configure_prompt(parser: ArgumentParser) -> None:
@@ -167,18 +151,7 @@ def run_why(args: Namespace) -> int:
     if args.mode == "command" and (args.session or args.as_agent):
         args.usage_error("--command applies only to cuecard's next request")
     subject = subject_of(args, search=args.mode != "command")
-    path = Path(absolute(asked, args.cwd, Path.home()))
-    is_path = args.mode == "path" or (args.mode == "auto" and os.path.lexists(path))
-    session, prompt = subject.session, subject.prompt
-    if session:
-        answer = explain(session, asked, args.mode, prompt, subject.later)
-    elif subject.prediction and is_path and all(source.path != str(path) for source in prompt.sources):
-        from cuecard.other_agents.why import why_later
-
-        answer = why_later(subject.prediction, path)
-    else:
-        answer = why(asked, args.mode, prompt, args.cwd, None, subject.later, is_past=bool(args.session))
-    write_view(out, visible(answer).rstrip("\n"))
+    write_view(out, visible(why(asked, args.mode, subject, args.cwd)).rstrip("\n"))
     return 0
 
 
@@ -214,16 +187,15 @@ def configure_diff(parser: ArgumentParser) -> None:
     parser.add_argument("before", nargs="?", metavar="BEFORE", help="the first request; the default is last")
     parser.add_argument("after", nargs="?", metavar="AFTER", help="the second; the default is next")
     add = parser.add_argument_group("which session").add_argument
-    add(
-        "--session",
-        metavar="ID",
-        help='for a side that names none: the start of an id, or "last" (the default)',
-    )
+    which = 'for a side that names none: the start of an id, or "last" (the default)'
+    add("--session", metavar="ID", help=which)
     add("--request", metavar="N", help="another way to give BEFORE")
     add_shared_flags(parser)
 
 
 def run_diff(args: Namespace) -> int:
+    from cuecard.inspection import diff
+
     style, out = style_for(sys.stdout), claim_stdout()
     words = [word for word in (args.request, args.before, args.after) if word is not None]
     if len(words) > 2:
@@ -236,12 +208,11 @@ def run_diff(args: Namespace) -> int:
             named, label = word, "last"
         session = named or session
         sides.append((opened(session), label or "last"))
-    snapshots = [_snapshot(args, past, label) for past, label in sides]
-    if sides[0][0].id != sides[1][0].id:
-        snapshots = [
-            replace(s, label=f"{p.id}:{s.label}") for s, (p, _) in zip(snapshots, sides, strict=True)
-        ]
-    write_view(out, diff.as_text(snapshots[0], snapshots[1], args.cwd, Path.home(), style))
+    before, after = (_snapshot(args, past, label) for past, label in sides)
+    if (first := sides[0][0].id) != (second := sides[1][0].id):
+        before = replace(before, label=f"{first}:{before.label}")
+        after = replace(after, label=f"{second}:{after.label}")
+    write_view(out, diff.as_text(before, after, args.cwd, Path.home(), style))
     return 0
 
 

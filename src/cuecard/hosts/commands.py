@@ -7,8 +7,7 @@ more, passes a subclass to `load`.
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.errors import ConfigError
@@ -18,12 +17,11 @@ from cuecard.base.style import Style, count, one_line, short, table
 from cuecard.base.version import VERSION
 from cuecard.extension.context import Context
 from cuecard.extension.events import CommandOutput, Event
-from cuecard.extension.inspection import WhyRequest
 from cuecard.extension.results import ToolError
 from cuecard.extension.rig import Busy, CommandError, Rig
 from cuecard.extension.services import TodoItem, TodoList
 from cuecard.instructions.sources import SWITCHED_OFF, Source
-from cuecard.instructions.spans import Prompt, Spans
+from cuecard.instructions.spans import Prompt
 from cuecard.loader.extensions import Setup
 from cuecard.loader.flags import Flags
 from cuecard.loader.loader import Loader, split_level
@@ -41,6 +39,9 @@ from cuecard.workspace.text_files import TextFile
 
 # Their messages are written for the user. Any other is a fault of ours.
 EXPECTED_ERRORS = (ConfigError, SessionError, CommandError, ModelError, ToolError, OSError)
+if TYPE_CHECKING:
+    from cuecard.inspection.why import Subject
+
 _TITLE_LIMIT = 200
 # For /help. Only the order is kept here. A command that is not named is still listed.
 _GROUPS = {
@@ -78,7 +79,7 @@ def next_request_and_sources(session: Session) -> tuple[Snapshot, Prompt]:
     """Return the next request, and its prompt with the files that only a search of the tree finds."""
     from cuecard.inspection.sources import prompt_of
     from cuecard.inspection.survey import survey
-    from cuecard.other_agents.predictions.prediction import read_by_others
+    from cuecard.other_agents.predictions import read_by_others
 
     request = session.next_request(encode=False)
     listed = {source.path for source in request.prompt.sources}
@@ -86,23 +87,12 @@ def next_request_and_sources(session: Session) -> tuple[Snapshot, Prompt]:
     return request, prompt_of(request, [source for source in found if source.path not in listed])
 
 
-def explain(
-    session: Session,
-    asked: str,
-    mode: Literal["auto", "path", "text", "command"],
-    prompt: Prompt,
-    later: Spans,
-) -> str:
-    """Answer `why` about the next request, with what the guards have to say of a command or a path."""
-    from cuecard.inspection.why import why
+def next_subject(session: Session) -> "Subject":
+    """Return the next request, as `why` needs to know it."""
+    from cuecard.inspection.why import Subject
 
-    if mode == "command":
-        return "\n".join(session.explanations(WhyRequest(command=asked)))
-    answer = why(asked, mode, prompt, session.dirs.cwd, session.instructions, later)
-    path = Path(absolute(asked, session.dirs.cwd, session.dirs.home))
-    if mode == "path" or (mode == "auto" and os.path.lexists(path)):
-        return "\n".join([answer.rstrip("\n"), *session.explanations(WhyRequest(path))])
-    return answer
+    request, prompt = next_request_and_sources(session)
+    return Subject(prompt, request.later, instructions=session.instructions, guards=session.explanations)
 
 
 async def save_request(session: Session) -> tuple[str, str]:
@@ -188,11 +178,12 @@ class Commands:
 
     def why(self, ctx: Context, args: str) -> str:
         """Explain a file's status, what governs a path, or where text came from: /why PATH|TEXT"""
+        from cuecard.inspection.why import why
+
         if not args:
             raise CommandError("usage: /why PATH|TEXT")
-        request, prompt = next_request_and_sources(self.session)
         asked = args.removeprefix("--command ")
-        return explain(self.session, asked, "auto" if asked == args else "command", prompt, request.later)
+        return why(asked, "auto" if asked == args else "command", next_subject(self.session), ctx.cwd)
 
     def prompt(self, ctx: Context, args: str) -> str:
         """Show the system prompt, with the file and line of each part"""

@@ -3,14 +3,16 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.files import Unreadable, absolute, inside, read_text
+from cuecard.extension.inspection import WhyRequest
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.sources import Source
 from cuecard.instructions.spans import Prompt, Span, Spans, joined
@@ -32,24 +34,29 @@ _MARKS = {**dict.fromkeys("*_`~\\[]<>", ""), "‘": "'", "’": "'", "“": '"',
 _Reading = Callable[[str], str]
 
 
-def why(
-    subject: str,
-    mode: Literal["auto", "path", "text"],
-    prompt: Prompt,
-    cwd: Path,
-    instructions: Instructions | None,
-    later: Spans = (),
-    *,
-    is_past: bool = False,
-) -> str:
-    """Explain a file, a path or a text. For a past request no file is read, as it may have changed."""
-    if mode != "text" and subject and "\0" not in subject:
-        path = absolute(subject, cwd, os.path.expanduser("~"))
-        if sources := _sources_at(path, prompt):
-            return "\n\n".join(_status(source, prompt, later) for source in sources)
-        if mode == "path" or os.path.lexists(path):
-            return _governed(path, prompt, instructions, later)
-    return _origin(subject, prompt, later, is_past=is_past, may_be_path=mode == "auto")
+class Subject(Struct, frozen=True):
+    """A request to ask about: the next, a past one, or another agent's."""
+
+    prompt: Prompt
+    later: Spans = ()  # the instructions in its messages
+    is_past: bool = False  # then no file is read, as it may have changed
+    instructions: Instructions | None = None  # for the next request, as are `guards`
+    guards: Callable[[WhyRequest], Iterable[str]] | None = None  # what they say of a path or a command
+    governed: Callable[[str], str] | None = None  # how another agent's prediction explains a path
+
+
+def why(asked: str, mode: Literal["auto", "path", "text", "command"], subject: Subject, cwd: Path) -> str:
+    """Explain a file, a path, a text or a command."""
+    guards = subject.guards or (lambda _: ())
+    if mode == "command":
+        return "\n".join(guards(WhyRequest(command=asked)))
+    if mode != "text" and asked and "\0" not in asked:
+        path = absolute(asked, cwd, os.path.expanduser("~"))
+        answer = "\n\n".join(_status(source, subject) for source in _sources_at(path, subject.prompt))
+        if answer or mode == "path" or os.path.lexists(path):
+            answer = answer or (subject.governed(path) if subject.governed else _governed(path, subject))
+            return "\n".join([answer, *guards(WhyRequest(Path(path)))])
+    return _origin(asked, subject, may_be_path=mode == "auto")
 
 
 def _sources_at(path: str, prompt: Prompt) -> list[Source]:
@@ -59,14 +66,14 @@ def _sources_at(path: str, prompt: Prompt) -> list[Source]:
     return exact or [source for source in prompt.sources if os.path.realpath(source.path) == real]
 
 
-def _status(source: Source, prompt: Prompt, later: Spans) -> str:
+def _status(source: Source, subject: Subject) -> str:
     lines = [source.path, f"  {source.status}: {source.reason}"]
     cost = f", about {source.tokens:,} tokens" if source.tokens else ""
     lines.append(f"  kind: {source.kind}, provider: {source.provider}{cost}")
-    for number, block in enumerate(prompt.blocks):
+    for number, block in enumerate(subject.prompt.blocks):
         if span := next((span for span in block.spans if span.path == source.path), None):
             lines.append(f"  {'listed ' if source.status == 'deferred' else ''}in {_position(number, span)}")
-    if any(span.path == source.path for span in later):
+    if any(span.path == source.path for span in subject.later):
         lines.append("  It has arrived, in a message.")
     lines += (f"  note: {notice}" for notice in source.notices if source.reason not in notice)
     if source.remedy:
@@ -78,19 +85,18 @@ def _position(number: int, span: Span) -> str:
     return f"block {number} of the system prompt" + (f", section {span.section}" if span.section else "")
 
 
-def _governed(path: str, prompt: Prompt, instructions: Instructions | None, later: Spans) -> str:
-    by_path = {source.path: source for source in prompt.sources}
-    reasons = {source.path: source.reason for source in prompt.sources}
-    sent = dict.fromkeys(span.path for span in prompt.spans if span.path)
-    system_files = [by_path[p] for p in sent if p in by_path and by_path[p].status in ("loaded", "cut")]
-    nearby = [s for s in prompt.sources if s.kind in _GOVERNING and inside(path, _home_of(s.path))]
-    groups = {"In the system prompt": [source.path for source in system_files]}
-    if instructions:
-        documents = instructions.governing([Path(path)]).documents
-        arriving = list(dict.fromkeys(span.path for d in documents for span in d.spans if span.path))
+def _governed(path: str, subject: Subject) -> str:
+    sources = subject.prompt.sources
+    reasons = {source.path: source.reason for source in sources}
+    loaded = {source.path for source in sources if source.status in ("loaded", "cut")}
+    nearby = [s for s in sources if s.kind in _GOVERNING and inside(path, _home_of(s.path))]
+    groups = {"In the system prompt": [p for p in _paths(subject.prompt.spans) if p in loaded]}
+    if subject.instructions:
+        documents = subject.instructions.governing([Path(path)]).documents
+        arriving = _paths(span for document in documents for span in document.spans)
         groups["Arrives when a tool call names it"] = [entry(p, reasons.get(p, "")) for p in arriving]
     else:
-        arriving = list(dict.fromkeys(span.path for span in later if span.path and span.path in by_path))
+        arriving = [p for p in _paths(subject.later) if p in reasons]
         groups["Arrived in messages"] = [entry(p, reasons[p]) for p in arriving]
         waiting = (s for s in nearby if s.status == "deferred" and s.path not in arriving)
         groups["Deferred, in its directory or above"] = [entry(s.path, s.reason) for s in waiting]
@@ -100,6 +106,10 @@ def _governed(path: str, prompt: Prompt, instructions: Instructions | None, late
     return answer if any(groups.values()) else f"{answer}\n\nNo instruction file governs it."
 
 
+def _paths(spans: Iterable[Span]) -> list[str]:
+    return list(dict.fromkeys(span.path for span in spans if span.path))
+
+
 def governs(path: str | Path, groups: dict[str, list[str]], for_whom: str = "") -> str:
     """Return a heading, and each group of entries that has any."""
     absent = "" if os.path.lexists(path) else " (which does not exist)"
@@ -107,8 +117,8 @@ def governs(path: str | Path, groups: dict[str, list[str]], for_whom: str = "") 
     return "\n\n".join([f"What governs {path}{absent}{for_whom}", *parts])
 
 
-def entry(path: str, reason: str = "", remedy: str = "") -> str:
-    return "\n      ".join(filter(None, (path, reason, remedy and f"To change that, {remedy}.")))
+def entry(path: str, reason: str = "", remedy: str = "", indent: int = 6) -> str:
+    return f"\n{' ' * indent}".join(filter(None, (path, reason, remedy and f"To change that, {remedy}.")))
 
 
 def _home_of(path: str) -> str:
@@ -118,18 +128,19 @@ def _home_of(path: str) -> str:
     return in_tool_folder[1] or "/" if in_tool_folder else folder
 
 
-def _origin(text: str, prompt: Prompt, later: Spans, *, is_past: bool, may_be_path: bool) -> str:
+def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
     if not text.strip():
         return "Give a path, or some text to look for."
     # The text is sought as it is written, and then as it reads once rendered.
     searches = [(_pattern(read(text)), read) for read in (str, _without_markup) if read(text).strip()]
+    prompt, is_past = subject.prompt, subject.is_past
     for pattern, read in searches:
         found = [
             f"{_cite(span, line)}\n  in {_position(number, span)}"
             for number, block in enumerate(prompt.blocks)
             for span, line in _matches(pattern, block.spans, read)
         ]
-        found += (f"{_cite(span, line)}\n  in a message" for span, line in _matches(pattern, later, read))
+        found += (f"{_cite(*match)}\n  in a message" for match in _matches(pattern, subject.later, read))
         if found:
             return _listed("It comes from:", found)
     for pattern, read in searches:
@@ -160,7 +171,7 @@ def _without_markup(text: str) -> str:
 def _matches(pattern: re.Pattern[str], spans: Spans, read: _Reading) -> Iterator[tuple[Span, int | None]]:
     spans = tuple(replace(span, text=read(span.text)) for span in spans)
     starts = [0, *accumulate(len(span.text) for span in spans)]
-    for match, _ in zip(pattern.finditer(joined(spans)), range(MATCH_LIMIT + 1), strict=False):
+    for match in islice(pattern.finditer(joined(spans)), MATCH_LIMIT + 1):
         first, last = (bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1))
         index = next((i for i in range(first, last + 1) if spans[i].path), first)
         span = spans[index]
@@ -193,9 +204,7 @@ def _in_files(pattern: re.Pattern[str], prompt: Prompt, read: _Reading) -> Itera
             status = f"{source.status}: {source.reason}"
             if source.status == "loaded":
                 status = "the file is loaded, but this part of it (its front matter, say) is not sent"
-            yield f"{source.path}:{line}\n  {status}" + (
-                f"\n  To change that, {source.remedy}." if source.remedy else ""
-            )
+            yield entry(f"{source.path}:{line}", status, source.remedy, indent=2)
 
 
 def _listed(title: str, found: list[str]) -> str:

@@ -5,6 +5,7 @@ The result holds no instruction text.
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from datetime import date
 from pathlib import Path
@@ -12,30 +13,22 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cuecard.base.files import Unreadable
+from cuecard.base.files import Unreadable, inside
 from cuecard.base.style import Style, count, one_line, short, table
 from cuecard.base.version import VERSION
 from cuecard.instructions.catalog import Instructions, sources_of
 from cuecard.instructions.discover.imports import mentions
 from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source, estimate_tokens
-from cuecard.instructions.spans import Prompt, Spans
+from cuecard.instructions.spans import Block, Prompt
 from cuecard.other_agents import gaps
 from cuecard.other_agents.findings import SEVERITIES, Finding
-from cuecard.other_agents.gaps import agents_in_use
-from cuecard.other_agents.predictions import CORE, inventory
-from cuecard.other_agents.predictions.agent import UNRECORDED
+from cuecard.other_agents.predictions import CORE, inventory, model_of
+from cuecard.other_agents.predictions.agent import UNRECORDED, SimulatedAgent
 from cuecard.other_agents.predictions.disk import Disk, SimulatedEnvironment, environment_at, per_disk
-from cuecard.other_agents.predictions.prediction import Prediction, model_of
 
 CellStatus = Literal["loaded", "later", "cut", "missed"]
-_STATUSES: dict[str, CellStatus] = {
-    "loaded": "loaded",
-    "deferred": "later",
-    "cut": "cut",
-    "skipped": "missed",
-}
-_KINDS = (*inventory.KINDS, "import")
+_STATUSES: dict[str, CellStatus] = {"deferred": "later", "cut": "cut", "skipped": "missed"}
 _UNREACHED = Source("", "", "", "skipped", "nothing that it reads leads to this file")
 
 _ALIKE_SHOWN = 3  # of one agent's findings of one kind
@@ -79,73 +72,57 @@ def compare(
     *,
     explain_users: bool = False,
 ) -> Comparison:
-    """Compare what agents load.
-
-    `own` adds cuecard's column. By default the others are the core six, and any more that are in use.
+    """Compare what agents load: by default the core six and any more in use, and with `own` cuecard too.
 
     `explain_users` gives reasons for the user's own files too, and not only for the project's.
     """
     environment = environment_at(cwd, home, env)
+    disk, top = environment.disk, environment.top
     if agents is None:
-        in_use = agents_in_use(environment, environment.walk(environment.top))
-        agents = list(dict.fromkeys([*CORE, *in_use]))
-    predictions = [Prediction(model_of(name)(environment)) for name in agents]
-    columns, statuses = [], {}
+        agents = list(dict.fromkeys([*CORE, *gaps.agents_in_use(environment, environment.walk(top))]))
+    started = [model_of(name)(environment) for name in agents]
+    prompts = {agent.name: agent.prompt for agent in started}
+    columns = [_column(a.name, a.title, a.version, a.prompt, a.notes) for a in started]
     if own:
-        prompt = _own_prompt(own, environment)
-        statuses["cuecard"] = {source.path: source for source in prompt.sources if source.kind in _KINDS}
-        spans = tuple(span for span in prompt.spans if span.path in statuses["cuecard"])
-        columns.append(_column("cuecard", "cuecard", VERSION, spans, statuses["cuecard"], ()))
-    for p in predictions:
-        agent = p.agent
-        statuses[agent.name] = sources = {source.path: source for source in p.prompt.sources}
-        columns.append(_column(agent.name, agent.title, agent.version, p.prompt.spans, sources, p.notes))
+        prompts = {"cuecard": own_prompt(own, inventory.directories_below(environment))} | prompts
+        columns.insert(0, _column("cuecard", "cuecard", VERSION, prompts["cuecard"], ()))
 
     # A row is a file that is the project's, or that some agent takes.
     nearby = inventory.around(environment)
-    taken = [path for sources in statuses.values() for path, s in sources.items() if s.status != "skipped"]
-    wanted = {*taken, *(path for path in nearby if gaps.is_projects(environment, path))}
-    paths = [path for path in dict.fromkeys([*nearby, *taken]) if path in wanted]
-    users = {path for path in nearby if explain_users and not gaps.is_projects(environment, path)}
-    cells = {name: _cells(environment, paths, sources, users) for name, sources in statuses.items()}
-    rows = [Row(path, {name: cells[name][path] for name in cells}) for path in paths]
-    findings = [found for prediction in predictions for found in _findings(prediction)]
-    findings += _out_of_reach(environment, predictions)
-    return Comparison(
-        environment.cwd, columns, rows, sorted(findings, key=lambda f: SEVERITIES.index(f.severity))
-    )
+    taken = dict.fromkeys(s.path for p in prompts.values() for s in p.sources if s.status != "skipped")
+    rows = [Row(path, {}) for path in nearby | taken if path in taken or inside(path, top)]
+    users = {path for path in nearby if explain_users and not inside(path, top)}
+    for name, prompt in prompts.items():
+        sources = {source.path: source for source in prompt.sources}
+        by_text = {_identity(disk, s.path): s.path for s in reversed(prompt.sources) if s.status != "skipped"}
+        for row in rows:
+            source, twin = sources.get(row.path, _UNREACHED), None
+            if source.status == "skipped":
+                twin = by_text.get(_identity(disk, row.path)) or by_text.get(_stands_for(disk, row.path))
+            # A reason can quote a file's front matter, which stays out if the file is not the project's.
+            reason = source.reason if row.path in users or inside(disk.real(row.path), top) else ""
+            row.agents[name] = Cell(_STATUSES.get(source.status, "loaded"), source.tokens, reason, twin)
+    findings = [found for agent in started for found in _findings(agent)]
+    findings += _out_of_reach(environment, [agent.label for agent in started if not agent.looks_below])
+    findings.sort(key=lambda found: SEVERITIES.index(found.severity))
+    return Comparison(environment.cwd, columns, rows, findings)
 
 
-def _own_prompt(own: Instructions, environment: SimulatedEnvironment) -> Prompt:
-    folders = own.nested.folders([Path(directory) for directory in inventory.directories_below(environment)])
+def own_prompt(own: Instructions, below: Sequence[str] = ()) -> Prompt:
+    """Return the user's text in cuecard's prompt, and its files with those of the directories `below`."""
     known = {source.path for source in own.sources}
-    below = (s for f in folders for s in sources_of(f.candidates, f.imported) if s.path not in known)
-    weakest_first = sorted(below, key=lambda source: source.status != "skipped")
-    return render(own, Facts(date=date.today()), {}, weakest_first)
+    folders = own.nested.folders([Path(directory) for directory in below])
+    nested = (s for f in folders for s in sources_of(f.candidates, f.imported) if s.path not in known)
+    weakest_first = sorted(nested, key=lambda source: source.status != "skipped")
+    whole = render(own, Facts(date=date.today()), {}, weakest_first)
+    sources = {s.path: s for s in whole.sources if s.kind in (*inventory.KINDS, "import")}
+    return Prompt((Block(tuple(s for s in whole.spans if s.path in sources)),), tuple(sources.values()))
 
 
-def _column(
-    name: str, title: str, version: str, spans: Spans, sources: dict[str, Source], notes: Sequence[str]
-) -> Column:
-    later = sum(source.tokens for source in sources.values() if source.status == "deferred")
-    return Column(name, title, version or None, sum(estimate_tokens(s.text) for s in spans), later, notes)
-
-
-def _cells(
-    environment: SimulatedEnvironment, paths: list[str], sources: dict[str, Source], users: set[str]
-) -> dict[str, Cell]:
-    disk = environment.disk
-    taken = {_identity(disk, path): path for path, s in reversed(sources.items()) if s.status != "skipped"}
-    cells = {}
-    for path in paths:
-        source = sources.get(path, _UNREACHED)
-        status, twin = _STATUSES[source.status], None
-        if status == "missed":
-            twin = taken.get(_identity(disk, path)) or taken.get(_stands_for(disk, path))
-        # A reason can quote a file's front matter, which stays out if the file is not the project's.
-        is_quotable = path in users or gaps.is_projects(environment, disk.real(path))
-        cells[path] = Cell(status, source.tokens, source.reason if is_quotable else "", twin)
-    return cells
+def _column(name: str, title: str, version: str, prompt: Prompt, notes: Sequence[str]) -> Column:
+    tokens = sum(estimate_tokens(span.text) for span in prompt.spans)
+    later = sum(source.tokens for source in prompt.sources if source.status == "deferred")
+    return Column(name, title, version or None, tokens, later, notes)
 
 
 @per_disk
@@ -166,32 +143,27 @@ def _stands_for(disk: Disk, path: str) -> Hashable:
     return name and frozenset(gaps.statements(disk, os.path.join(os.path.dirname(path), name)))
 
 
-def _findings(prediction: Prediction) -> Iterator[Finding]:
-    environment, agent = prediction.environment, prediction.agent
+def _findings(agent: SimulatedAgent) -> Iterator[Finding]:
+    environment = agent.environment
     yield from gaps.cuts(agent)
     for directory in environment.walk(environment.top):
         yield from gaps.unread(agent, directory, agent.sent + agent.waiting, " here")
-    if agent.looks_below:
-        for directory, pieces in prediction.entered.items():
-            if not inventory.is_template(environment, directory):
-                yield from gaps.unread(agent, directory, pieces + agent.sent)
+    for directory, pieces in agent.entered.items():
+        if agent.looks_below and not inventory.is_template(environment, directory):
+            yield from gaps.unread(agent, directory, pieces + agent.sent)
     yield from gaps.repeats(agent)
 
 
-def _out_of_reach(environment: SimulatedEnvironment, predictions: list[Prediction]) -> Iterator[Finding]:
+def _out_of_reach(environment: SimulatedEnvironment, agents: list[str]) -> Iterator[Finding]:
     """Yield one finding for all the agents that never look below the working directory, and all the files."""
     below = (d for d in inventory.directories_below(environment) if not inventory.is_template(environment, d))
-    files = [f for d in below if (f := environment.disk.find(d, "AGENTS.md"))]
-    agents = [prediction.agent for prediction in predictions if not prediction.agent.looks_below]
+    files = [environment.show(f) for d in below if (f := environment.disk.find(d, "AGENTS.md"))]
     if files and agents:
-        *others, last = (agent.label for agent in agents)
-        who = f"{', '.join(others)} and {last}" if others else last
-        what = environment.show(files[0]) + (
-            f" or {count(len(files) - 1, 'other')} like it" if files[1:] else ""
-        )
+        who = f"{', '.join(agents[:-1])} and {agents[-1]}" if agents[1:] else agents[0]
+        what = f"{files[0]} or {count(len(files) - 1, 'other')} like it" if files[1:] else files[0]
         message = f"{who} will not read {what}, because nothing below the working directory is loaded"
         remedy = "start in the directory that you work in, or name each file in the AGENTS.md here"
-        yield Finding("never-read", "warning", environment.show(files[0]), 1, message, remedy)
+        yield Finding("never-read", "warning", files[0], 1, message, remedy)
 
 
 def as_text(comparison: Comparison, home: Path | None, style: Style) -> str:
@@ -237,28 +209,19 @@ def advice(comparison: Comparison) -> list[str]:
 
 def _grid(comparison: Comparison, home: Path | None, paint: Callable[[str], str]) -> list[list[str]]:
     columns, cwd = comparison.agents, Path(comparison.cwd)
-    alike: dict[tuple[str, ...], list[str]] = {}
-    for row in comparison.files:
-        alike.setdefault((os.path.dirname(row.path), *map(word, row.agents.values())), []).append(row.path)
-    rows = []
-    for row in comparison.files:
-        words = [word(cell) for cell in row.agents.values()]
-        group = alike[os.path.dirname(row.path), *words]
-        if len(group) < _FOLDED_FROM:
-            rows.append([short(row.path, cwd, home), *map(paint, words)])
-        elif row.path == group[0]:
-            folder = short(os.path.dirname(row.path), cwd, home)
-            rows.append([f"{folder}/ ({len(group)} files)", *map(paint, words)])
+    kinds = {r.path: (os.path.dirname(r.path), *map(word, r.agents.values())) for r in comparison.files}
+    sizes, rows = Counter(kinds.values()), {}
+    for path, kind in kinds.items():
+        name = short(path, cwd, home)
+        if sizes[kind] >= _FOLDED_FROM:
+            name = f"{short(kind[0], cwd, home)}/ ({sizes[kind]} files)"
+        rows[name, kind] = [name, *map(paint, kind[1:])]
     return [
-        ["", *map(_heading, columns)],
-        *rows,
+        ["", *(column.name if column.version else f"{column.name}*" for column in columns)],
+        *rows.values(),
         ["Tokens at the start", *(f"{column.tokens:,}" for column in columns)],
         ["Tokens later, at most", *(f"{column.later_tokens:,}" for column in columns)],
     ]
-
-
-def _heading(column: Column) -> str:
-    return column.name if column.version else f"{column.name}*"
 
 
 def _legend(comparison: Comparison) -> list[str]:

@@ -6,12 +6,12 @@ Findings are about the project's own files, and never quote a file that lies out
 from collections.abc import Iterable, Iterator, Sequence
 
 from cuecard.base.files import Unreadable, inside
+from cuecard.base.style import first_few
 from cuecard.instructions import markdown
 from cuecard.other_agents.findings import Finding, Severity
-from cuecard.other_agents.predictions import inventory
 from cuecard.other_agents.predictions.agent import UNRECORDED, Piece, SimulatedAgent, files_in, front
 from cuecard.other_agents.predictions.disk import Disk, SimulatedEnvironment, per_disk
-from cuecard.other_agents.predictions.inventory import GENERAL, is_template
+from cuecard.other_agents.predictions.inventory import GENERAL, in_directory, is_template
 
 NEAR_COPY = 0.9  # of a file's text: with this much arriving from elsewhere, it is not missed
 LARGE_REPEAT = 400  # characters: from here on, half a file repeated is worth a word
@@ -36,19 +36,14 @@ _SIGNS = {
 
 def cuts(agent: SimulatedAgent, where: str = "") -> Iterator[Finding]:
     """Report the files that an agent cuts short. `where` is such as " when started in pkg"."""
-    environment = agent.environment
+    disk, top = agent.disk, agent.environment.top
     for path, cut in agent.cuts.items():
-        if not is_projects(environment, path):
-            continue
-        message = f"{agent.title} cuts {environment.show(path)} at line {cut.line}{where}: {cut.reason}"
-        if is_projects(environment, environment.disk.real(path)):
-            lost = [
-                title for line, title in markdown.headings(environment.disk.text(path)) if line >= cut.line
-            ]
-            more = f" and {len(lost) - _MAX_HEADINGS} more" if len(lost) > _MAX_HEADINGS else ""
-            titles = ", ".join(f'"{title[:80]}"' for title in lost[:_MAX_HEADINGS])
-            message += f". Lost headings: {titles}{more}" if lost else ""
-        yield finding(agent, "cut", "error", path, message, cut.remedy, cut.line)
+        if inside(path, top):
+            message = f"{agent.title} cuts {agent.show(path)} at line {cut.line}{where}: {cut.reason}"
+            headings = markdown.headings(disk.text(path)) if inside(disk.real(path), top) else []
+            if lost := [f'"{title[:80]}"' for line, title in headings if line >= cut.line]:
+                message += f". Lost headings: {first_few(lost, _MAX_HEADINGS)}"
+            yield finding(agent, "cut", "error", path, message, cut.remedy, cut.line)
 
 
 def unread(
@@ -58,52 +53,44 @@ def unread(
 
     `AGENTS.md` is meant for every agent. Another tool's file counts only where this agent gets nothing.
     """
-    environment = agent.environment
-    files = inventory.in_directory(environment.disk, directory)
-    arriving = files_in(pieces)
-    general = sorted((f for f in files if f.name in GENERAL), key=lambda file: GENERAL.index(file.name))
-    file = next((f for f in general if statements(environment.disk, f.path)), None)
-    if not file or file.path in agent.cuts or delivering_file(environment.disk, file.path, arriving):
+    files, arriving = in_directory(agent.disk, directory), files_in(pieces)
+    general = (f for name in GENERAL for f in files if f.name == name)
+    file = next((f for f in general if statements(agent.disk, f.path)), None)
+    if not file or file.path in agent.cuts or delivering_file(agent.disk, file.path, arriving):
         return
     own = [f.name for f in files if f.kind == "context" and f.path in arriving]
     if "AGENTS.override.md" in own or (own and file.name != "AGENTS.md"):
         return
     miss = agent.missed.get(file.path) or agent.why_not(file)
     if miss.cause != "choice":
-        message = f"{agent.title} will not read {environment.show(file.path)}{where}, because {miss.because}"
+        message = f"{agent.title} will not read {agent.show(file.path)}{where}, because {miss.because}"
         remedy = miss.remedy or agent.remedy_for(file)
         yield finding(agent, "never-read", "warning", file.path, message, remedy)
 
 
 def repeats(agent: SimulatedAgent, where: str = "", among: str = "/") -> Iterator[Finding]:
     """Report text that is sent twice at the start, where one of the two files lies in `among`."""
-    environment = agent.environment
-    if not agent.version:  # no documentation says what is done with repeats
+    paths = files_in(agent.sent) if agent.version else []  # no documentation says what is done with repeats
+    if not any(inside(path, among) for path in paths):
         return
-    paths = files_in(agent.sent)
     holders: dict[str, int] = {}  # the first file with each statement
-    fresh = {at for at, path in enumerate(paths) if inside(path, among)}
-    for at, path in enumerate(paths if fresh else ()):
-        mine = statements(environment.disk, path)
+    for at, path in enumerate(paths):
+        mine = statements(agent.disk, path)
         earlier = sorted({holders[line] for line in mine.keys() & holders.keys()})
         holders.update(dict.fromkeys(mine.keys() - holders.keys(), at))
-        if is_projects(environment, path):
-            for before in earlier:
-                other = paths[before]
-                theirs = statements(environment.disk, other)
-                shared = mine.keys() & theirs.keys()
-                size, smaller = _size(shared), min(_size(mine), _size(theirs))
-                is_much = size == smaller or (size >= LARGE_REPEAT and size >= smaller / 2)
-                if not is_much or fresh.isdisjoint((at, before)):
-                    continue
+        if not inside(path, agent.environment.top):
+            continue
+        for other in (paths[before] for before in earlier):
+            theirs = statements(agent.disk, other)
+            shared = mine.keys() & theirs.keys()
+            size, smaller = size_of(shared), min(size_of(mine), size_of(theirs))
+            is_much = size == smaller or (size >= LARGE_REPEAT and size >= smaller / 2)
+            if is_much and (inside(path, among) or inside(other, among)):
+                what = f"the same {size:,} characters in {agent.show(other)} and in {agent.show(path)}"
+                remedy = "keep the text in one of them"
                 if other == path:
-                    what, remedy = f"{environment.show(path)} twice", "import it in one place only"
-                else:
-                    first, second = environment.show(other), environment.show(path)
-                    what = f"the same {size:,} characters in {first} and in {second}"
-                    remedy = "keep the text in one of them"
-                line = min(mine[statement] for statement in shared)
-                message = f"{agent.title} sends {what}{where}"
+                    what, remedy = f"{agent.show(path)} twice", "import it in one place only"
+                message, line = f"{agent.title} sends {what}{where}", min(mine[each] for each in shared)
                 yield finding(agent, "sent-twice", "warning", path, message, remedy, line)
                 break
 
@@ -113,11 +100,7 @@ def finding(
 ) -> Finding:
     if not agent.version:
         message, severity = f"{message} ({UNRECORDED})", "warning"
-    return Finding(code, severity, agent.environment.show(path), line, message, remedy, agent.name)
-
-
-def is_projects(environment: SimulatedEnvironment, path: str) -> bool:
-    return inside(path, environment.top)
+    return Finding(code, severity, agent.show(path), line, message, remedy, agent.name)
 
 
 def delivering_file(disk: Disk, path: str, arriving: Sequence[str], share: float = NEAR_COPY) -> str | None:
@@ -126,8 +109,8 @@ def delivering_file(disk: Disk, path: str, arriving: Sequence[str], share: float
     if same := next((other for other in arriving if disk.real(other) == real), None):
         return same
     mine = statements(disk, path)
-    enough = share * _size(mine)
-    copies = (other for other in arriving if _size(mine.keys() & statements(disk, other).keys()) >= enough)
+    enough = share * size_of(mine)
+    copies = (other for other in arriving if size_of(mine.keys() & statements(disk, other).keys()) >= enough)
     return next(copies, None) if mine else None
 
 
@@ -147,18 +130,11 @@ def statements(disk: Disk, path: str) -> dict[str, int]:
     return found
 
 
-def _size(lines: Iterable[str]) -> int:
+def size_of(lines: Iterable[str]) -> int:
     return sum(map(len, lines))
 
 
 def agents_in_use(environment: SimulatedEnvironment, directories: Iterable[str]) -> list[str]:
-    present = {d: environment.disk.entries(d) for d in directories if not is_template(environment, d)}
-    return [
-        agent
-        for agent, names in _SIGNS.items()
-        if any(
-            name.partition("/")[0] in present[d] and environment.disk.find(d, name)
-            for d in present
-            for name in names
-        )
-    ]
+    own = [directory for directory in directories if not is_template(environment, directory)]
+    find = environment.disk.find
+    return [agent for agent, names in _SIGNS.items() if any(find(d, name) for d in own for name in names)]

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from datetime import date
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, cast
 from unicodedata import normalize
@@ -15,16 +14,14 @@ from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, inside
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.globs import Globs, compile_globs
-from cuecard.instructions.render import Facts, render
 from cuecard.instructions.sources import Source, estimate_tokens
 from cuecard.instructions.spans import Spans, joined
 from cuecard.other_agents.check.project import Project
+from cuecard.other_agents.compare import own_prompt
 from cuecard.other_agents.findings import CODES, SEVERITIES, Finding, Severity
 from cuecard.other_agents.gaps import delivering_file
 from cuecard.other_agents.predictions import WITH_CUECARD
-from cuecard.other_agents.predictions.agent import files_in
-from cuecard.other_agents.predictions.inventory import KINDS
-from cuecard.other_agents.predictions.prediction import Prediction
+from cuecard.other_agents.predictions.agent import SimulatedAgent, files_in
 
 DEFAULT_PATH = ".cuecard/checks.yml"
 SIZE_LIMIT = 256 * 1024
@@ -54,6 +51,13 @@ class Silence(Struct, frozen=True):
     codes: list[str]  # each list is empty for "any"
     agents: list[str]
     paths: Globs
+
+    def covers(self, found: Finding) -> bool:
+        return (
+            (not self.codes or found.code in self.codes)
+            and (not self.agents or found.agent in self.agents)
+            and (not self.paths.patterns or self.paths.matches(found.path))
+        )
 
 
 class Checks(Struct, frozen=True):
@@ -184,7 +188,7 @@ def faults(project: Project, checks: Checks, own: Own) -> Iterator[Finding]:
                 if name == "cuecard":
                     received = _ours(project, own(Path(directory)), paths)
                 else:
-                    received = _theirs(Prediction(project.started(name, directory)), paths)
+                    received = _theirs(project.started(name, directory), paths)
                 who = f"{received.who}, started in {project.show(directory)}"
                 if paths:
                     who += f" and touching {', '.join(map(project.show, assertion.touching))}"
@@ -192,24 +196,19 @@ def faults(project: Project, checks: Checks, own: Own) -> Iterator[Finding]:
                     yield Finding("assertion", "error", shown, line, f"For {who}, {problem}", remedy, name)
 
 
-def _theirs(prediction: Prediction, paths: list[Path]) -> _Received:
-    agent = prediction.agent
-    pieces = [*agent.sent, *prediction.arriving(paths)]
-    return _Received(
-        agent.label,
-        tuple(span for piece in pieces for span in piece.spans),
-        [path for path in files_in(pieces) if path not in agent.cuts],
-        lambda: prediction.prompt.sources,
-    )
+def _theirs(agent: SimulatedAgent, paths: list[Path]) -> _Received:
+    pieces = [*agent.sent, *agent.arriving(paths)]
+    spans = tuple(span for piece in pieces for span in piece.spans)
+    whole = [path for path in files_in(pieces) if path not in agent.cuts]
+    return _Received(agent.label, spans, whole, lambda: agent.prompt.sources)
 
 
 def _ours(project: Project, instructions: Instructions, paths: list[Path]) -> _Received:
-    prompt = render(instructions, Facts(date=date.today()), {})
+    prompt = own_prompt(instructions)
     later = [span for document in instructions.governing(paths).documents for span in document.spans]
-    listed = {source.path: source for source in prompt.sources if source.kind in (*KINDS, "import")}
-    at_start = [span for span in prompt.spans if span.path in listed]
-    spans = tuple(span for span in (*at_start, *later) if span.path and project.disk.is_file(span.path))
-    whole = [s.path for s in spans if s.path and (s in later or listed[s.path].status == "loaded")]
+    loaded = {source.path for source in prompt.sources if source.status == "loaded"}
+    spans = tuple(span for span in (*prompt.spans, *later) if span.path and project.disk.is_file(span.path))
+    whole = [span.path for span in spans if span.path and (span in later or span.path in loaded)]
     return _Received("cuecard", spans, whole, lambda: prompt.sources)
 
 

@@ -19,8 +19,8 @@ _LINK = re.compile(r"\]\((?:mdc:)?([^\s()<>{}$*:#?]{1,1024})(?:#[^\s()]*)?\)")
 def faults(project: Project) -> Iterator[Finding]:
     for file in project.files:
         yield from unreadable(project, file.path)
-    followed = {project.disk.real(file.path) for file, _ in project.texts}
-    for file, text in project.texts:
+    followed = {project.disk.real(file.path) for file in project.texts}
+    for file, text in project.texts.items():
         if file.kind in ("context", "rule", "sticky"):
             yield from _links(project, file, text)
         # Elsewhere `@name` points at a file without importing it, from wherever the tool likes.

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from cuecard.base.files import Unreadable, inside
 from cuecard.instructions import front_matter
@@ -13,20 +13,18 @@ from cuecard.other_agents.check.project import Project
 from cuecard.other_agents.findings import Finding, Rename, Replace
 from cuecard.other_agents.gaps import finding
 from cuecard.other_agents.predictions.claude import RulePaths, scope
+from cuecard.other_agents.predictions.disk import Disk, per_disk, project_files
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
-_OWNERS = {
-    ".claude": "claude",
-    ".cursor": "cursor",
-    ".omp": "omp",
-    ".github": "copilot",
-    ".windsurf": "windsurf",
-    ".devin": "windsurf",
-}
-_MANUAL_BY_DEFAULT = {  # and what would change that
-    **dict.fromkeys((".cuecard", ".cursor"), "`alwaysApply: true`, `globs` or a description"),
-    **dict.fromkeys((".windsurf", ".devin"), "`trigger`"),
-    ".github": "`applyTo`",
+_FLAGS = "`alwaysApply: true`, `globs` or a description"
+# By folder: the agent that it is for, and the front matter without which a rule there is manual.
+_FOLDERS = {
+    ".claude": ("claude", ""),
+    ".omp": ("omp", ""),
+    ".cuecard": ("", _FLAGS),
+    ".cursor": ("cursor", _FLAGS),
+    ".github": ("copilot", "`applyTo`"),
+    **dict.fromkeys((".windsurf", ".devin"), ("windsurf", "`trigger`")),
 }
 _SCOPES = ("globs", "paths", "applyTo")
 _TRIGGERS = ("always_on", "glob", "model_decision", "manual")
@@ -45,8 +43,7 @@ _FRAME = re.compile(
 
 
 def faults(project: Project) -> Iterator[Finding]:
-    search = GlobSearch(project)
-    for file, text in project.texts:
+    for file, text in project.texts.items():
         if file.kind not in ("rule", "sticky") or os.path.basename(file.path).lower().startswith("readme."):
             continue
         try:
@@ -63,46 +60,40 @@ def faults(project: Project) -> Iterator[Finding]:
             if not project.is_named_elsewhere(file.path):
                 yield dead
         elif globs and (file.provider == "claude" or not head.flag("alwaysApply")):
-            yield from search.unmatched(file, text, globs)
+            yield from _unmatched(project, file, text, globs)
 
 
 def front_matter_faults(project: Project, path: str, text: str, head: FrontMatter) -> Iterator[Finding]:
+    bad = partial(project.finding, "bad-front-matter")
     for problem in head.problems:
-        remedy = problem.remedy or "write it as YAML"
-        yield project.finding("bad-front-matter", "error", path, problem.line, problem.what, remedy)
+        yield bad("error", path, problem.line, problem.what, problem.remedy or "write it as YAML")
     if lost := head.lost_words:  # only a warning, as it may be meant as a comment
-        line = line_of(text, "description")
-        yield project.finding("bad-front-matter", "warning", path, line, lost.what, lost.remedy)
+        yield bad("warning", path, line_of(text, "description"), lost.what, lost.remedy)
 
 
 def _bad_front_matter(
     project: Project, file: InstructionFile, text: str, head: FrontMatter
 ) -> Iterator[Finding]:
     yield from front_matter_faults(project, file.path, text, head)
+    bad = partial(project.finding, "bad-front-matter")
     allowed = {"alwaysApply": ("true", "false"), "trigger": _TRIGGERS if file.provider == "windsurf" else ()}
     for key, words in allowed.items():
         if words and (word := head.text(key)) and word.lower() not in words:
             problem, remedy = f"has `{key}: {word[:40]}`", f"make it one of {', '.join(words)}"
-            yield project.finding("bad-front-matter", "error", file.path, line_of(text, key), problem, remedy)
-    if (
-        file.provider == "claude"
-        and head.items("globs")
-        and not head.get("paths")
-        and not head.flag("alwaysApply")
-    ):
+            yield bad("error", file.path, line_of(text, key), problem, remedy)
+    needs_globs = head.items("globs") and not head.get("paths") and not head.flag("alwaysApply")
+    if file.provider == "claude" and needs_globs:
         problem = "has `globs`, which Claude Code ignores, so the rule is always on"
-        line = line_of(text, "globs")
-        fix = Replace(file.path, line, "globs:", "paths:")
-        yield project.finding(
-            "bad-front-matter", "warning", file.path, line, problem, "call the key `paths`", fix
-        )
+        fix = Replace(file.path, line_of(text, "globs"), "globs:", "paths:")
+        yield bad("warning", file.path, fix.line, problem, "call the key `paths`", fix)
 
 
 def _dead(project: Project, file: InstructionFile, head: FrontMatter) -> Finding | None:
-    folder = file.name.partition("/")[0]
+    owner, needed = _FOLDERS.get(file.name.partition("/")[0], ("", ""))
+    says_when = any(head.items(key) for key in _WHEN)
     if not head.body.strip():
         return project.finding("dead-rule", "warning", file.path, 1, "has no text", "write it, or remove it")
-    if owner := _OWNERS.get(folder):
+    if owner:
         agent = project.started(owner, file.directory)
         miss = agent.missed.get(file.path)
         if owner == "claude" and not file.path.endswith(".md"):
@@ -111,66 +102,57 @@ def _dead(project: Project, file: InstructionFile, head: FrontMatter) -> Finding
             message = f"{project.show(file.path)} never arrives: {miss.reason}"
             found = finding(agent, "dead-rule", "error", file.path, message, miss.remedy or "remove it")
             # A file with no word on when it applies may be notes, which a new name would turn into a rule.
-            is_meant = miss.right_path and any(head.items(key) for key in _WHEN)
+            is_meant = miss.right_path and says_when
             return found.with_fix(Rename(file.path, miss.right_path) if is_meant else None)
-    if file.kind == "rule" and folder in _MANUAL_BY_DEFAULT and not any(head.items(key) for key in _WHEN):
+    if file.kind == "rule" and needed and not says_when:
         problem = "does not say when it applies, so it arrives only when you name it"
-        if folder == ".github":
+        if owner == "copilot":
             problem += " in an editor, and always in Copilot CLI"
-        remedy = f"add {_MANUAL_BY_DEFAULT[folder]} to its front matter"
+        remedy = f"add {needed} to its front matter"
         return project.finding("dead-rule", "warning", file.path, 1, problem, remedy)
     return None
 
 
-class GlobSearch:
-    def __init__(self, project: Project) -> None:
-        self.project = project
-
-    def unmatched(self, file: InstructionFile, text: str, globs: tuple[str, ...]) -> Iterator[Finding]:
-        """Report a rule none of whose globs match, and any glob for a directory that is not there."""
-        project = self.project
-        bases = {file.directory, project.root}  # tools differ on where a nested rule's globs start
-        claudes = None
-        if file.provider == "claude":
-            bases, claudes = {file.directory}, scope(project.disk, file.path, file.directory)
-            if not claudes:
-                return
-        wanted = [glob for glob in globs if not glob.startswith("!")]
-        idle = [glob for glob in wanted if not any(self._may_match(base, glob, claudes) for base in bases)]
-        if len(idle) < len(wanted):
-            folders = {glob: os.path.dirname(_fixed_start(glob)) for glob in idle}
-            idle = [g for g in idle if all(project.is_missing(f"{base}/{folders[g]}") for base in bases)]
-        if not idle:
+def _unmatched(project: Project, file: InstructionFile, text: str, globs: Sequence[str]) -> Iterator[Finding]:
+    """Report a rule none of whose globs match, and any glob for a directory that is not there."""
+    bases, claudes = {file.directory, project.root}, None  # tools differ on where a nested rule's globs start
+    if file.provider == "claude":
+        bases, claudes = {file.directory}, scope(project.disk, file.path, file.directory)
+        if not claudes:
             return
-        what = "a glob that matches" if len(idle) == 1 else "globs that match"
-        effect = ", so the rule never arrives" if len(idle) == len(wanted) else ""
-        problem, remedy = f"has {what} no file{effect}: {', '.join(idle)}", "correct or remove it"
-        line, fix = text.count("\n", 0, max(text.find(idle[0]), 0)) + 1, None
-        if claudes and idle[0].startswith("./"):
-            remedy = "drop the leading ./, which Claude Code does not match"
-            if idle[0][2:3].isalnum() and "/" in idle[0][2:]:  # it stays anchored, and stays plain YAML
-                fix = Replace(file.path, line, idle[0], idle[0][2:])
-        yield project.finding("unmatched-glob", "warning", file.path, line, problem, remedy, fix)
+    wanted = [glob for glob in globs if not glob.startswith("!")]
+    idle = [glob for glob in wanted if not any(_may_match(project, base, glob, claudes) for base in bases)]
+    if len(idle) < len(wanted):
+        folders = {glob: os.path.dirname(_fixed_start(glob)) for glob in idle}
+        idle = [g for g in idle if all(project.is_missing(f"{base}/{folders[g]}") for base in bases)]
+    if not idle:
+        return
+    what = "a glob that matches" if len(idle) == 1 else "globs that match"
+    effect = ", so the rule never arrives" if len(idle) == len(wanted) else ""
+    problem, remedy = f"has {what} no file{effect}: {', '.join(idle)}", "correct or remove it"
+    line, fix = text.count("\n", 0, max(text.find(idle[0]), 0)) + 1, None
+    if claudes and idle[0].startswith("./"):
+        remedy = "drop the leading ./, which Claude Code does not match"
+        if idle[0][2:3].isalnum() and "/" in idle[0][2:]:  # it stays anchored, and stays plain YAML
+            fix = Replace(file.path, line, idle[0], idle[0][2:])
+    yield project.finding("unmatched-glob", "warning", file.path, line, problem, remedy, fix)
 
-    def _may_match(self, base: str, glob: str, claudes: RulePaths | None) -> bool:
-        if claudes:  # Claude Code ignores case, and finds `src/**` at any depth
-            globs = compile_globs([f"**/{glob.lower()}"])
-            paths = (path for each in globs.included for path in self._lower_paths.likely(base.lower(), each))
-            is_matched = any(claudes.covers(base + path[len(base) :]) for path in paths)
-        else:
-            globs = compile_globs([glob])
-            paths = (path for each in globs.included for path in self._paths.likely(base, each))
-            is_matched = any(globs.covers(base, path) for path in paths)
-        # What git ignores, such as build output, can be there all the same.
-        return is_matched or self.project.is_elsewhere(f"{base}/{_fixed_start(glob)}")
 
-    @cached_property
-    def _paths(self) -> PathSet:
-        return PathSet(f"{self.project.root}/{name}" for name in self.project.names)
+def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None) -> bool:
+    if claudes:  # Claude Code ignores case, and finds `src/**` at any depth
+        paths, globs = _paths(project.disk, project.root, str.lower), compile_globs([f"**/{glob.lower()}"])
+        likely = (path for each in globs.included for path in paths.likely(base.lower(), each))
+        is_matched = any(claudes.covers(base + path[len(base) :]) for path in likely)
+    else:
+        paths, globs = _paths(project.disk, project.root, str), compile_globs([glob])
+        is_matched = any(globs.covers(base, p) for each in globs.included for p in paths.likely(base, each))
+    # What git ignores, such as build output, can be there all the same.
+    return is_matched or project.is_elsewhere(f"{base}/{_fixed_start(glob)}")
 
-    @cached_property
-    def _lower_paths(self) -> PathSet:
-        return PathSet(f"{self.project.root}/{name}".lower() for name in self.project.names)
+
+@per_disk
+def _paths(disk: Disk, root: str, spelling: Callable[[str], str]) -> PathSet:
+    return PathSet(spelling(f"{root}/{name}") for name in project_files(disk, root))
 
 
 def _fixed_start(glob: str) -> str:
@@ -178,8 +160,9 @@ def _fixed_start(glob: str) -> str:
 
 
 def template_faults(project: Project) -> Iterator[Finding]:
-    plain = [f for f, text in project.texts if f.kind == "system" and f.provider == "native" and text.strip()]
-    for file, text in project.texts:
+    texts = project.texts.items()
+    plain = [f for f, text in texts if f.kind == "system" and f.provider == "native" and text.strip()]
+    for file, text in texts:
         if file.kind != "template":
             continue
         if hiding := [other for other in plain if inside(file.directory, other.directory)]:

@@ -9,18 +9,10 @@ from msgspec import Struct, structs
 
 from cuecard.base.files import printable
 from cuecard.extension.inspection import Problem
-from cuecard.other_agents.check import (
-    assertions,
-    reach,
-    references,
-    rules,
-    skills,
-    stale,
-    wording,
-)
-from cuecard.other_agents.check.assertions import DEFAULT_PATH, Checks, Silence, read_checks
-from cuecard.other_agents.check.project import Project, documents
-from cuecard.other_agents.findings import Finding, Fix, Rename
+from cuecard.other_agents.check import assertions, reach, references, rules, skills, stale, wording
+from cuecard.other_agents.check.assertions import DEFAULT_PATH, Checks, read_checks
+from cuecard.other_agents.check.project import Project
+from cuecard.other_agents.findings import Finding, Fix, Rename, Severity
 from cuecard.other_agents.predictions.disk import environment_at
 
 
@@ -68,21 +60,20 @@ def check(
     ]
     every = list(dict.fromkeys([*others, *assertions.faults(project, checks, own)]))
 
-    kept = [f for f in every if f.code not in ignore and not any(_covers(s, f) for s in checks.silences)]
-    kept = [structs.replace(f, severity=checks.levels.get(f.code, f.severity)) for f in kept]
-    kept = [
-        f.with_fix(None) if isinstance(f.fix, Rename) and _move_breaks_links(project, f.fix) else f
-        for f in kept
-    ]
+    kept = [f for f in every if f.code not in ignore and not any(s.covers(f) for s in checks.silences)]
     kept.sort(key=lambda found: (found.path, found.line, found.code))
-    return Report(
-        printable(project.root),
-        len(project.files) + len(skills.paths(project)),
-        len(checks.assertions),
-        len(every) - len(kept),
-        [_printable(found) for found in kept],
-        list(dict.fromkeys(map(printable, project.notes))),
-    )
+    findings = [_finished(project, found, checks.levels.get(found.code, found.severity)) for found in kept]
+    notes = [*(note for agent in project.agents.values() for note in agent.doubts), *project.notices]
+    files, silences = len(project.files) + len(skills.paths(project)), len(every) - len(kept)
+    told = list(dict.fromkeys(map(printable, notes)))
+    return Report(printable(project.root), files, len(checks.assertions), silences, findings, told)
+
+
+def _finished(project: Project, found: Finding, severity: Severity) -> Finding:
+    if isinstance(found.fix, Rename) and _move_breaks_links(project, found.fix):
+        found = found.with_fix(None)
+    path, message, remedy = map(printable, (found.path, found.message, found.remedy))
+    return structs.replace(found, severity=severity, path=path, message=message, remedy=remedy)
 
 
 def _faults(project: Project, agents: Sequence[str] | None, silenced: set[str]) -> Iterator[Finding]:
@@ -97,7 +88,7 @@ def _faults(project: Project, agents: Sequence[str] | None, silenced: set[str]) 
     yield from rules.template_faults(project)
     yield from skills.faults(project)
     yield from skills.misplaced(project)
-    texts = documents(project)
+    texts = project.documents()
     yield from wording.drifted_copies(project, texts)
     yield from wording.not_imported(project, texts)
     if "stale-reference" not in silenced:  # searching a long history is slow
@@ -120,17 +111,3 @@ def _move_breaks_links(project: Project, move: Rename) -> bool:
     changes_folder = os.path.dirname(move.path) != os.path.dirname(move.to)
     has_links = re.search(r"\]\((?!\w+:|[#/])|(?<!\S)@\.", project.text(move.path) or "")
     return is_linked or project.is_named_elsewhere(move.path) or bool(changes_folder and has_links)
-
-
-def _covers(silence: Silence, found: Finding) -> bool:
-    return (
-        (not silence.codes or found.code in silence.codes)
-        and (not silence.agents or found.agent in silence.agents)
-        and (not silence.paths.patterns or silence.paths.matches(found.path))
-    )
-
-
-def _printable(found: Finding) -> Finding:
-    return structs.replace(
-        found, **{key: printable(getattr(found, key)) for key in ("path", "message", "remedy")}
-    )

@@ -12,7 +12,6 @@ from cuecard.other_agents.check.project import Project
 from cuecard.other_agents.check.references import unreadable
 from cuecard.other_agents.check.rules import front_matter_faults
 from cuecard.other_agents.findings import Finding, Rename, Replace
-from cuecard.other_agents.predictions import inventory
 from cuecard.other_agents.predictions.agent import front
 from cuecard.other_agents.predictions.disk import ancestors
 
@@ -68,14 +67,11 @@ def _skill(project: Project, path: str, text: str) -> Iterator[Finding]:
     yield from front_matter_faults(project, path, text, head)
     if head.problems:
         return
-    for key, problem, remedy in _breaches(head, text, os.path.basename(os.path.dirname(path))):
+    for key, problem, remedy in _breaches(head, os.path.basename(os.path.dirname(path))):
         yield project.finding("bad-skill", "warning", path, line_of(text, key), problem, remedy)
     if broken := _not_yaml(head, text):
-        problem, line = (
-            f"has a {broken} that is not valid YAML, so strict agents skip the skill",
-            line_of(text, broken),
-        )
-        fix = _quoting(path, text, line)
+        problem = f"has a {broken} that is not valid YAML, so strict agents skip the skill"
+        fix = _quoting(path, text, line := line_of(text, broken))
         yield project.finding("bad-skill", "warning", path, line, problem, "put it in quotes", fix)
 
 
@@ -88,7 +84,7 @@ def _quoting(path: str, text: str, line: int) -> Replace | None:
     return Replace(path, line, value, "'" + value.replace("'", "''") + "'")
 
 
-def _breaches(head: FrontMatter, text: str, folder: str) -> Iterator[tuple[str, str, str]]:
+def _breaches(head: FrontMatter, folder: str) -> Iterator[tuple[str, str, str]]:
     """Yield the key, what is wrong with it, and the remedy."""
     if absent := [key for key in ("name", "description") if not head.text(key)]:
         yield absent[0], f"has no {' and no '.join(absent)}", "add that to its front matter"
@@ -120,9 +116,7 @@ def misplaced(project: Project) -> Iterator[Finding]:
         found = _misplaced_skill(project, name) or _misplaced_rule(name)
         if not found or not project.is_ours(path) or not project.text(path):
             continue
-        if project.is_named_elsewhere(path) or inventory.is_template(
-            project.environment, os.path.dirname(path)
-        ):
+        if project.is_named_elsewhere(path) or project.is_template(os.path.dirname(path)):
             continue
         tool, right = found
         problem = f"is not where {tool} looks, so it never arrives there"
@@ -146,15 +140,11 @@ def _misplaced_skill(project: Project, name: str) -> tuple[str, str] | None:
     if any(os.path.lexists(f"{folder}/SKILL.md") for folder in above):
         return None  # a page of another skill
     if not folders:
-        is_readable = project.text(f"{project.root}/{name}")
-        if not is_readable or not front(project.disk, f"{project.root}/{name}").text("description"):
+        if not project.text(path := f"{top}/{file}") or not front(project.disk, path).text("description"):
             return None  # a README, or notes
         return None if file == "SKILL.md" else (tool, f"{match['base']}/skills/{file[:-3]}/SKILL.md")
-    is_found = (
-        file == "SKILL.md"
-        and (match["folder"] == "skills" or match["tool"] == ".opencode")
-        and (len(folders) == 1 or match["tool"] in DEEP_SKILLS)
-    )
+    is_in_folder = match["folder"] == "skills" or match["tool"] == ".opencode"
+    is_found = file == "SKILL.md" and is_in_folder and (len(folders) == 1 or match["tool"] in DEEP_SKILLS)
     if is_found or file.lower() != "skill.md":
         return None
     return tool, f"{match['base']}/skills/{folders[-1]}/SKILL.md"

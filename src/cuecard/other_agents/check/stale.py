@@ -9,15 +9,17 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from difflib import get_close_matches
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from msgspec import Struct
 
 from cuecard.base.files import inside
 from cuecard.base.git import TIMEOUT, GitError, GitTimeout, run_git
-from cuecard.other_agents.check.project import CheckedDocument, Project
+from cuecard.other_agents.check.project import Project, Texts
 from cuecard.other_agents.check.wording import Passage, passages
 from cuecard.other_agents.findings import Finding, Replace
+from cuecard.other_agents.predictions.disk import project_paths
+from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _NAME = r"[A-Za-z_][\w:./-]*"
 _END = r"(?= |$)"  # so that `build-*` is not a name
@@ -45,6 +47,7 @@ _SUGGESTIONS = 100  # missing tasks that get a nearest name, which is slow to fi
 _PERSONAL = re.compile(r"\.local\b|(?:^|/)\.env$")  # each user has their own
 _EXAMPLE = re.compile(r"(?i)\b(?:e\.g|examples?|such as|like|or|equivalent)\b")
 
+_SHALLOW = "This clone is shallow, so stale-reference cannot tell what was deleted earlier"
 _PLAIN_DIFF = ("--no-ext-diff", "--no-textconv", "--no-color", "--relative")
 
 
@@ -66,10 +69,6 @@ class Runner(Struct, frozen=True):
             match = re.match(self.command + _END, " ".join(word.source for word in part.words))
             if match and f"{match['name']}<" not in code:  # in `test:<name>`, the `<` is no redirect
                 yield match[0], match["name"]
-
-    def manifests_among(self, paths: list[str]) -> list[str]:
-        matches = re.compile(self.manifest).fullmatch
-        return [path for path in paths if matches(path.rpartition("/")[2])]
 
     def defines(self, text: str, name: str) -> bool:
         return bool(re.search(self.definition.replace("{name}", re.escape(name)), text, re.MULTILINE))
@@ -129,24 +128,16 @@ RUNNERS = (
 )
 
 
-class _Mention(Struct, frozen=True):
-    document: CheckedDocument
-    line: int
-    written: str  # the path, or the command
+_Lines = list[tuple[InstructionFile, Passage]]
 
 
-def faults(project: Project, documents: list[CheckedDocument]) -> Iterator[Finding]:
+def faults(project: Project, documents: Texts) -> Iterator[Finding]:
     history = GitHistory(project.root, project.notices)
-    paths, tasks = _Paths(project, history), [_Tasks(project, history, runner) for runner in RUNNERS]
-    for document in documents:
-        for passage in passages(document.text):
-            if _MAY_NAME_PATH.search(passage.text):
-                paths.read(document, passage)
-            if _MAY_NAME_TASK.search(passage.text):
-                for finder in tasks:
-                    finder.read(document, passage)
-    with ThreadPoolExecutor() as pool:  # each finder may wait for git to go through the whole history
-        searches = [paths.findings(), *(finder.findings() for finder in tasks)]
+    lines = [(document, passage) for document, text in documents.items() for passage in passages(text)]
+    commands = [line for line in lines if _MAY_NAME_TASK.search(line[1].text)]
+    searches = [_gone_paths(project, history, lines)]
+    searches += (_gone_tasks(project, history, runner, commands) for runner in RUNNERS)
+    with ThreadPoolExecutor() as pool:  # each search may wait for git to go through the whole history
         for found in pool.map(list[Finding], searches):
             yield from found
 
@@ -156,161 +147,122 @@ def _is_known_absent(passage: Passage) -> bool:
     return bool(_KNOWN_ABSENT.search(" ".join(word for word in words if "/" not in word)))
 
 
-class _Paths:
-    def __init__(self, project: Project, history: "GitHistory") -> None:
-        self.project, self.history = project, history
-        self._presence: dict[str, bool] = {}
-        # By document and path: its first mention, and what that may mean from the repository's root.
-        self._missing: dict[tuple[str, str], tuple[_Mention, list[str]]] = {}
-
-    def read(self, document: CheckedDocument, passage: Passage) -> None:
-        for written in self._named_in(passage):
-            key = document.path, written.rstrip("/")
-            if _PERSONAL.search(written):
-                continue
-            if key not in self._missing and not self._is_present(written) and not _is_known_absent(passage):
-                self._missing[key] = (
-                    _Mention(document, passage.number, written),
-                    self._meanings(document, written),
-                )
-
-    def findings(self) -> Iterator[Finding]:
-        project = self.project
-        deleted = self.history.deleted({name for _, names in self._missing.values() for name in names})
-        commits = {}  # of each deleted file, and each directory that held one; the latest comes first
-        for name, commit in deleted.items():
-            while name and name not in commits:
-                commits[name], name = commit, os.path.dirname(name)
-        gone = [
-            (mention, was)
-            for mention, names in self._missing.values()
-            if (was := next((name for name in names if name in commits), None))
-            if all(project.is_missing(f"{project.root}/{name}") for name in names)
-            if (was in deleted and "/" in mention.written) or self._predates_deletion(mention, commits[was])
-        ]
-        moves = self.history.renames({commits[was] for _, was in gone if was in deleted} - {""})
-        for mention, was in gone:
-            when = f"since commit {commits[was]}" if commits[was] else "from the working tree"
-            problem, remedy = f"names {mention.written}, which is gone {when}", "correct or remove it"
-            fix = None
-            if was in moves and os.path.exists(f"{project.root}/{moves[was]}"):
-                remedy = f"write {moves[was]}, which it was renamed to"
-                if mention.written == was:
-                    fix = Replace(mention.document.path, mention.line, was, moves[was])
-            yield project.finding(
-                "stale-reference", "warning", mention.document.path, mention.line, problem, remedy, fix
-            )
-
-    def _predates_deletion(self, mention: _Mention, commit: str) -> bool:
-        """Say whether the document named it before it was deleted, since a bare name is ambiguous."""
-        document, project = mention.document, self.project
-        path = project.show(project.disk.real(document.path))
-        return document.describes_project and self.history.had_text(commit, path, mention.written)
-
-    def _named_in(self, passage: Passage) -> Iterator[str]:
-        """Yield the paths in a passage: words with a directory, and code with an ending."""
-        passage = Passage(passage.number, _LINK.sub(" ", passage.text), passage.is_code, "", "")
-        for code in passage.code:
-            for name in _PATH.findall(code):
-                if "/" in name or (name == code and re.search(r"\.[a-z]\w*$", name)):
-                    yield name.rstrip(".")
-        if "/" in (words := passage.words):
-            names = _PATH.findall(words)
-            yield from (name.rstrip(".") for name in names if re.search(r"/.*(?:\.[a-z]\w*|/)\.?$", name))
-
-    def _meanings(self, document: CheckedDocument, written: str) -> list[str]:
-        root = self.project.root
-        bases = (os.path.dirname(document.path), document.directory, root)
-        paths = dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases)
-        return [path[len(root) + 1 :] for path in paths if inside(path, root) and path != root]
-
-    def _is_present(self, written: str) -> bool:
-        """Say whether some path ends that way, as writers leave out the directories that the reader knows."""
-        ending = f"/{written.strip('/')}"
-        if ending not in self._presence:
-            root = self.project.root
-            self._presence[ending] = bool(self.project.disk.find(root, ending[1:])) or any(
-                path.endswith(ending) and os.path.lexists(root + path)
-                for path in self._by_name.get(os.path.basename(ending), ())
-            )
-        return self._presence[ending]
-
-    @cached_property
-    def _by_name(self) -> dict[str, set[str]]:
-        """Every file and directory, by the last part of its path."""
-        found: dict[str, set[str]] = {}
-        for path in (f"/{name}" for name in self.project.names):
-            while path and path not in (same := found.setdefault(path.rpartition("/")[2], set())):
-                same.add(path)
-                path = path.rpartition("/")[0]
-        return found
+class _MissingPath(Struct, frozen=True):
+    document: InstructionFile
+    line: int
+    written: str
+    meanings: list[str]  # from the repository's root
 
 
-class _Tasks:
-    def __init__(self, project: Project, history: "GitHistory", runner: Runner) -> None:
-        self.project, self.history, self.runner = project, history, runner
-        self._missing: dict[tuple[str, str], tuple[_Mention, bool]] = {}  # and whether it is surely meant
+def _gone_paths(project: Project, history: "GitHistory", lines: _Lines) -> Iterator[Finding]:
+    missing = _missing_paths(project, lines)
+    deleted = history.deleted({name for mention in missing for name in mention.meanings})
+    commits = {}  # of each deleted file, and each directory that held one; the latest comes first
+    for name, commit in deleted.items():
+        while name and name not in commits:
+            commits[name], name = commit, os.path.dirname(name)
+    gone = []
+    for mention in missing:
+        document, was = mention.document, next((name for name in mention.meanings if name in commits), None)
+        if was and all(project.is_missing(f"{project.root}/{name}") for name in mention.meanings):
+            # A directory or a bare name is ambiguous, unless the document named it before it was deleted.
+            is_plain = was in deleted and "/" in mention.written
+            before = commits[was], project.show(project.disk.real(document.path))
+            if is_plain or (document.describes_project and mention.written in history.text_before(*before)):
+                gone.append((mention, was))
+    moves = history.renames({commits[was] for _, was in gone if was in deleted} - {""})
+    for mention, was in gone:
+        path, line, fix = mention.document.path, mention.line, None
+        when = f"since commit {commits[was]}" if commits[was] else "from the working tree"
+        problem, remedy = f"names {mention.written}, which is gone {when}", "correct or remove it"
+        if was in moves and os.path.exists(f"{project.root}/{moves[was]}"):
+            remedy = f"write {moves[was]}, which it was renamed to"
+            fix = Replace(path, line, was, moves[was]) if mention.written == was else None
+        yield project.finding("stale-reference", "warning", path, line, problem, remedy, fix)
 
-    def read(self, document: CheckedDocument, passage: Passage) -> None:
-        for command, name in (found for code in passage.code for found in self.runner.named_in(code)):
-            if (document.path, name) in self._missing or not self._governing(document):
-                continue
-            if not self._is_defined(name) and not _is_known_absent(passage):
-                is_example = _EXAMPLE.search(f"{passage.words}\n{passage.lead}\n{passage.heading}")
-                is_sure = (
-                    self.runner.is_explicit
-                    and document.describes_project
-                    and not is_example
-                    and "/" not in name
-                )
-                self._missing[document.path, name] = _Mention(document, passage.number, command), is_sure
 
-    def findings(self) -> Iterator[Finding]:
-        project, runner = self.project, self.runner
-        past = self.history.past_lines(self._manifests, {name for _, name in self._missing})
-        for number, ((path, name), (mention, is_sure)) in enumerate(self._missing.items()):
-            governing = self._governing(mention.document)
-            known = [self._tasks[manifest] for manifest in governing]
-            if runner.defines(past, name):
-                problem = f"names `{mention.written}`, but that {runner.noun} is gone"
-            elif is_sure and None not in known:
-                problem = f"names `{mention.written}`, but {governing[0]} has no such {runner.noun}"
-            else:
-                continue
-            names = sorted({task for tasks in known for task in tasks or ()}) if number < _SUGGESTIONS else []
-            near = get_close_matches(name, names, 1, 0.7)
-            remedy = (
-                f"correct or remove it; the nearest name is {near[0]}" if near else "correct or remove it"
-            )
-            yield project.finding("stale-reference", "warning", path, mention.line, problem, remedy)
+def _missing_paths(project: Project, lines: _Lines) -> list[_MissingPath]:
+    """List each document's first mention of each path that no file or directory ends with.
 
-    def _governing(self, document: CheckedDocument) -> list[str]:
-        """List the manifests in the document's directory and above it, nearest first."""
-        directory = f"{document.directory}/"[len(self.project.root) + 1 :]
-        above = (name for name in self._manifests if directory.startswith(name[: name.rfind("/") + 1]))
-        return sorted(above, key=lambda name: (-name.count("/"), name))
+    An ending will do, as writers leave out the directories that the reader knows.
+    """
+    root = project.root
+    named = [(*line, written) for line in lines for written in _paths_in(line[1])]
+    if not named:
+        return []
+    by_name: dict[str, list[str]] = {os.path.basename(written.rstrip("/")): [] for _, _, written in named}
+    for path in project_paths(project.disk, root):
+        if (name := path.rpartition("/")[2]) in by_name:
+            by_name[name].append(f"/{path}")
 
-    def _is_defined(self, name: str) -> bool:
-        """Say whether any manifest defines a task, since instructions often leave out where to run it."""
-        return name in self._every_task or any(
-            self.runner.defines(self._manifests[manifest], name)
-            for manifest, tasks in self._tasks.items()
-            if tasks is None
-        )
+    @cache
+    def is_present(ending: str) -> bool:
+        likely = (path for path in by_name[os.path.basename(ending)] if path.endswith(f"/{ending}"))
+        return bool(project.disk.find(root, ending)) or any(os.path.lexists(root + path) for path in likely)
 
-    @cached_property
-    def _manifests(self) -> dict[str, str]:
-        names = self.runner.manifests_among(self.project.names)
-        texts = {name: self.project.text(f"{self.project.root}/{name}") for name in names}
-        return {name: text for name, text in texts.items() if text is not None}
+    missing = {}
+    for document, passage, written in named:
+        key = document.path, written.rstrip("/")
+        if key in missing or _PERSONAL.search(written) or is_present(written.strip("/")):
+            continue
+        if not _is_known_absent(passage):
+            bases = (os.path.dirname(document.path), document.directory, root)
+            paths = dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases)
+            meanings = [project.show(path) for path in paths if inside(path, root) and path != root]
+            missing[key] = _MissingPath(document, passage.number, written, meanings)
+    return list(missing.values())
 
-    @cached_property
-    def _tasks(self) -> dict[str, set[str] | None]:
-        return {name: self.runner.tasks(text) for name, text in self._manifests.items()}
 
-    @cached_property
-    def _every_task(self) -> set[str]:
-        return {task for tasks in self._tasks.values() for task in tasks or ()}
+def _paths_in(passage: Passage) -> Iterator[str]:
+    """Yield the paths in a passage: words with a directory, and code with an ending."""
+    if not _MAY_NAME_PATH.search(passage.text):
+        return
+    passage = Passage(passage.number, _LINK.sub(" ", passage.text), passage.is_code, "", "")
+    for code in passage.code:
+        for name in _PATH.findall(code):
+            if "/" in name or (name == code and re.search(r"\.[a-z]\w*$", name)):
+                yield name.rstrip(".")
+    if "/" in (words := passage.words):
+        names = _PATH.findall(words)
+        yield from (name.rstrip(".") for name in names if re.search(r"/.*(?:\.[a-z]\w*|/)\.?$", name))
+
+
+def _gone_tasks(project: Project, history: "GitHistory", runner: Runner, lines: _Lines) -> Iterator[Finding]:
+    named = [(*line, *found) for line in lines for code in line[1].code for found in runner.named_in(code)]
+    if not named:
+        return
+    is_manifest = re.compile(runner.manifest).fullmatch
+    names = (name for name in project.names if is_manifest(name.rpartition("/")[2]))
+    manifests = {name: text for name in names if (text := project.text(f"{project.root}/{name}")) is not None}
+    tasks = {name: runner.tasks(text) for name, text in manifests.items()}
+    # Any manifest's task will do, since instructions often leave out where to run it.
+    defined = {task for each in tasks.values() for task in each or ()}
+    open_ended = [manifests[name] for name in manifests if tasks[name] is None]
+
+    missing = {}
+    for document, passage, command, name in named:
+        if name in defined or (document.path, name) in missing:
+            continue
+        directory = f"{document.directory}/"[len(project.root) + 1 :]
+        above = [path for path in manifests if directory.startswith(path[: path.rfind("/") + 1])]
+        if above and not any(runner.defines(t, name) for t in open_ended) and not _is_known_absent(passage):
+            missing[document.path, name] = document, passage, command, above
+    past = history.past_lines(manifests, {name for _, name in missing})
+    for number, ((path, name), (document, passage, command, above)) in enumerate(missing.items()):
+        known = [tasks[manifest] for manifest in above]
+        is_example = "/" in name or _EXAMPLE.search(f"{passage.words}\n{passage.lead}\n{passage.heading}")
+        if runner.defines(past, name):
+            problem = f"names `{command}`, but that {runner.noun} is gone"
+        elif runner.is_explicit and document.describes_project and not is_example and None not in known:
+            nearest = min(above, key=lambda manifest: (-manifest.count("/"), manifest))
+            problem = f"names `{command}`, but {nearest} has no such {runner.noun}"
+        else:
+            continue
+        choices = {task for each in known for task in each or ()} if number < _SUGGESTIONS else ()
+        remedy = "correct or remove it"
+        if near := get_close_matches(name, choices, 1, 0.7):
+            remedy += f"; the nearest name is {near[0]}"
+        yield project.finding("stale-reference", "warning", path, passage.number, problem, remedy)
 
 
 class GitHistory:
@@ -319,7 +271,7 @@ class GitHistory:
     def __init__(self, root: str, notices: list[str]) -> None:
         self.root = root
         self.notices = notices  # why an answer may be incomplete
-        self._past_texts: dict[str, str] = {}
+        self.text_before = cache(self._text_before)
 
     def deleted(self, paths: Collection[str]) -> dict[str, str]:
         """Return each deleted file at or below one of `paths`, with the commit that last deleted it.
@@ -345,11 +297,9 @@ class GitHistory:
         fields = self._git("show", *options, *commits).split("\0") if commits else []
         return dict(zip(fields[1::3], fields[2::3], strict=False))
 
-    def had_text(self, commit: str, path: str, text: str) -> bool:
-        """Say whether the file at `path` held `text` just before `commit`, or else in the last commit."""
-        if (name := f"{f'{commit}^' if commit else 'HEAD'}:./{path}") not in self._past_texts:
-            self._past_texts[name] = self._git("cat-file", "blob", name)
-        return text in self._past_texts[name]
+    def _text_before(self, commit: str, path: str) -> str:
+        """Return what the file at `path` held just before `commit`, or else in the last commit."""
+        return self._git("cat-file", "blob", f"{f'{commit}^' if commit else 'HEAD'}:./{path}")
 
     def past_lines(self, paths: Collection[str], words: Collection[str]) -> str:
         """Return the lines that came or went in each change to `paths` that added or removed a word."""
@@ -366,9 +316,7 @@ class GitHistory:
     def _has_commits(self) -> bool:
         shallow, *head = self._git("rev-parse", "--is-shallow-repository", "--verify", "HEAD").split() or [""]
         if shallow == "true":
-            self.notices.append(
-                "This clone is shallow, so stale-reference cannot tell what was deleted earlier"
-            )
+            self.notices.append(_SHALLOW)
         return bool(head)
 
     def _log(self, *options: str, pathspecs: Iterable[str]) -> str:
@@ -379,10 +327,8 @@ class GitHistory:
         """Return the output of a git command, or nothing if it fails."""
         try:
             return os.fsdecode(run_git(self.root, *args, stdin=os.fsencode(stdin)))
-        except GitTimeout:
-            self.notices.append(
-                f"git {args[0]} took over {TIMEOUT} s, so stale-reference may have missed some"
-            )
-            return ""
-        except GitError:
+        except GitError as error:
+            if isinstance(error, GitTimeout):
+                delay = f"git {args[0]} took over {TIMEOUT} s"
+                self.notices.append(f"{delay}, so stale-reference may have missed some")
             return ""

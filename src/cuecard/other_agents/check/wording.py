@@ -9,11 +9,13 @@ from msgspec import Struct
 from cuecard.base.style import count
 from cuecard.instructions import markdown
 from cuecard.instructions.resolve.dedupe import near_copies
-from cuecard.other_agents.check.project import CheckedDocument, Project
+from cuecard.other_agents.check.project import Project, Texts
 from cuecard.other_agents.findings import Finding
 from cuecard.other_agents.gaps import delivering_file, statements
+from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")
+_ITEM = re.compile(r"[-*+] |\d+[.)] |[|#]")  # or a row, or a heading
 _FENCE = re.compile(r"(?:```|~~~)+\s*([\w-]*)")
 _SHELLS = ("", "sh", "bash", "zsh", "shell", "console", "fish", "powershell", "ps1", "cmd")
 _LONGEST = 2000  # characters; a longer line is data, not an instruction
@@ -81,7 +83,7 @@ def passages(text: str) -> Iterator[Passage]:
             if line.startswith("#"):
                 heading, lead = line, ""
             yield Passage(number, line, False, heading, lead)
-            if not re.match(r"[-*+] |\d+[.)] |[|#]", line):
+            if not _ITEM.match(line):
                 lead = "" if line.endswith((".", "!", "?")) else line
         elif fence := _FENCE.match(line):
             language = fence[1].lower()
@@ -89,30 +91,26 @@ def passages(text: str) -> Iterator[Passage]:
             yield Passage(number, line, True, heading, lead)
 
 
-def not_imported(project: Project, documents: list[CheckedDocument]) -> Iterator[Finding]:
+def not_imported(project: Project, documents: Texts) -> Iterator[Finding]:
     """Report a document that must always be read. Unless it is imported, the model may choose not to."""
     # What arrives some other way, or is `never-read`'s to report.
     arriving = [d.path for d in documents if d.describes_project]
-    for document in documents:
-        if document.kind != "context" or not document.path.endswith(_IMPORTERS):
+    for document, text in documents.items():
+        if document.kind != "context" or not document.path.endswith(_IMPORTERS) or not _VERB.search(text):
             continue
-        if not _VERB.search(document.text):
-            continue
-        seen = set()
-        for passage in passages(document.text):
+        lines: dict[str, int] = {}  # where each file is first demanded
+        for passage in passages(text):
             for path in _demanded(project, document, passage):
-                if path not in seen and not delivering_file(project.disk, path, arriving):
-                    seen.add(path)
-                    shown = project.show(path)
-                    problem = f"tells the agent always to read {shown}, but does not import it"
-                    line = f"@{os.path.relpath(path, os.path.dirname(project.disk.real(document.path)))}"
-                    remedy = f"add the line {line}, so that it arrives without the model's help"
-                    yield project.finding(
-                        "not-imported", "note", document.path, passage.number, problem, remedy
-                    )
+                lines.setdefault(path, passage.number)
+        for path, number in lines.items():
+            if not delivering_file(project.disk, path, arriving):
+                problem = f"tells the agent always to read {project.show(path)}, but does not import it"
+                line = f"@{os.path.relpath(path, os.path.dirname(project.disk.real(document.path)))}"
+                remedy = f"add the line {line}, so that it arrives without the model's help"
+                yield project.finding("not-imported", "note", document.path, number, problem, remedy)
 
 
-def _demanded(project: Project, document: CheckedDocument, passage: Passage) -> Iterator[str]:
+def _demanded(project: Project, document: InstructionFile, passage: Passage) -> Iterator[str]:
     """Yield the documents that a line names in a sentence, or in a list, that demands them on every task."""
     if passage.is_code or ".md" not in passage.text:
         return
@@ -127,52 +125,46 @@ def _demanded(project: Project, document: CheckedDocument, passage: Passage) -> 
                 yield path
 
 
-def drifted_copies(project: Project, documents: list[CheckedDocument]) -> Iterator[Finding]:
-    by_directory: dict[str, list[CheckedDocument]] = {}
-    for document in documents:
-        if document.kind != "import" and len(document.text) >= _SMALLEST_COPY:
+def drifted_copies(project: Project, documents: Texts) -> Iterator[Finding]:
+    by_directory: dict[str, list[InstructionFile]] = {}
+    for document, text in documents.items():
+        if document.kind != "import" and len(text) >= _SMALLEST_COPY:
             by_directory.setdefault(document.directory, []).append(document)
     for together in (each for each in by_directory.values() if len(each) > 1):
         said = {document: _comparable_lines(project, document) for document in together}
         lines = {document: each.keys() for document, each in said.items()}
         for original, *copies in near_copies(lines, _SMALLEST_COPY, _may_be_copies):
             if drifted := [copy for copy in copies if lines[copy] != lines[original]]:
-                yield _drift(project, original, drifted, said)
+                mine, theirs, source = said[drifted[0]], said[original], project.show(original.path)
+                problem = f"is a copy of {source}, but {_differences(mine, theirs, source)}"
+                if drifted[1:]:
+                    problem += f". Also different: {', '.join(project.show(d.path) for d in drifted[1:])}"
+                number = min((mine[line] for line in mine.keys() - theirs.keys()), default=1)
+                remedy = "keep the shared text in one file, and import it or link to it from the others"
+                yield project.finding("drifted-copy", "note", drifted[0].path, number, problem, remedy)
 
 
-def _drift(
-    project: Project,
-    original: CheckedDocument,
-    drifted: list[CheckedDocument],
-    said: dict[CheckedDocument, dict[str, int]],
-) -> Finding:
-    mine, theirs, source = said[drifted[0]], said[original], project.show(original.path)
-    extra, lacking = mine.keys() - theirs.keys(), theirs.keys() - mine.keys()
+def _differences(mine: dict[str, int], theirs: dict[str, int], source: str) -> str:
+    extra = mine.keys() - theirs.keys()
     differences = [f"has {count(len(extra), 'line')} of its own"] if extra else []
-    if lacking:
-        place = f"{source}:{min(theirs[line] for line in lacking)}"
-        differences.append(f"lacks {count(len(lacking), 'line')} (the first is {place})")
-    problem = f"is a copy of {source}, but {' and '.join(differences)}"
-    if drifted[1:]:
-        problem += f". Also different: {', '.join(project.show(other.path) for other in drifted[1:])}"
-    number = min((mine[line] for line in extra), default=1)
-    remedy = "keep the shared text in one file, and import it or link to it from the others"
-    return project.finding("drifted-copy", "note", drifted[0].path, number, problem, remedy)
+    if lacking := [number for line, number in theirs.items() if line not in mine]:
+        differences.append(f"lacks {count(len(lacking), 'line')} (the first is {source}:{min(lacking)})")
+    return " and ".join(differences)
 
 
-def _comparable_lines(project: Project, document: CheckedDocument) -> dict[str, int]:
+def _comparable_lines(project: Project, document: InstructionFile) -> dict[str, int]:
     """Return a file's statements with their lines, less what may differ between faithful copies."""
     lines = reversed(statements(project.disk, document.path).items())
     plain = ((_TOOLS.sub("", _FORM.sub("", line)), number) for line, number in lines)
     return {words: number for line, number in plain if (words := " ".join(re.findall(r"\w+", line)))}
 
 
-def _may_be_copies(one: CheckedDocument, other: CheckedDocument) -> bool:
+def _may_be_copies(one: InstructionFile, other: InstructionFile) -> bool:
     """Say whether two files may be copies. Like files of one tool are variants, as for each language."""
-    if one.location == other.location:
+    if one.name == other.name:
         return False
-    return (one.describes_project and other.describes_project) or _name(one) == _name(other)
+    return (one.describes_project and other.describes_project) or _stem(one) == _stem(other)
 
 
-def _name(document: CheckedDocument) -> str:
+def _stem(document: InstructionFile) -> str:
     return os.path.basename(document.path.removesuffix("/SKILL.md")).partition(".")[0]

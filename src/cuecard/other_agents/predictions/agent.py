@@ -1,8 +1,10 @@
 """What every modelled agent has: a record of what it sends, defers and misses, and the steps they share."""
 
 import os
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -11,15 +13,15 @@ from msgspec.structs import replace
 
 from cuecard.base.data_files import parse_data
 from cuecard.base.errors import ConfigError, FileError
-from cuecard.base.files import MIB, TOTAL_LIMIT, TooLarge, Unreadable, decode, inside, printable
+from cuecard.base.files import MIB, TOTAL_LIMIT, TooLarge, Unreadable, decode, inside, printable, real
 from cuecard.instructions import front_matter
-from cuecard.instructions.discover.tool_settings import value_at
+from cuecard.instructions.discover.tool_settings import texts, value_at
 from cuecard.instructions.front_matter import FrontMatter, Mistake
-from cuecard.instructions.spans import Span, Spans, joined
+from cuecard.instructions.sources import Source, Status, estimate_tokens
+from cuecard.instructions.spans import Block, Prompt, Span, Spans, joined
+from cuecard.other_agents.predictions import inventory
 from cuecard.other_agents.predictions.disk import Disk, SimulatedEnvironment, per_disk
 from cuecard.other_agents.predictions.inventory import InstructionFile
-
-ON_REQUEST = "only its description is sent; the model may ask for the rest"
 
 Edit = tuple[int, int, Sequence[Span]]  # what stands in place of text[start:end]
 Mention = tuple[str, tuple[int, int]]  # the file that an import names, and where the import stands
@@ -87,9 +89,12 @@ def front(disk: Disk, path: str) -> FrontMatter:
         parsed = front_matter.parse(text.replace("\r\n", "\n"))
     except Unreadable as error:
         return FrontMatter({}, text, problems=(Mistake(str(error)),))
-    lines = text.split("\n", parsed.line - 1)
-    body = lines[-1] if parsed.body else ""
-    return FrontMatter(parsed.fields, body, parsed.line, parsed.problems, parsed.written)
+    return replace(parsed, body=text.split("\n", parsed.line - 1)[-1] if parsed.body else "")
+
+
+def body_of(path: str, kind: str, file: FrontMatter, dropped: Iterable[tuple[int, int]] = ()) -> Spans:
+    """Return the spans of what follows a file's front matter, less the `dropped` parts of that."""
+    return spliced(path, kind, file.body, [(start, end, ()) for start, end in dropped], file.line)
 
 
 class Miss(Struct, frozen=True):
@@ -125,12 +130,13 @@ class SimulatedAgent:
 
     def __init__(self, environment: SimulatedEnvironment, args: Sequence[str] = ()) -> None:
         self.environment, self.disk = environment, environment.disk
+        self.find, self.show = self.disk.find, environment.show
         self.args = Arguments(args)
         self.sent: list[Piece] = []  # at the start, in order
         self.waiting: list[Piece] = []  # known at the start, sent when a path or the model asks
         self.missed: dict[str, Miss] = {}
         self.cuts: dict[str, Cut] = {}
-        self.notes: list[str] = []
+        self.doubts: list[str] = []  # what it met that is not modelled, or cannot be used
         self._imported = 0
         self._mentions = cache(self.mentions)  # one file may be imported thousands of times
         self.start()
@@ -168,8 +174,8 @@ class SimulatedAgent:
         """Name the smallest change that brings it the text of a context file whose name it does not read."""
         from shlex import join
 
-        own = self.environment.show(os.path.join(file.directory, "AGENTS.md"))
-        if self.disk.find(file.directory, "AGENTS.md"):
+        own = self.show(os.path.join(file.directory, "AGENTS.md"))
+        if self.find(file.directory, "AGENTS.md"):
             return f"move what every agent should know into {own}"
         return f"link to it: {join(['ln', '-s', file.name, own])}"
 
@@ -179,7 +185,6 @@ class SimulatedAgent:
 
     def why_not(self, file: InstructionFile) -> Miss:
         """Say why a file that `start` and `enter` never looked at is not loaded."""
-        cwd = self.environment.cwd
         if not file.directory:
             return Miss(f"is a global file that {self.title} does not read")
         if file.name not in self.reads:
@@ -189,8 +194,8 @@ class SimulatedAgent:
         if file.is_misspelled:
             reason = "names are case-sensitive on Linux"
             return self.misnamed(file.path, file.name, Miss(reason, clause=reason))
-        start_there = f"start {self.title} in {self.environment.show(file.directory)}"
-        if not inside(cwd, file.directory):
+        start_there = f"start {self.title} in {self.show(file.directory)}"
+        if not inside(self.environment.cwd, file.directory):
             return self.because_it("loads nothing from below the working directory", start_there)
         if file.directory not in self.environment.walk(self.environment.root):
             return Miss(f"is above the top of {self.title}'s walk: {self.stops_at}", start_there)
@@ -221,27 +226,34 @@ class SimulatedAgent:
         self.record(path, switched_off(by))
 
     def hide(self, path: str, winner: str, remedy: str = "") -> None:
-        shown = self.environment.show(winner)
+        shown = self.show(winner)
         self.block(path, winner, remedy or f"merge it into {shown}", "reads that in its place")
 
     def block(self, path: str, blocker: str, remedy: str, habit: str = "") -> None:
         """Record that `path` is missed because `blocker` exists. `habit` is what the agent does then."""
-        shown = self.environment.show(blocker)
+        shown = self.show(blocker)
         # The bare name could be that of either file.
-        is_elsewhere = "/" not in shown and "/" in self.environment.show(path)
+        is_elsewhere = "/" not in shown and "/" in self.show(path)
         reason = clause = f"{shown} exists{' at the root' if is_elsewhere else ''}"
         if habit:
             reason, clause = f"{reason}, and {self.title} {habit}", f"{reason}, and it {habit}"
         self.record(path, Miss(reason, remedy, clause=clause))
 
     def repeat(self, path: str, relation: str, first: str) -> None:
-        self.miss(path, f"{relation} {self.environment.show(first)}", cause="repeat")
+        self.miss(path, f"{relation} {self.show(first)}", cause="repeat")
 
     def refuse_import(self, path: str, importer: str, why: str) -> None:
         self.miss(path, f"is {self.imported_by(importer)}, {why}", cause="import")
 
-    def not_modelled(self, what: str) -> None:
-        self.notes.append(f"{self.title}: {what} is not modelled, and may change what it loads")
+    def cut(self, piece: Piece, kept: str, reason: str, remedy: str) -> Piece:
+        """Return what is left of a piece whose text is cut down to `kept`."""
+        line = piece.spans[0].line or 1
+        self.cuts[piece.path] = Cut(line + kept.count("\n"), reason, remedy)
+        return replace(piece, spans=spliced(piece.path, piece.kind, kept, line=line))
+
+    def not_modelled(self, what: str, is_met: object = True) -> None:
+        if is_met:
+            self.doubts.append(f"{self.title}: {what} is not modelled, and may change what it loads")
 
     # Wording that the agents share.
 
@@ -252,8 +264,8 @@ class SimulatedAgent:
     def misnamed(self, path: str, name: str, miss: Miss) -> Miss:
         """Add the remedy for a file that would be read as `name`. It never suggests overwriting one."""
         right = os.path.join(os.path.dirname(path), name)
-        if self.disk.find(os.path.dirname(path), name):
-            return replace(miss, remedy=f"merge it into {self.environment.show(right)}")
+        if self.find(os.path.dirname(path), name):
+            return replace(miss, remedy=f"merge it into {self.show(right)}")
         return replace(miss, remedy=f"rename it to {name}", right_path=right)
 
     def wrong_ending(self, path: str, ending: str) -> Miss:
@@ -262,26 +274,23 @@ class SimulatedAgent:
         return self.misnamed(path, stem + ending, self.because_it(f"reads only *{ending} here"))
 
     def imported_by(self, importer: str) -> str:
-        return f"imported by {self.environment.show(importer)}"
+        return f"imported by {self.show(importer)}"
 
     def on_entering(self, directory: str) -> str:
-        return f"when it reads a file in {self.environment.show(directory)}"
+        return f"when it reads a file in {self.show(directory)}"
 
     def import_into(self, importer: str, path: str) -> str:
         line = f"@{os.path.relpath(path, os.path.dirname(importer))}"
-        return f"add the line {line} to {self.environment.show(importer)}"
+        return f"add the line {line} to {self.show(importer)}"
 
     # Shared steps.
 
-    def read(self, path: str | None, *, bom: bool = True) -> str | None:
+    def read(self, path: str, *, bom: bool = True) -> str | None:
         """Return a file's text. If it has none to give, note the reason and return None."""
-        if not path:
-            return None
         try:
             return self.disk.text(path, bom=bom)
         except Unreadable as error:
-            if isinstance(error, TooLarge):
-                self.not_modelled(f"{self.environment.show(path)}, which {error},")
+            self.not_modelled(f"{self.show(path)}, which {error},", isinstance(error, TooLarge))
             self.miss(path, str(error))
             return None
 
@@ -289,20 +298,21 @@ class SimulatedAgent:
         self, path: str | None, reason: str, kind: str = "context", *, bom: bool = False
     ) -> list[Piece]:
         """Return a file just as it is, or nothing if it has no text."""
-        text = self.read(path, bom=bom)
-        if path is None or text is None:
+        if path is None or (text := self.read(path, bom=bom)) is None:
             return []
         if not text.strip():
             self.miss(path, "is empty")
             return []
         return [Piece(path, kind, spliced(path, kind, text), reason)]
 
+    def found(self, directories: Iterable[str | None], names: Iterable[str]) -> list[str]:
+        """List the paths that exist, directory by directory."""
+        return [path for directory in directories for name in names if (path := self.find(directory, name))]
+
     def first(self, directory: str | None, names: Iterable[str]) -> str | None:
         """Return the first of `names` that is a file. It hides the others, even when it is empty."""
         winner = None
-        for name in names:
-            if not (path := self.disk.find(directory, name)):
-                continue
+        for path in self.found([directory], names):
             if not self.disk.is_file(path):
                 self.read(path)  # for the reason
             elif winner:
@@ -321,23 +331,35 @@ class SimulatedAgent:
                 self.repeat(path, "is the same file as", first)
         return new
 
-    def given(self, flag: str, kind: str, values: Iterable[str], *, or_file: bool = True) -> list[Piece]:
-        """Return the text from a flag, or from the file that the flag names."""
+    def prompt_file(
+        self, kind: str, flag: str, values: Sequence[str], files: Mapping[str, str]
+    ) -> list[Piece]:
+        """Return what a flag gives, as text or by a file's name, or else the first of `files`.
+
+        Each of those comes with the reason why it is read.
+        """
         pieces = []
         for value in values:
-            if or_file and os.path.isfile(path := self.environment.absolute(value)):
+            if os.path.isfile(path := self.environment.absolute(value)):
                 pieces += self.whole(path, f"named by {flag}", kind)
             elif value:
                 pieces.append(Piece("", kind, (Span(value, kind),), flag))
+        for path, reason in files.items():
+            if values:
+                self.miss(path, f"{flag} takes its place")
+            elif path != (winner := next(iter(files))):
+                self.hide(path, winner)
+            else:
+                pieces += self.whole(path, reason, kind)
         return pieces
 
     def settings(self, directory: str | None, name: str) -> dict[str, Any]:
-        path = self.disk.find(directory, name)
+        path = self.find(directory, name)
         try:
             return parse_data(decode(self.disk.data(path)).text, Path(name)) if path else {}
         except (Unreadable, FileError) as error:
-            shown, cause = self.environment.show(path or name), getattr(error, "cause", error)
-            self.notes.append(f"{self.title}: cannot use {shown} ({cause}); predicting without it")
+            shown, cause = self.show(path or name), getattr(error, "cause", error)
+            self.doubts.append(f"{self.title}: cannot use {shown} ({cause}); predicting without it")
             return {}
 
     def settings_at(self, written: str) -> dict[str, Any]:
@@ -386,11 +408,105 @@ class SimulatedAgent:
             )
         return text
 
+    # The prediction, as a prompt and its sources.
 
-def setting(layers: Iterable[dict[str, Any]], *keys: str) -> Any:
-    """Return the value at a path of keys in the last layer that has one."""
-    values = (value_at(layer, *keys) for layer in reversed(list(layers)))
-    return next((value for value in values if value is not None), None)
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know about how far to trust this prediction."""
+        label = [] if self.version else [f"{self.title}: this prediction is {UNRECORDED}"]
+        return list(dict.fromkeys(label + self.doubts))
+
+    @cached_property
+    def around(self) -> dict[str, InstructionFile]:
+        return inventory.around(self.environment)
+
+    @cached_property
+    def entered(self) -> dict[str, list[Piece]]:
+        """What each directory below could add later."""
+        return {below: self.enter(below) for below in inventory.directories_below(self.environment)}
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        """The user's text that is sent at the start, and the status of every instruction file around."""
+        sources = self._sources(self.sent, "loaded")
+        deferred = self.waiting + [piece for pieces in self.entered.values() for piece in pieces]
+        sources |= {p: s for p, s in self._sources(deferred, "deferred").items() if p not in sources}
+        for path, cut in self.cuts.items():
+            tokens = sources[path].tokens if path in sources else 0
+            sources[path] = self._source(path, "cut", cut.reason, tokens, remedy=cut.remedy)
+        for path in [*self.around, *self.missed]:
+            if path not in sources:
+                miss = self.missed.get(path) or self.why_not(self.around[path])
+                sources[path] = self._source(path, "skipped", miss.reason, remedy=miss.remedy)
+        return Prompt(tuple(Block(piece.spans) for piece in self.sent), tuple(sources.values()))
+
+    def later(self, paths: Sequence[Path]) -> Prompt:
+        """Return what reading `paths`, one after another, would add to the conversation, in order."""
+        pieces = self.arriving(paths)
+        sources = self._sources(pieces, "deferred")
+        return Prompt(tuple(Block(piece.spans) for piece in pieces), tuple(sources.values()))
+
+    def arriving(self, paths: Sequence[Path]) -> list[Piece]:
+        arrived: dict[str, Piece] = {}
+        at_start = {piece.path for piece in self.sent if piece.kind != "description"}
+        for path in (Path(self.environment.cwd, path) for path in paths):
+            # A directory stands for a file in it.
+            file = real(path) / "file" if path.is_dir() else real(path.parent) / path.name
+            for piece in self.on_read(str(file)):
+                if piece.path not in at_start:
+                    arrived.setdefault(piece.path, piece)
+        return list(arrived.values())
+
+    def _sources(self, pieces: Iterable[Piece], status: Status) -> dict[str, Source]:
+        first: dict[str, Piece] = {}
+        tokens = Counter[str | None]()
+        for piece in (piece for piece in pieces if piece.files):
+            for file in piece.files:
+                first.setdefault(file.path, file)
+            for span in piece.spans:
+                tokens[span.path] += estimate_tokens(span.text)
+        return {path: self._source(path, status, p.reason, tokens[path], p.kind) for path, p in first.items()}
+
+    def _source(
+        self, path: str, status: Status, reason: str, tokens: int = 0, kind: str = "import", remedy: str = ""
+    ) -> Source:
+        provider, kind = (file.provider, file.kind) if (file := self.around.get(path)) else (self.name, kind)
+        notices = [f"{path} is cut: {reason}"] if status == "cut" else []
+        if status in ("loaded", "cut") and self._is_garbled(path):
+            notices.append(f"{path} is not UTF-8, which is how {self.title} reads it; save it as UTF-8")
+        reason = printable(reason if self.version else f"{reason} ({UNRECORDED})")
+        told = tuple(map(printable, notices))
+        return Source(printable(path), provider, kind, status, reason, tokens, printable(remedy), told)
+
+    def _is_garbled(self, path: str) -> bool:
+        try:
+            self.disk.data(path).decode()
+        except UnicodeDecodeError:
+            return any("\ufffd" in s.text for piece in self.sent for s in piece.spans if s.path == path)
+        return False
+
+
+class Settings(list[dict[str, Any]]):
+    """An agent's layers of settings, the weakest first."""
+
+    def get(self, *keys: str) -> Any:
+        """Return the value at a path of keys in the last layer that has one."""
+        values = (value_at(layer, *keys) for layer in reversed(self))
+        return next((value for value in values if value is not None), None)
+
+    def texts(self, *keys: str, default: Sequence[str] = ()) -> list[str]:
+        return list(default) if (value := self.get(*keys)) is None else texts(value)
+
+    def gathered(self, *keys: str) -> list[str]:
+        """List the texts of every layer, for a setting that adds up."""
+        return [text for layer in self for text in texts(value_at(layer, *keys))]
+
+
+def inline_settings(text: str, suffix: str) -> dict[str, Any] | None:
+    """Return the settings that a flag or a variable spells out, or None if they do not parse."""
+    with suppress(FileError):
+        return parse_data(text, Path(f"settings{suffix}"))
+    return None
 
 
 class Arguments:

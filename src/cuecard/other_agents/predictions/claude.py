@@ -2,28 +2,25 @@
 
 import os
 import re
-from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.data_files import parse_data
-from cuecard.base.errors import FileError
 from cuecard.base.files import Unreadable, absolute, inside
 from cuecard.instructions import markdown
 from cuecard.instructions.discover.tool_settings import texts
 from cuecard.instructions.globs import expand_braces, matches_whole, split_list
-from cuecard.instructions.spans import Spans
+from cuecard.instructions.spans import Span, Spans
 from cuecard.other_agents.predictions import ignore
 from cuecard.other_agents.predictions.agent import (
     DOCUMENTS,
     Miss,
     Piece,
+    Settings,
     SimulatedAgent,
+    body_of,
     front,
-    setting,
-    spliced,
+    inline_settings,
     switched_off,
 )
 from cuecard.other_agents.predictions.disk import Disk, per_disk
@@ -48,34 +45,24 @@ _SWITCH = "CLAUDE_CODE_DISABLE_CLAUDE_MDS"
 class ClaudeReader:
     """The files that load at one time: at the start, or on entering a directory."""
 
-    def __init__(self, agent: SimulatedAgent, excludes: list[str]) -> None:
-        self.agent, self.disk, self.excludes = agent, agent.disk, excludes
-        self.seen: dict[str, str] = {}  # each file under its own path and its real one
+    def __init__(self, agent: "Claude", earlier: dict[str, str] | None = None) -> None:
+        self.agent, self.disk, self.is_later = agent, agent.disk, earlier is not None
+        self.seen = dict(earlier or {})  # each file under its own path and its real one
         self.scoped: list[Piece] = []  # the rules that wait for a path
         self.in_project = False  # the user's own files import without a question
-        self.is_later = False
-
-    def later(self) -> "ClaudeReader":
-        later = ClaudeReader(self.agent, self.excludes)
-        later.seen, later.is_later = dict(self.seen), True
-        return later
 
     def rules(self, folder: str | None, base: str, reason: str) -> list[Piece]:
-        """List the rules that apply at once.
-
-        A scoped one goes to `scoped`, but what it imports does not wait.
-        """
+        """List the rules that apply at once. A scoped one goes to `scoped`, but its imports do not wait."""
         pieces = []
-        for path in self.disk.listing(folder):
-            if path.endswith(".md"):
-                for piece in self.file(path, reason, "rule"):
-                    if limit := scope(self.disk, piece.path, base):
-                        why = f"when it reads a file that matches {', '.join(limit.globs)}"
-                        self.scoped.append(replace(piece, reason=why, when=limit.covers))
-                        del self.seen[piece.path]  # an import can still bring it in
-                        self.seen.pop(self.disk.real(piece.path), None)
-                    else:
-                        pieces.append(piece)
+        paths = (path for path in self.disk.listing(folder) if path.endswith(".md"))
+        for piece in (piece for path in paths for piece in self.file(path, reason, "rule")):
+            if limit := scope(self.disk, piece.path, base):
+                why = f"when it reads a file that matches {', '.join(limit.globs)}"
+                self.scoped.append(replace(piece, reason=why, when=limit.covers))
+                del self.seen[piece.path]  # an import can still bring it in
+                self.seen.pop(self.disk.real(piece.path), None)
+            else:
+                pieces.append(piece)
         return pieces
 
     def file(self, path: str | None, reason: str, kind: str = "context", hops: int = 0) -> list[Piece]:
@@ -86,7 +73,7 @@ class ClaudeReader:
         if first := self.seen.get(path) or (None if self.is_later else self.seen.get(real)):
             agent.repeat(path, "is the same file as", first)
             return []
-        if matches_whole(path, self.excludes):
+        if agent.excludes and matches_whole(path, agent.excludes):
             agent.switch_off(path, "claudeMdExcludes")
             return []
         if agent.read(path) is None:
@@ -131,8 +118,7 @@ class RulePaths(Struct, frozen=True):
 def _parsed(disk: Disk, path: str, kind: str, home: str | None) -> tuple[Spans, list[str]]:
     """Return the text that is sent, and the files that it imports, including missing documents."""
     file = front(disk, path)
-    edits = [(start, end, ()) for start, end in markdown.block_comments(file.body)]
-    spans = spliced(path, kind, file.body, edits, file.line)
+    spans = body_of(path, kind, file, markdown.block_comments(file.body))
     base = os.path.dirname(disk.real(path))
 
     def targets(text: str) -> list[str]:
@@ -149,15 +135,12 @@ def _parsed(disk: Disk, path: str, kind: str, home: str | None) -> tuple[Spans, 
 
 @per_disk
 def scope(disk: Disk, path: str, base: str) -> RulePaths | None:
-    """Return what a rule is limited to.
-
-    `paths` are lines of a `.gitignore`, in any case and less a final `/**`.
-    """
+    """Return a rule's limits. `paths` are lines of a `.gitignore`, in any case and less a final `/**`."""
     globs = split_list(texts(front(disk, path).fields.get("paths")))
     try:
         lines = [line for glob in expand_braces(globs) if (line := glob.removesuffix("/**").lower())]
     except Unreadable:
-        return RulePaths(globs, base, ())
+        return RulePaths(globs, base, [])
     return RulePaths(globs, base, ignore.patterns(lines)) if set(lines) - {"**"} else None
 
 
@@ -174,10 +157,10 @@ class Claude(SimulatedAgent):
         self.blocker: str | None = None  # the nearest file that turns `AGENTS.md` off
         if self.is_off:
             return
-        self.reader = reader = ClaudeReader(self, self.excludes)
+        self.reader = reader = ClaudeReader(self)
         if "user" in self.scopes:
-            self.sent += reader.file(self.disk.find(home, "CLAUDE.md"), "the global file")
-            self.sent += reader.rules(self.disk.find(home, "rules"), environment.cwd, "a global rule")
+            self.sent += reader.file(self.find(home, "CLAUDE.md"), "the global file")
+            self.sent += reader.rules(self.find(home, "rules"), environment.cwd, "a global rule")
         self.users_rules = list(reader.scoped)
 
         reader.in_project = True
@@ -194,7 +177,7 @@ class Claude(SimulatedAgent):
     def enter(self, directory: str) -> list[Piece]:
         if self.is_off:
             return []
-        reader, reason = self.reader.later(), self.on_entering(directory)
+        reader, reason = ClaudeReader(self, self.reader.seen), self.on_entering(directory)
         pieces = self._directory(reader, directory, reason)
         blocker = self.blocker or self._blocker(pieces)
         known = self.texts | _by_text(pieces)
@@ -217,15 +200,14 @@ class Claude(SimulatedAgent):
         if not (wanted := self.import_line(file)):
             return super().remedy_for(file)
         own, line = wanted
-        if self.disk.find(*os.path.split(own)):
+        if self.find(*os.path.split(own)):
             return self.import_into(own, file.path)
-        return f"create {self.environment.show(own)} with the line {line}"
+        return f"create {self.show(own)} with the line {line}"
 
     def import_line(self, file: InstructionFile) -> tuple[str, str] | None:
         if not self.blocker and file.name not in _AGENTS:  # a new CLAUDE.md would turn every AGENTS.md off
             return None
-        present = (self.disk.find(file.directory, name) for name in _SHARED)
-        own = next(filter(None, present), os.path.join(file.directory, "CLAUDE.md"))
+        own = next(iter(self.found([file.directory], _SHARED)), os.path.join(file.directory, "CLAUDE.md"))
         return own, f"@{os.path.relpath(file.path, os.path.dirname(own))}"
 
     def why_not(self, file: InstructionFile) -> Miss:
@@ -276,22 +258,21 @@ class Claude(SimulatedAgent):
     def _agents_md(
         self, reader: ClaudeReader, directory: str, reason: str, blocker: str | None, known: dict[str, str]
     ) -> list[Piece]:
+        if "project" not in self.scopes:
+            return []
         pieces = []
-        if "project" in self.scopes:
-            for name in _AGENTS:
-                if not (path := self.disk.find(directory, name)):
-                    continue
-                if not blocker:
-                    for piece in reader.file(path, reason):
-                        if twin := known.get(piece.text.strip()):
-                            self.repeat(piece.path, "has the same text as", twin)
-                        else:
-                            pieces.append(piece)
-                elif first := reader.seen.get(self.disk.real(path)):
-                    self.repeat(path, "is the same file as", first)
-                else:
-                    remedy = self.remedy_for(InstructionFile(path, directory, name, "agents-md", "context"))
-                    self.block(path, blocker, remedy)
+        for path in self.found([directory], _AGENTS):
+            if not blocker:
+                for piece in reader.file(path, reason):
+                    if twin := known.get(piece.text.strip()):
+                        self.repeat(piece.path, "has the same text as", twin)
+                    else:
+                        pieces.append(piece)
+            elif first := reader.seen.get(self.disk.real(path)):
+                self.repeat(path, "is the same file as", first)
+            else:
+                file = InstructionFile(path, directory, path[len(directory) :].lstrip("/"), "", "context")
+                self.block(path, blocker, self.remedy_for(file))
         return pieces
 
     def _configure(self, home: str | None) -> None:
@@ -304,42 +285,26 @@ class Claude(SimulatedAgent):
             "local": (environment.cwd, ".claude/settings.local.json"),
         }
         files = {name: self.settings(*place) for name, place in places.items() if name in self.scopes}
-        flags = [self._flag_settings(value) for value in args.values("--settings")]
-        layers = [*files.values(), *flags]
-        self.excludes = [glob for layer in layers for glob in texts(layer.get("claudeMdExcludes"))]
-        modes = [  # a project's settings cannot choose this
-            setting([files.get("user", {}), *flags], "pluginConfigs", plugin, "options", "instructionFiles")
-            for plugin in ("cc-plugin-agents-md@builtin", "agents-md@builtin")
-        ]
+        flags = [inline_settings(v, ".json") or self.settings_at(v) for v in args.values("--settings")]
+        settings, users = Settings([*files.values(), *flags]), Settings([files.get("user", {}), *flags])
+        self.excludes = settings.gathered("claudeMdExcludes")
+        plugins = ("cc-plugin-agents-md@builtin", "agents-md@builtin")  # a project cannot set their options
+        modes = [users.get("pluginConfigs", plugin, "options", "instructionFiles") for plugin in plugins]
         self.reads_both = _BOTH in modes
-
-        if any(modes) and not self.reads_both:
-            self.not_modelled("this value of instructionFiles")
-        if setting(layers, "outputStyle") not in (None, "default"):
-            self.not_modelled("the setting outputStyle")
-        if setting(layers, "env", _SWITCH):
-            self.not_modelled(f"{_SWITCH} under the setting env")
-        if home and self.disk.find("/etc", "claude-code"):
-            self.not_modelled("the managed policy in /etc/claude-code")
-        if home and self.disk.find(home, f"projects/{_slug(environment.root)}/memory/MEMORY.md"):
-            self.not_modelled("its automatic memory")
-
-    def _flag_settings(self, value: str) -> dict[str, Any]:
-        try:
-            return parse_data(value, Path("settings.json"))
-        except FileError:
-            return self.settings_at(value)
+        memory = f"projects/{re.sub('[^A-Za-z0-9]', '-', environment.root)}/memory/MEMORY.md"
+        self.not_modelled("this value of instructionFiles", any(modes) and not self.reads_both)
+        self.not_modelled("the setting outputStyle", settings.get("outputStyle") not in (None, "default"))
+        self.not_modelled(f"{_SWITCH} under the setting env", settings.get("env", _SWITCH))
+        self.not_modelled("the managed policy in /etc/claude-code", home and self.find("/etc", "claude-code"))
+        self.not_modelled("its automatic memory", self.find(home, memory))
 
     def _prompt_flags(self) -> None:
         for kind, flag in (("system", "--system-prompt"), ("append", "--append-system-prompt")):
-            self.sent += self.given(flag, kind, self.args.values(flag)[-1:], or_file=False)
+            for text in filter(None, self.args.values(flag)[-1:]):
+                self.sent.append(Piece("", kind, (Span(text, kind),), flag))
             for name in self.args.values(f"{flag}-file")[-1:]:
                 self.sent += self.whole(self.environment.absolute(name), f"named by {flag}-file", kind)
 
 
 def _by_text(pieces: list[Piece]) -> dict[str, str]:
     return {piece.text.strip(): piece.path for piece in pieces}
-
-
-def _slug(directory: str) -> str:
-    return re.sub("[^A-Za-z0-9]", "-", directory)

@@ -2,7 +2,7 @@
 
 import os
 
-from cuecard.other_agents.predictions.agent import Miss, Piece, SimulatedAgent, front, spliced
+from cuecard.other_agents.predictions.agent import Miss, Piece, SimulatedAgent, body_of, front
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _ENDINGS = (".md", ".markdown", ".txt")
@@ -15,7 +15,7 @@ class Cline(SimulatedAgent):
     reads = ("AGENTS.md", *_FOLDERS)
 
     def start(self) -> None:
-        environment, find = self.environment, self.disk.find
+        environment, find = self.environment, self.find
         self.rules: dict[str, Piece] = {}  # by name; a later one replaces an earlier one
         self._add(find(environment.cwd, "AGENTS.md"), "in the working directory", "Workspace AGENTS.md")
         for folder in _FOLDERS:
@@ -36,10 +36,8 @@ class Cline(SimulatedAgent):
         if folder and os.path.isfile(folder):
             self._add(folder, reason)
         elif folder:
-            for name, entry in sorted(
-                self.disk.entries(folder).items(), key=lambda item: item[0].lower(), reverse=True
-            ):
-                self._add(entry.path if name.endswith(_ENDINGS) else None, reason)
+            for name in sorted(self.disk.entries(folder), key=str.lower, reverse=True):
+                self._add(f"{folder}/{name}" if name.endswith(_ENDINGS) else None, reason)
 
     def _add(self, path: str | None, reason: str, name: str = "") -> None:
         if not path or not self.whole(path, reason):
@@ -53,4 +51,4 @@ class Cline(SimulatedAgent):
             name = (file.text("name") or name or os.path.splitext(os.path.basename(path))[0]).lower()
             if earlier := self.rules.get(name):
                 self.hide(earlier.path, path, "give one of the two another name")
-            self.rules[name] = Piece(path, kind, spliced(path, kind, file.body, line=file.line), reason)
+            self.rules[name] = Piece(path, kind, body_of(path, kind, file), reason)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -34,14 +35,12 @@ class Copilot(RuleFolderAgent):
             return
         ends = list(dict.fromkeys((environment.root, environment.cwd)))
         places = [(home, "copilot-instructions.md"), *((end, _OWN) for end in ends)]
-        places += [(end, name) for end in ends for name in _SHARED]
-        places += [
-            (between, name) for between in environment.walk(environment.root)[1:-1] for name in _ON_THE_WAY
-        ]
+        places += product(ends, _SHARED)
+        places += product(environment.walk(environment.root)[1:-1], _ON_THE_WAY)
         for directory, name in places:
             reason = "the global file" if directory == home else "between the root and here"
             self.sent += self._context(directory, name, reason, self.texts)
-        self.keep(self.rules(self.disk.find(home, "instructions"), environment.root, _ENDING))
+        self.keep(self.rules(self.find(home, "instructions"), environment.root, _ENDING))
         for end in ends:
             self.keep(self._rules_of(end))
         for name in filter(None, environment.env.get("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", "").split(",")):
@@ -60,9 +59,7 @@ class Copilot(RuleFolderAgent):
         return pieces + [p if p.when else replace(p, reason=reason) for p in self._rules_of(directory)]
 
     def on_read(self, path: str) -> list[Piece]:
-        below = [
-            piece for directory in reversed(self.environment.down_to(path)) for piece in self.enter(directory)
-        ]
+        below = [piece for d in reversed(self.environment.down_to(path)) for piece in self.enter(d)]
         return [piece for piece in (*below, *self.waiting) if not piece.when or piece.when(path)]
 
     def why_not(self, file: InstructionFile) -> Miss:
@@ -81,16 +78,14 @@ class Copilot(RuleFolderAgent):
 
     def rule(self, path: str, base: str) -> list[Piece]:
         """Return a rule with its front matter, which is sent too."""
-        return [
-            replace(piece, spans=self.whole(path, "", "rule")[0].spans) for piece in super().rule(path, base)
-        ]
+        return [replace(p, spans=self.whole(path, "", "rule")[0].spans) for p in super().rule(path, base)]
 
     def _rules_of(self, directory: str) -> list[Piece]:
-        own = self.rules(self.disk.find(directory, ".github/instructions"), directory, _ENDING)
-        return own + self.rules(self.disk.find(directory, ".claude/rules"), directory, ".md")
+        own = self.rules(self.find(directory, ".github/instructions"), directory, _ENDING)
+        return own + self.rules(self.find(directory, ".claude/rules"), directory)
 
     def _context(self, directory: str | None, name: str, reason: str, texts: dict[str, str]) -> list[Piece]:
-        path = self.disk.find(directory, name)
+        path = self.find(directory, name)
         if directory and not path:
             entries = sorted(self.disk.entries(directory).items())
             path = next((entry.path for other, entry in entries if other.lower() == name.lower()), None)

@@ -11,13 +11,13 @@ class Cursor(RuleFolderAgent):
     reads = ("AGENTS.md", ".cursor/rules", ".cursorrules")
 
     def start(self) -> None:
-        self.keep(self.files(self.environment.root, (".cursorrules",)))
+        self.keep(self.files(self.environment.root, ".cursorrules"))
         for directory in self.environment.walk(self.environment.root):
             self.keep(self.enter(directory))
 
     def enter(self, directory: str) -> list[Piece]:
-        rules = self.rules(self.disk.find(directory, ".cursor/rules"), directory, ".mdc")
-        return rules + self.files(directory, ("AGENTS.md",))
+        rules = self.rules(self.find(directory, ".cursor/rules"), directory, ".mdc")
+        return rules + self.files(directory, "AGENTS.md")
 
     def mode(self, file: FrontMatter) -> Arrival:
         if file.flag("alwaysApply"):

@@ -5,6 +5,7 @@ Paths here are absolute strings: a check asks for millions, and `pathlib` would 
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, wraps
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
@@ -13,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base import files
-from cuecard.base.files import Unreadable, absolute, inside, real
+from cuecard.base.files import Unreadable, absolute, inside
 from cuecard.base.git import GitError, list_files
 from cuecard.base.paths import ProjectPaths, locate, main_checkout
 from cuecard.instructions.formats import user_home
@@ -32,7 +33,7 @@ class Disk:
         self.real = cache(self._real)
         self.is_file = cache(self._is_file)
         self.data = cache(self._data)
-        self.listing = cache(self._listing)
+        self.listing = cache(lambda folder: tuple(self._walk(folder, set())) if folder else ())
 
     def text(self, path: str, *, bom: bool = False) -> str:
         """Return the text as these agents read it: UTF-8 whatever it holds, with CRLF. Some keep a BOM."""
@@ -45,14 +46,7 @@ class Disk:
 
     @cached_property
     def _known(self) -> set[str]:
-        """The project's files and the directories that lead to them."""
-        assert self.within
-        known = {"", ".git"}
-        for name in project_files(self, self.within):
-            while name not in known:
-                known.add(name)
-                name = name.rpartition("/")[0]
-        return known
+        return {"", ".git"} | project_paths(self, self.within or "")
 
     def _entries(self, directory: str) -> dict[str, os.DirEntry[str]]:
         real = self.real(directory)
@@ -82,11 +76,8 @@ class Disk:
             raise Unreadable("is not a file of the project")
         return files.read_bytes(path)
 
-    def _listing(self, folder: str | None) -> tuple[str, ...]:
-        """Return the files in a folder at any depth, in the file system's order."""
-        return tuple(self._walk(folder, set())) if folder else ()
-
     def _walk(self, folder: str, entered: set[str]) -> Iterator[str]:
+        """Yield the files in a folder at any depth, in the file system's order."""
         if self.real(folder) in entered:
             return
         entered.add(self.real(folder))
@@ -112,14 +103,9 @@ def per_disk(function: Callable[[Disk, *Args], T]) -> Callable[[Disk, *Args], T]
 
 @per_disk
 def project_files(disk: Disk, top: str) -> list[str]:
-    """List the files under `top` that git does not ignore, as relative paths.
-
-    Without git, all but packages.
-    """
-    try:
+    """List, by relative path, the files that git does not ignore or, without git, all but packages."""
+    with suppress(GitError):
         return list_files(top)
-    except GitError:
-        pass
     found, pending = [], [top]
     while pending:
         for name, entry in files.entries(pending.pop()).items():
@@ -128,6 +114,16 @@ def project_files(disk: Disk, top: str) -> list[str]:
             elif name not in (".git", "node_modules", ".venv", "__pycache__"):
                 pending.append(entry.path)
     return found
+
+
+@per_disk
+def project_paths(disk: Disk, top: str) -> set[str]:
+    """Return `project_files`, and the directories that lead to them."""
+    paths, level = set[str](), set(project_files(disk, top))
+    while level:
+        paths |= level
+        level = {name.rpartition("/")[0] for name in level} - paths
+    return paths
 
 
 class SimulatedEnvironment(Struct, frozen=True):
@@ -153,9 +149,8 @@ class SimulatedEnvironment(Struct, frozen=True):
     @property
     def main_checkout(self) -> str | None:
         """The main checkout, when this is a worktree that lies inside it."""
-        repo = self.repo
-        main = repo and _main_checkout(self.disk, repo)
-        return main if repo and main and inside(repo, main) else None
+        main = main_checkout(Path(repo)) if (repo := self.repo) else None
+        return str(main) if main and inside(self.root, main) else None
 
     def nearest(self, *names: str) -> str | None:
         """Return the nearest directory at or above `cwd` that holds one of `names`."""
@@ -197,13 +192,10 @@ def environment_at(
 ) -> SimulatedEnvironment:
     """Simulate a start in `cwd`. A `fenced` one sees only the repository, so it is the same anywhere."""
     dirs = locate(cwd, home, env)
-    account = dirs.home or (real(env["HOME"]) if env.get("HOME") else None)
-    hidden = str(account) if account and not home else None
+    account = os.path.realpath(named) if (named := home or env.get("HOME")) else None
     top, start = str(dirs.project or dirs.cwd), str(dirs.cwd)
-    disk = Disk(within=top) if fenced else Disk(without=hidden)
-    return SimulatedEnvironment(
-        disk, env, dirs, str(account) if account else None, top, start, ancestors(start)
-    )
+    disk = Disk(within=top) if fenced else Disk(without=None if home else account)
+    return SimulatedEnvironment(disk, env, dirs, account, top, start, ancestors(start))
 
 
 def ancestors(directory: str) -> tuple[str, ...]:
@@ -211,9 +203,3 @@ def ancestors(directory: str) -> tuple[str, ...]:
     for part in filter(None, directory.split("/")):
         found.append(f"{found[-1].rstrip('/')}/{part}")
     return tuple(found)
-
-
-@per_disk
-def _main_checkout(_: Disk, repo: str) -> str | None:
-    main = main_checkout(Path(repo))
-    return str(main) if main else None

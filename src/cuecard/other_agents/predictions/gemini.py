@@ -4,10 +4,9 @@ import os
 import re
 from bisect import bisect
 from codecs import BOM_UTF8
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
-from cuecard.instructions.discover.tool_settings import texts
-from cuecard.other_agents.predictions.agent import Mention, Miss, Piece, SimulatedAgent, setting
+from cuecard.other_agents.predictions.agent import Mention, Miss, Piece, Settings, SimulatedAgent
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _IMPORT = re.compile(r"@(?<![^ \t\r\n]@)([./A-Za-z][^ \t\r\n]*)")
@@ -17,7 +16,7 @@ _TRUSTED = " (if you trust the folder in Gemini CLI)"
 
 
 class GeminiFamily(SimulatedAgent):
-    markers: tuple[str, ...] = (".git",)  # the names that make a directory the top of a project
+    markers: Sequence[str] = (".git",)  # the names that make a directory the top of a project
     hops = 5
     imports_itself = True  # whether an import can lead back to the top file, once
 
@@ -50,44 +49,36 @@ class Gemini(GeminiFamily):
 
     def start(self) -> None:
         environment, home = self.environment, self.environment.user("gemini")
-        layers = [
-            self.settings(home, "settings.json"),
-            self.settings(environment.cwd, ".gemini/settings.json"),
-        ]
-        self.names = list(dict.fromkeys([*texts(setting(layers, "context", "fileName")), *self.reads]))
-        markers = setting(layers, "context", "memoryBoundaryMarkers")
-        self.markers = self.markers if markers is None else tuple(texts(markers))
-        if setting(layers, "context", "importFormat") == "flat":
-            self.not_modelled("context.importFormat")
-        if home and self.disk.entries(f"{home}/extensions").keys() - {"extension-enablement.json"}:
-            self.not_modelled("the context of its extensions")
+        layers = self.settings(home, "settings.json"), self.settings(environment.cwd, ".gemini/settings.json")
+        settings = Settings(layers)
+        self.names = list(dict.fromkeys([*settings.texts("context", "fileName"), *self.reads]))
+        self.markers = settings.texts("context", "memoryBoundaryMarkers", default=self.markers)
+        self.not_modelled("context.importFormat", settings.get("context", "importFormat") == "flat")
+        extensions = home and self.disk.entries(f"{home}/extensions").keys() - {"extension-enablement.json"}
+        self.not_modelled("the context of its extensions", extensions)
         self._system_prompt()
 
         others = [name for value in self.args.values("--include-directories") for name in value.split(",")]
-        others += [
-            name for layer in layers for name in texts(setting([layer], "context", "includeDirectories"))
-        ]
+        others += settings.gathered("context", "includeDirectories")
         starts = [environment.cwd, *(self.disk.real(environment.absolute(name)) for name in others)]
-        walks = [
-            directory for start in starts for directory in environment.at(start).walk(self.top_of(start))
-        ]
+        walks = [d for start in starts for d in environment.at(start).walk(self.top_of(start)) if d != home]
         self.seen: dict[str, str] = {}  # by real path
-        users = self.unseen(self._files(home), self.seen)
-        project = self.unseen([p for d in walks if d != home for p in self._files(d)], self.seen)
+        users = self.unseen(self.found([home], self.names), self.seen)
+        project = self.unseen(self.found(walks, self.names), self.seen)
         self.sent += self.expanded(users, "the global file")
         self.sent += self.expanded(sorted(project), f"between the root and here{_TRUSTED}")
 
     def enter(self, directory: str) -> list[Piece]:
-        paths = self.unseen(self._files(directory), dict(self.seen))
+        paths = self.unseen(self.found([directory], self.names), dict(self.seen))
         return self.expanded(paths, self.on_entering(directory))
 
     def remedy_for(self, file: InstructionFile) -> str:
         if wanted := self.import_line(file):
-            return f"add the line {wanted[1]} to {self.environment.show(wanted[0])}"
+            return f"add the line {wanted[1]} to {self.show(wanted[0])}"
         return f'add "{file.name}" to context.fileName in .gemini/settings.json'
 
     def import_line(self, file: InstructionFile) -> tuple[str, str] | None:
-        own = self.disk.find(file.directory, "GEMINI.md")
+        own = self.find(file.directory, "GEMINI.md")
         return (own, f"@./{file.name}") if own else None
 
     def why_not(self, file: InstructionFile) -> Miss:
@@ -102,6 +93,3 @@ class Gemini(GeminiFamily):
         if value.lower() not in ("", "0", "false"):
             path = self.environment.absolute(".gemini/system.md" if value.lower() in ("1", "true") else value)
             self.sent += self.whole(path, "named by GEMINI_SYSTEM_MD", "system")
-
-    def _files(self, directory: str | None) -> list[str]:
-        return [path for name in self.names if (path := self.disk.find(directory, name))]

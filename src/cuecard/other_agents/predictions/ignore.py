@@ -1,23 +1,26 @@
 """Patterns as `.gitignore` reads them. omp filters its rules by them, and Claude Code's `paths` are such."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
 from cuecard.base.files import Unreadable, inside
 from cuecard.other_agents.predictions.disk import Disk, ancestors, per_disk
 
-Patterns = tuple[GitIgnoreSpecPattern, ...]
+Patterns = list[tuple[re.Pattern[str], bool]]  # each with whether it ignores, and does not start with `!`
 
 
 def patterns(lines: Iterable[str]) -> Patterns:
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
     found = []
     for line in lines:
         with suppress(ValueError, re.error):  # git skips a line that is no pattern
-            found.append(GitIgnoreSpecPattern(line))
-    return tuple(pattern for pattern in found if pattern.include is not None)
+            regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
+            if isinstance(regex, str):
+                found.append((re.compile(regex), bool(ignores)))
+    return found
 
 
 def covers(among: Patterns, relative: str) -> bool:
@@ -39,18 +42,15 @@ def is_ignored(disk: Disk, repo: str, path: str, is_directory: bool) -> bool:
 
 def _verdict(among: Patterns, relative: str) -> bool | None:
     """Return what the last pattern that matches this very path says. A directory's path ends in a slash."""
-    for pattern in reversed(among):
-        result = pattern.match_file(relative)
+    for regex, ignores in reversed(among):
         # pathspec's one group marks the slash after a folder that matched.
-        if result and (not result.match.lastgroup or result.match.end() == len(relative)):
-            return pattern.include
+        if (match := regex.search(relative)) and (not match.lastgroup or match.end() == len(relative)):
+            return ignores
     return None
 
 
 @per_disk
 def _ignore_file(disk: Disk, directory: str) -> Patterns:
-    path = disk.find(directory, ".gitignore")
-    try:
-        return patterns(disk.text(path).splitlines()) if path else ()
-    except Unreadable:
-        return ()
+    with suppress(Unreadable):
+        return patterns(disk.text(os.path.join(directory, ".gitignore")).splitlines())
+    return []

@@ -43,24 +43,21 @@ class InstructionFile(Struct, frozen=True):
     def is_misspelled(self) -> bool:
         return self.kind == "context" and not self.path.endswith(self.name)
 
+    @property
+    def describes_project(self) -> bool:
+        """Whether it describes this project. A skill or a command may have been copied from another."""
+        return self.kind in ("context", "rule", "sticky", "import")
+
 
 @per_disk
-def in_directory(disk: Disk, directory: str) -> tuple[InstructionFile, ...]:
+def in_directory(disk: Disk, directory: str) -> list[InstructionFile]:
     present = _SIGNS & disk.entries(directory).keys()
-    return tuple(
-        InstructionFile(path, directory, row.location, row.provider, row.kind)
-        for row in _PROJECT
-        if row.location.partition("/")[0] in present
-        for path in _files(disk, directory, row)
-    )
+    rows = (row for row in _PROJECT if row.location.partition("/")[0] in present)
+    return [file for row in rows for file in _files(disk, directory, directory, row)]
 
 
 def commands_and_agents(disk: Disk, directory: str) -> list[InstructionFile]:
-    return [
-        InstructionFile(path, directory, row.location, row.provider, row.kind)
-        for row in _ON_REQUEST
-        for path in _files(disk, directory, row)
-    ]
+    return [file for row in _ON_REQUEST for file in _files(disk, directory, directory, row)]
 
 
 def misspelled(disk: Disk, directory: str) -> list[InstructionFile]:
@@ -74,9 +71,8 @@ def misspelled(disk: Disk, directory: str) -> list[InstructionFile]:
 
 def is_template(environment: SimulatedEnvironment, directory: str) -> bool:
     """Say whether `directory` seems to hold files for other projects, going by its path from `cwd`."""
-    return inside(directory, environment.cwd) and bool(
-        _TEMPLATES.search(f"{directory}/", len(environment.cwd))
-    )
+    cwd = environment.cwd
+    return inside(directory, cwd) and bool(_TEMPLATES.search(f"{directory}/", len(cwd)))
 
 
 def directories_below(environment: SimulatedEnvironment) -> list[str]:
@@ -89,11 +85,7 @@ def directories_below(environment: SimulatedEnvironment) -> list[str]:
 def around(environment: SimulatedEnvironment) -> dict[str, InstructionFile]:
     """Map the user's files by path, then those of each directory from `/` to `cwd`, and below it."""
     disk = environment.disk
-    found = [
-        InstructionFile(path, "", row.location, row.provider, row.kind)
-        for row in _USER
-        for path in _files(disk, environment.user(row.provider), row)
-    ]
+    found = [file for row in _USER for file in _files(disk, environment.user(row.provider), "", row)]
     found += (file for d in environment.ancestors for file in (*in_directory(disk, d), *misspelled(disk, d)))
     found += (file for d in directories_below(environment) for file in in_directory(disk, d))
     unique: dict[str, InstructionFile] = {}
@@ -102,13 +94,15 @@ def around(environment: SimulatedEnvironment) -> dict[str, InstructionFile]:
     return unique
 
 
-def _files(disk: Disk, directory: str | None, row: Format) -> list[str]:
-    path = disk.find(directory, row.location)
-    if path and row.suffixes and os.path.isdir(path):
-        others = tuple(f"{path}/{name}/" for name in row.without)
-        endings = (".md", ".mdc", *row.suffixes)
-        return sorted(f for f in disk.listing(path) if f.endswith(endings) and not f.startswith(others))
-    return [path] if path else []
+def _files(disk: Disk, folder: str | None, directory: str, row: Format) -> list[InstructionFile]:
+    """List the files of one format that lie in `folder`, and speak for `directory`."""
+    if not (top := disk.find(folder, row.location)):
+        return []
+    paths = [top]
+    if row.suffixes and os.path.isdir(top):
+        others, endings = tuple(f"{top}/{name}/" for name in row.without), (".md", ".mdc", *row.suffixes)
+        paths = sorted(f for f in disk.listing(top) if f.endswith(endings) and not f.startswith(others))
+    return [InstructionFile(path, directory, row.location, row.provider, row.kind) for path in paths]
 
 
 @per_disk

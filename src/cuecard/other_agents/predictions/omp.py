@@ -5,28 +5,30 @@ import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
+from msgspec.structs import replace
+
 from cuecard.base.files import inside
 from cuecard.base.paths import locate
 from cuecard.instructions import markdown
-from cuecard.instructions.discover.tool_settings import texts
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.globs import split_list
 from cuecard.other_agents.predictions.agent import (
-    ON_REQUEST,
     Mention,
     Miss,
     Piece,
+    Settings,
     SimulatedAgent,
+    body_of,
     description,
     front,
-    setting,
-    spliced,
 )
 from cuecard.other_agents.predictions.disk import Disk, per_disk
 from cuecard.other_agents.predictions.ignore import is_ignored
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.rule_folders import ALWAYS, DESCRIBED
 
 _PROMPT_FOLDERS = {"native": ".omp", "claude": ".claude", "codex": ".codex", "gemini": ".gemini"}
+_SHARED = (".agent", ".agents")  # the folders that agents have in common
 _GLOBAL = ""  # the place in the walk that the one global file takes
 
 _STICKY = ("RULES", "RULES@project")
@@ -77,9 +79,9 @@ class Omp(SimulatedAgent):
             return self.because_it("reads only the nearest .clinerules")
         return super().why_not(file)
 
-    def read(self, path: str | None, *, bom: bool = True) -> str | None:
+    def read(self, path: str, *, bom: bool = True) -> str | None:
         """Alone among the agents, omp knows UTF-16 by its BOM, and turns CRLF into LF."""
-        if not path or (text := super().read(path, bom=False)) is None:
+        if (text := super().read(path, bom=False)) is None:
             return None
         if (data := self.disk.data(path)).startswith(b"\xff\xfe"):
             text = data.decode("utf-16", errors="replace")
@@ -111,64 +113,43 @@ class Omp(SimulatedAgent):
     def _locate(self) -> None:
         environment, args = self.environment, self.args
         self.home = environment.user("native")
-        if self.home:
-            for profile in args.values("--profile")[-1:]:
-                self.home = str(
-                    locate(
-                        environment.dirs.cwd, environment.dirs.home, environment.env, profile=profile
-                    ).user_dirs[-1]
-                )
+        if self.home and (profiles := args.values("--profile")):
+            dirs = locate(environment.dirs.cwd, environment.dirs.home, environment.env, profile=profiles[-1])
+            self.home = str(dirs.user_dirs[-1])
         stays = args.has("--allow-home") or environment.cwd != environment.home
         self.cwd = environment.cwd if stays else None
         self.ancestors = environment.ancestors[::-1] if stays else ()  # nearest first
         in_repo = environment.walk(environment.repo)
-        folders = {d: os.path.join(d, ".omp") for d in self.ancestors if d in in_repo}
         # The nearest that holds anything. omp makes `~/.omp` on its first run, so that one is never empty.
-        self.nearest = next(
-            (f for d, f in folders.items() if d == environment.home or self.disk.entries(f)), None
-        )
-        shared = environment.walk(environment.repo or environment.home)
-        self.shared = [  # the folders that agents have in common
-            os.path.join(d, name)
-            for d in self.ancestors
-            if d in shared and d != environment.home
-            for name in (".agent", ".agents")
-        ]
+        folders = (os.path.join(d, ".omp") for d in self.ancestors if d in in_repo)
+        users = os.path.join(environment.home or "", ".omp")
+        self.nearest = next((f for f in folders if f == users or self.disk.entries(f)), None)
+        walk = environment.walk(environment.repo or environment.home)
+        sharing = (d for d in self.ancestors if d in walk and d != environment.home)
+        self.shared = self.found(sharing, _SHARED)
 
     def _configure(self) -> None:
-        environment, args = self.environment, self.args
-        extra = [
-            *filter(None, environment.env.get("PI_CONFIG_FILES", "").split(":")),
-            *args.values("--config"),
-        ]
+        env = self.environment.env
+        extra = [*filter(None, env.get("PI_CONFIG_FILES", "").split(":")), *self.args.values("--config")]
         layers = [self.settings(self.home, "config.yml"), self.settings(self.cwd, ".omp/config.yml")]
-        layers += [self.settings_at(name) for name in extra]
-        self.enabled = texts(setting(layers, "enabledProviders"))
-        providers = setting(layers, "disabledProviders")
-        self.disabled_providers = texts(providers)
-        self.disabled_items = texts(setting(layers, "disabledExtensions"))
-        self.disabled_items += [f"rule:{name}" for name in texts(setting(layers, "ttsr", "disabledRules"))]
-        if isinstance(providers, list) and len(providers) > len(self.disabled_providers):
-            self.not_modelled("an entry of disabledProviders for one path")
-        if setting(layers, "includeWorkspaceTree"):
-            self.not_modelled("includeWorkspaceTree")
-        if environment.env.get("COPILOT_CUSTOM_INSTRUCTIONS_DIRS"):
-            self.not_modelled("COPILOT_CUSTOM_INSTRUCTIONS_DIRS")
-        if self.disk.find(self.home, "PERSONALITY.md"):
-            self.not_modelled("PERSONALITY.md")
+        settings = Settings([*layers, *map(self.settings_at, extra)])
+        self.enabled = settings.texts("enabledProviders")
+        self.disabled_providers = settings.texts("disabledProviders")
+        self.disabled_items = settings.texts("disabledExtensions")
+        self.disabled_items += [f"rule:{name}" for name in settings.texts("ttsr", "disabledRules")]
+        providers = settings.get("disabledProviders")
+        has_paths = isinstance(providers, list) and providers != self.disabled_providers
+        self.not_modelled("an entry of disabledProviders for one path", has_paths)
+        self.not_modelled("includeWorkspaceTree", settings.get("includeWorkspaceTree"))
+        self.not_modelled("COPILOT_CUSTOM_INSTRUCTIONS_DIRS", env.get("COPILOT_CUSTOM_INSTRUCTIONS_DIRS"))
+        self.not_modelled("PERSONALITY.md", self.find(self.home, "PERSONALITY.md"))
 
     def _prompt_file(self, name: str, kind: str, flag: str) -> list[Piece]:
-        found = [self.disk.find(self.cwd, f"{folder}/{name}") for folder in _PROMPT_FOLDERS.values()]
-        found += [self.disk.find(self.user(provider), name) for provider in _PROMPT_FOLDERS]
-        paths = [path for path in found if path]
-        if values := self.args.values(flag):
-            for path in paths:
-                self.miss(path, f"{flag} takes its place")
-            return self.given(flag, kind, values[-1:])
-        for path in paths[1:]:
-            self.hide(path, paths[0])
-        reason = "in the working directory" if any(found[: len(_PROMPT_FOLDERS)]) else "the global file"
-        return [piece for path in paths[:1] for piece in self.whole(path, reason, kind)]
+        project = self.found([self.cwd], [f"{folder}/{name}" for folder in _PROMPT_FOLDERS.values()])
+        files = dict.fromkeys(project, "in the working directory")
+        for path in self.found(map(self.user, _PROMPT_FOLDERS), [name]):
+            files.setdefault(path, "the global file")
+        return self.prompt_file(kind, flag, self.args.values(flag)[-1:], files)
 
     def _context_files(self) -> Iterator[tuple[str, str | None, str | None, str]]:
         """Yield the provider, place in the walk, folder and name of each context file, strongest first."""
@@ -179,8 +160,8 @@ class Omp(SimulatedAgent):
         yield "claude", cwd, cwd, ".claude/CLAUDE.md"
         for folder in self.shared:
             yield "agents", os.path.dirname(folder), folder, "AGENTS.md"
-        for name in (".agent/AGENTS.md", ".agents/AGENTS.md"):
-            yield "agents", _GLOBAL, self.user("agents"), name
+        for folder in self.found([self.user("agents")], _SHARED):
+            yield "agents", _GLOBAL, folder, "AGENTS.md"
         yield "codex", _GLOBAL, self.user("codex"), "AGENTS.md"
         yield "gemini", _GLOBAL, self.user("gemini"), "GEMINI.md"
         yield "gemini", cwd, cwd, ".gemini/GEMINI.md"
@@ -195,14 +176,14 @@ class Omp(SimulatedAgent):
                 for directory in walk:
                     if os.path.basename(directory).startswith("."):
                         skips = self.because_it("skips directories that start with a dot")
-                        self.record(self.disk.find(directory, name), skips)
+                        self.record(self.find(directory, name), skips)
                     else:
                         yield provider, directory, directory, name
 
     def _context(self) -> list[Piece]:
         self.chosen: dict[str | None, str] = {}
         for provider, place, folder, name in self._context_files():
-            if not (path := self.disk.find(folder, name)):
+            if not (path := self.find(folder, name)):
                 continue
             identity = f"context-file:{'user' if place == _GLOBAL else 'project'}:{os.path.basename(name)}"
             if not self.allows(path, provider, identity) or (text := self.read(path)) is None:
@@ -231,9 +212,7 @@ class Omp(SimulatedAgent):
             if is_off or _word(file, "enabled") == "false":
                 self.switch_off(path, "--no-rules" if is_off else "`enabled: false`")
             elif (first := names.setdefault(name, path)) != path:
-                self.miss(
-                    path, f"{self.environment.show(first)} has the same name, and comes first", "rename it"
-                )
+                self.miss(path, f"{self.show(first)} has the same name, and comes first", "rename it")
             elif audience and not any(fnmatchcase("main", glob) for glob in audience):
                 self.miss(path, "is for subagents only", cause="choice")
             else:
@@ -243,8 +222,8 @@ class Omp(SimulatedAgent):
 
     def _sort(self, provider: str, path: str, name: str, file: FrontMatter) -> list[Piece]:
         """Return what is sent of a rule at the start, and record whether it waits or is missed."""
-        text = file.body.replace("\r\n", "\n")
-        spans = spliced(path, "rule", text, [(*found, ()) for found in markdown.comments(text)], file.line)
+        file = replace(file, body=file.body.replace("\r\n", "\n"))
+        spans = body_of(path, "rule", file, markdown.comments(file.body))
         is_always = name in _STICKY or _word(file, "alwaysApply") == "true"
         if provider == "github":
             is_always = bool({"*", "**", "**/*"} & set(split_list(file.items("applyTo"))))
@@ -252,11 +231,11 @@ class Omp(SimulatedAgent):
         if file.items("condition", "ttsr_trigger") or file.items("astCondition"):
             self.waiting.append(Piece(path, "rule", spans, "when the model's output meets its condition"))
         elif is_always and any(span.text.strip() for span in spans):
-            return [Piece(path, "rule", spans, "always on")]
+            return [Piece(path, "rule", spans, ALWAYS)]
         elif is_always:
             self.miss(path, "is empty")
         elif summary or provider == "github":  # omp makes up a description for those
-            self.waiting.append(Piece(path, "rule", spans, ON_REQUEST))
+            self.waiting.append(Piece(path, "rule", spans, DESCRIBED))
             return [description(path, summary)] if summary else []
         elif file.items("question"):
             self.waiting.append(Piece(path, "rule", spans, "from omp 18.3 on, when its question gets a yes"))
@@ -266,24 +245,22 @@ class Omp(SimulatedAgent):
         return []
 
     def _rule_files(self) -> Iterator[_Offer]:
-        find = self.disk.find
-        yield from self._folder("native", find(self.cwd, ".omp/rules"))
-        yield from self._folder("native", find(self.home, "rules"))
-        yield "native", find(self.home, "RULES.md"), _STICKY[0]
-        yield "native", find(self.nearest, "RULES.md"), _STICKY[1]
-        users = [self.environment.in_home(name) for name in (".agent", ".agents")]
-        for folder in (*self.shared, *users):
-            yield from self._folder("agents", find(folder, "rules"))
-        yield from self._folder("cursor", find(self.user("cursor"), "rules"))
-        yield from self._folder("cursor", find(self.cwd, ".cursor/rules"))
-        yield "windsurf", find(self.user("windsurf"), "memories/global_rules.md"), "global_rules"
-        yield from self._folder("windsurf", find(self.cwd, ".windsurf/rules"), (".md",))
-        cline = next(filter(None, (find(directory, ".clinerules") for directory in self.ancestors)), None)
+        yield from self._folder("native", self.find(self.cwd, ".omp/rules"))
+        yield from self._folder("native", self.find(self.home, "rules"))
+        yield "native", self.find(self.home, "RULES.md"), _STICKY[0]
+        yield "native", self.find(self.nearest, "RULES.md"), _STICKY[1]
+        for folder in (*self.shared, *map(self.environment.in_home, _SHARED)):
+            yield from self._folder("agents", self.find(folder, "rules"))
+        yield from self._folder("cursor", self.find(self.user("cursor"), "rules"))
+        yield from self._folder("cursor", self.find(self.cwd, ".cursor/rules"))
+        yield "windsurf", self.find(self.user("windsurf"), "memories/global_rules.md"), "global_rules"
+        yield from self._folder("windsurf", self.find(self.cwd, ".windsurf/rules"), (".md",))
+        cline = next(iter(self.found(self.ancestors, [".clinerules"])), None)
         if cline and os.path.isdir(cline):
             yield from self._folder("cline", cline, (".md",))
         else:
             yield "cline", cline, "clinerules"
-        yield from self._folder("github", find(self.cwd, ".github/instructions"), (".instructions.md",))
+        yield from self._folder("github", self.find(self.cwd, ".github/instructions"), (".instructions.md",))
 
     def _folder(
         self, provider: str, folder: str | None, endings: tuple[str, ...] = (".md", ".mdc")

@@ -1,13 +1,8 @@
 """OpenCode: one name for the whole walk, nearest file first, then whatever `instructions` lists."""
 
 import os
-from pathlib import Path
-from typing import Any
 
-from cuecard.base.data_files import parse_data
-from cuecard.base.errors import FileError
-from cuecard.instructions.discover.tool_settings import texts
-from cuecard.other_agents.predictions.agent import Piece, SimulatedAgent
+from cuecard.other_agents.predictions.agent import Piece, Settings, SimulatedAgent, inline_settings
 from cuecard.other_agents.predictions.disk import Disk, per_disk
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
@@ -25,17 +20,15 @@ class Opencode(SimulatedAgent):
 
     def start(self) -> None:
         environment = self.environment
-        no_claude, no_project = (
-            next(filter(environment.switch, _NO_CLAUDE), ""),
-            environment.switch(_NO_PROJECT),
-        )
+        no_claude = next(filter(environment.switch, _NO_CLAUDE), "")
+        no_project = environment.switch(_NO_PROJECT)
         self.names = [name for name in self.reads if not (no_claude and name == "CLAUDE.md")]
         home, walk = environment.user("opencode"), environment.walk(environment.repo)[::-1]
 
         reasons = {self._global(home, no_claude): "the global file"}  # by path, so each file loads once
         if no_claude:
-            for directory in walk:
-                self.switch_off(self.disk.find(directory, "CLAUDE.md"), no_claude)
+            for path in self.found(walk, ["CLAUDE.md"]):
+                self.switch_off(path, no_claude)
         for path in self._project(walk, no_project):
             reasons.setdefault(path, "between here and the root")
         walk = () if no_project else walk
@@ -81,18 +74,15 @@ class Opencode(SimulatedAgent):
 
     def _instructions(self, home: str | None, walk: tuple[str, ...]) -> list[str]:
         env = self.environment.env
-        layers: list[dict[str, Any]] = [self.settings(home, name) for name in ("config.json", *_CONFIGS)]
+        layers = Settings(self.settings(home, name) for name in ("config.json", *_CONFIGS))
         if env.get("OPENCODE_CONFIG"):
             layers.append(self.settings_at(env["OPENCODE_CONFIG"]))
         layers += [self.settings(directory, name) for directory in reversed(walk) for name in _CONFIGS]
         layers += [self.settings(directory, f".opencode/{name}") for directory in walk for name in _CONFIGS]
-        try:
-            layers.append(parse_data(env.get("OPENCODE_CONFIG_CONTENT", ""), Path("opencode.json")))
-        except FileError:
-            self.notes.append("OpenCode: OPENCODE_CONFIG_CONTENT is not JSON; predicting without it")
-        if env.get("OPENCODE_CONFIG_DIR"):
-            self.not_modelled("OPENCODE_CONFIG_DIR")
-        return [pattern for layer in layers for pattern in texts(layer.get("instructions"))]
+        if (inline := inline_settings(env.get("OPENCODE_CONFIG_CONTENT", ""), ".json")) is None:
+            self.doubts.append("OpenCode: OPENCODE_CONFIG_CONTENT is not JSON; predicting without it")
+        self.not_modelled("OPENCODE_CONFIG_DIR", env.get("OPENCODE_CONFIG_DIR"))
+        return Settings([*layers, inline or {}]).gathered("instructions")
 
     def _matches(self, pattern: str, directories: tuple[str, ...]) -> list[str]:
         if pattern.startswith(("http://", "https://")) or "{env:" in pattern or "{file:" in pattern:

@@ -40,14 +40,11 @@ class Pi(SimulatedAgent):
                 self.sent += self.whole(path, "at or above the working directory")
 
     def _prompt_file(self, home: str | None, name: str, kind: str, flag: str, trusted: bool) -> list[Piece]:
-        project, users = self.disk.find(self.environment.cwd, f".pi/{name}"), self.disk.find(home, name)
-        if values := self.args.values(flag):
-            for path in (project, users):
-                self.miss(path, f"{flag} takes its place")
-            return self.given(flag, kind, values[-1:] if kind == "system" else values)
-        if project and trusted:
-            if users:
-                self.hide(users, project)
-            return self.whole(project, "in the working directory (if you trust the project in Pi)", kind)
-        self.miss(project, "needs trust, which --no-approve refuses")
-        return self.whole(users, "the global file", kind)
+        project, users = self.find(self.environment.cwd, f".pi/{name}"), self.find(home, name)
+        values = self.args.values(flag)
+        files = {users: "the global file"} if users else {}
+        if project and (trusted or values):
+            files = {project: "in the working directory (if you trust the project in Pi)"} | files
+        else:
+            self.miss(project, "needs trust, which --no-approve refuses")
+        return self.prompt_file(kind, flag, values[-1:] if kind == "system" else values, files)

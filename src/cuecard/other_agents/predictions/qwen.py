@@ -5,9 +5,8 @@ import os
 from msgspec.structs import replace
 
 from cuecard.instructions import markdown
-from cuecard.instructions.discover.tool_settings import texts
 from cuecard.instructions.front_matter import FrontMatter
-from cuecard.other_agents.predictions.agent import Miss, Piece, front, setting, spliced
+from cuecard.other_agents.predictions.agent import Miss, Piece, Settings, body_of, front
 from cuecard.other_agents.predictions.gemini import GeminiFamily
 from cuecard.other_agents.predictions.inventory import InstructionFile
 from cuecard.other_agents.predictions.rule_folders import ALWAYS, Arrival, RuleFolderAgent
@@ -26,17 +25,16 @@ class Qwen(GeminiFamily, RuleFolderAgent):
     def start(self) -> None:
         environment, home, find = self.environment, self.environment.in_home(".qwen"), self.disk.find
         layers = [self.settings(home, "settings.json"), self.settings(environment.cwd, ".qwen/settings.json")]
-        self.names = texts(setting(layers, "context", "fileName")) or list(_NAMES)
+        self.names = Settings(layers).texts("context", "fileName") or list(_NAMES)
         walk = environment.walk(os.path.dirname(environment.repo or environment.home or "/"))
         seen: dict[str, str] = {}
         for name in self.names:
-            self.sent += self.expanded(self.unseen(filter(None, [find(home, name)]), seen), "the global file")
-            paths = self.unseen(filter(None, (find(directory, name) for directory in walk)), seen)
+            self.sent += self.expanded(self.unseen(self.found([home], [name]), seen), "the global file")
+            paths = self.unseen(self.found(walk, [name]), seen)
             self.sent += self.expanded(paths, "on the walk down to here")
-        if local := find(environment.repo, _LOCAL):
-            self.sent += self.expanded([local], "at the repository's root")
+        self.sent += self.expanded(self.found([environment.repo], [_LOCAL]), "at the repository's root")
         for folder in (find(home, "rules"), find(environment.root, _RULES)):
-            self.keep(self.rules(folder, environment.root, ".md"))
+            self.keep(self.rules(folder, environment.root))
 
     def why_not(self, file: InstructionFile) -> Miss:
         if file.name in _NAMES and file.name not in self.names:
@@ -53,8 +51,7 @@ class Qwen(GeminiFamily, RuleFolderAgent):
         if not (pieces := super().rule(path, base)):
             return []
         file = front(self.disk, path)
-        edits = [(start, end, ()) for start, end in markdown.comments(file.body)]
-        piece = replace(pieces[0], spans=spliced(path, "rule", file.body, edits, file.line))
+        piece = replace(pieces[0], spans=body_of(path, "rule", file, markdown.comments(file.body)))
         if file.items("paths") and not piece.when:
             piece = replace(piece, reason="when it works on any file", when=bool)
         return [piece]

@@ -1,7 +1,6 @@
 """riffer-rig, from its documentation and source: every `AGENTS.md` from `/` down, just as it is."""
 
-from cuecard.instructions.discover.tool_settings import texts
-from cuecard.other_agents.predictions.agent import SimulatedAgent, setting
+from cuecard.other_agents.predictions.agent import Settings, SimulatedAgent
 
 
 class Riffer(SimulatedAgent):
@@ -10,18 +9,14 @@ class Riffer(SimulatedAgent):
 
     def start(self) -> None:
         environment, home = self.environment, self.environment.user("riffer")
-        layers = [
-            self.settings(home, "settings.json"),
-            self.settings(environment.cwd, ".riffer/settings.json"),
-        ]
+        layers = self.settings(home, "settings.json"), self.settings(environment.cwd, ".riffer/settings.json")
         off = "--no-agents-md" if self.args.has("--no-agents-md") else ""
-        if any("agents_md" in texts(setting([layer], "extensions", "disabled")) for layer in layers):
+        if "agents_md" in Settings(layers).gathered("extensions", "disabled"):
             off = "extensions.disabled"
-        has_code = self.disk.find(home, "rig.rb") or self.disk.find(environment.cwd, ".riffer/rig.rb")
-        if not self.args.has("--no-extensions") and has_code:
-            self.not_modelled("rig.rb")
+        has_code = self.find(home, "rig.rb") or self.find(environment.cwd, ".riffer/rig.rb")
+        self.not_modelled("rig.rb", not self.args.has("--no-extensions") and has_code)
         for directory in dict.fromkeys((home, *environment.ancestors)):
-            path = self.disk.find(directory, "AGENTS.md")
+            path = self.find(directory, "AGENTS.md")
             reason = "the global file" if directory == home else "at or above the working directory"
             if off:
                 self.switch_off(path, off)

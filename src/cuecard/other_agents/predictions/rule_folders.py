@@ -7,16 +7,10 @@ from msgspec.structs import replace
 from cuecard.base.files import Unreadable, inside
 from cuecard.instructions.front_matter import FrontMatter
 from cuecard.instructions.globs import compile_globs, split_list
-from cuecard.other_agents.predictions.agent import (
-    ON_REQUEST,
-    Piece,
-    SimulatedAgent,
-    description,
-    front,
-    spliced,
-)
+from cuecard.other_agents.predictions.agent import Piece, SimulatedAgent, body_of, description, front
 
-ALWAYS, DESCRIBED, MANUAL = "always on", ON_REQUEST, "only when you mention or attach it"
+ALWAYS, MANUAL = "always on", "only when you mention or attach it"
+DESCRIBED = "only its description is sent; the model may ask for the rest"
 Arrival = str | list[str]  # one of those three, or the globs that bring the rule
 
 
@@ -33,16 +27,16 @@ class RuleFolderAgent(SimulatedAgent):
         for piece in pieces:
             (self.waiting if piece.when else self.sent).append(piece)
 
-    def files(self, directory: str | None, names: tuple[str, ...]) -> list[Piece]:
+    def files(self, directory: str | None, name: str) -> list[Piece]:
         if directory is None or not inside(directory, self.environment.root):
             reason = "the global file"
         elif inside(self.environment.cwd, directory):
             reason = "between the root and here"
         else:
-            reason = f"when it works on a file in {self.environment.show(directory)}"
-        return [piece for name in names for piece in self.whole(self.disk.find(directory, name), reason)]
+            reason = f"when it works on a file in {self.show(directory)}"
+        return self.whole(self.find(directory, name), reason)
 
-    def rules(self, folder: str | None, base: str, ending: str) -> list[Piece]:
+    def rules(self, folder: str | None, base: str, ending: str = ".md") -> list[Piece]:
         pieces = []
         for path in sorted(self.disk.listing(folder)):
             if path.endswith(ending):
@@ -55,16 +49,15 @@ class RuleFolderAgent(SimulatedAgent):
         if not self.whole(path, ""):
             return []
         file = front(self.disk, path)
-        piece = Piece(path, "rule", spliced(path, "rule", file.body, line=file.line), ALWAYS)
-        mode = self.mode(file)
         if not file.body.strip():
             self.miss(path, "has no text after its front matter")
             return []
+        piece, mode = Piece(path, "rule", body_of(path, "rule", file), ALWAYS), self.mode(file)
         if isinstance(mode, list):
             return self._scoped(piece, split_list(mode), base)
-        if mode == DESCRIBED:
-            return [description(path, file.text("description")), replace(piece, reason=mode, when=_never)]
-        return [piece if mode == ALWAYS else replace(piece, reason=mode, when=_never)]
+        if mode != ALWAYS:
+            piece = replace(piece, reason=mode, when=lambda _: False)
+        return [description(path, file.text("description")), piece] if mode == DESCRIBED else [piece]
 
     def _scoped(self, piece: Piece, patterns: tuple[str, ...], base: str) -> list[Piece]:
         try:
@@ -79,7 +72,3 @@ class RuleFolderAgent(SimulatedAgent):
             return [piece]
         reason = f"when it works on a file that matches {', '.join(patterns)}"
         return [replace(piece, reason=reason, when=partial(globs.covers, base))]
-
-
-def _never(_: str) -> bool:
-    return False

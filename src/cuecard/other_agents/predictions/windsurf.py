@@ -1,9 +1,7 @@
 """Windsurf, from its documentation: rules chosen by `trigger`, each within a limit, and `AGENTS.md`."""
 
-from msgspec.structs import replace
-
 from cuecard.instructions.front_matter import FrontMatter
-from cuecard.other_agents.predictions.agent import Cut, Piece, spliced
+from cuecard.other_agents.predictions.agent import Piece
 from cuecard.other_agents.predictions.rule_folders import ALWAYS, DESCRIBED, MANUAL, Arrival, RuleFolderAgent
 
 GLOBAL_LIMIT, RULE_LIMIT = 6_000, 12_000  # characters
@@ -15,36 +13,23 @@ class Windsurf(RuleFolderAgent):
     reads = (*_FOLDERS, ".windsurfrules", "AGENTS.md")
 
     def start(self) -> None:
-        users = self.files(self.environment.user("windsurf"), ("memories/global_rules.md",))
-        self.keep(self.limited(users, GLOBAL_LIMIT))
-        self.keep(self.files(self.environment.root, (".windsurfrules",)))
+        users = self.files(self.environment.user("windsurf"), "memories/global_rules.md")
+        self.keep([self.limited(piece, GLOBAL_LIMIT) for piece in users])
+        self.keep(self.files(self.environment.root, ".windsurfrules"))
         for directory in self.environment.walk(self.environment.root):
             self.keep(self.enter(directory))
 
     def enter(self, directory: str) -> list[Piece]:
-        rules = [
-            p for name in _FOLDERS for p in self.rules(self.disk.find(directory, name), directory, ".md")
-        ]
-        return self.limited(rules, RULE_LIMIT) + self.files(directory, ("AGENTS.md",))
+        rules = (p for folder in self.found([directory], _FOLDERS) for p in self.rules(folder, directory))
+        return [self.limited(rule, RULE_LIMIT) for rule in rules] + self.files(directory, "AGENTS.md")
 
     def mode(self, file: FrontMatter) -> Arrival:
-        modes: dict[str, Arrival] = {
-            "always_on": ALWAYS,
-            "glob": file.items("globs"),
-            "model_decision": DESCRIBED,
-        }
-        return modes.get(file.text("trigger"), MANUAL)
+        if (trigger := file.text("trigger")) == "glob":
+            return file.items("globs")
+        return {"always_on": ALWAYS, "model_decision": DESCRIBED}.get(trigger, MANUAL)
 
-    def limited(self, pieces: list[Piece], limit: int) -> list[Piece]:
-        """Cut each piece at `limit` characters."""
-        kept = []
-        for piece in pieces:
-            if len(piece.text) > limit:
-                text, line = piece.text[:limit], piece.spans[0].line or 1
-                reason = (
-                    f"only its first {limit:,} of {len(piece.text):,} characters fit {self.title}'s limit"
-                )
-                self.cuts[piece.path] = Cut(line + text.count("\n"), reason, "shorten it or split it")
-                piece = replace(piece, spans=spliced(piece.path, piece.kind, text, line=line))
-            kept.append(piece)
-        return kept
+    def limited(self, piece: Piece, limit: int) -> Piece:
+        if len(piece.text) <= limit:
+            return piece
+        reason = f"only its first {limit:,} of {len(piece.text):,} characters fit {self.title}'s limit"
+        return self.cut(piece, piece.text[:limit], reason, "shorten it or split it")
