@@ -46,13 +46,9 @@ def configure_compare(parser: argparse.ArgumentParser) -> None:
         "Show which instruction files each agent would load if started here, and the smallest change that "
         "mends each gap. Needs no key, and starts none of those agents."
     )
-    parser.add_argument(
-        "--agents",
-        type=agent_names,
-        metavar="A,B",
-        help=f"the columns, out of {_NAMES} (default: the first seven, and any other that this "
-        "project has files for)",
-    )
+    default = "the first seven, and any other that this project has files for"
+    columns = f"the columns, out of {_NAMES} (default: {default})"
+    parser.add_argument("--agents", type=agent_names, metavar="A,B", help=columns)
     parser.add_argument("--no-user", action="store_true", help="leave out the files in your home directory")
     _add_formats(parser, ("text", "json", "markdown"), short=("json", "markdown"))
 
@@ -77,45 +73,22 @@ def configure_check(parser: argparse.ArgumentParser) -> None:
         "Find faults in the whole repository's instruction files, and test the assertions in "
         ".cuecard/checks.yml. Exits with 1 on an error, and 2 if that file is broken."
     )
-    parser.add_argument("--assertions", metavar="FILE", help="default: .cuecard/checks.yml")
-    parser.add_argument(
-        "--agents",
-        type=agent_names,
-        metavar="A,B",
-        help="the agents in use (default: `agents` in that file, else those that have files here)",
-    )
-    parser.add_argument(
-        "--ignore",
-        action="append",
-        default=[],
-        choices=CODES,
-        metavar="CODE",
-        help=f"silence one kind of finding; may be repeated: {', '.join(CODES)}",
-    )
-    parser.add_argument(
-        "--strict", action="store_true", help="exit with 1 on a warning too (never on a note)"
-    )
-    parser.add_argument(
-        "--user",
-        action="store_true",
-        help="count your own files, settings and environment too; the answer then depends on the machine",
-    )
-    parser.add_argument(
-        "--changes",
-        metavar="REF",
-        help="also check the working tree's changes since the merge base with REF against the directives",
-    )
-    parser.add_argument("--run", action="store_true", help="with --changes: run `check` and `require` too")
-    parser.add_argument(
-        "--review", action="store_true", help="with --changes: have a model judge `review` too"
-    )
-    parser.add_argument(
-        "--model", metavar="PROVIDER/ID", help="for --review, unless modelRoles.review is set"
-    )
-    parser.add_argument(
-        "--fix", action="store_true", help="make the fixes that lose nothing, show them, and check again"
-    )
-    parser.add_argument("--diff", action="store_true", help="with --fix: only show the fixes, as a patch")
+    add, switch = parser.add_argument, partial(parser.add_argument, action="store_true")
+    add("--assertions", metavar="FILE", help="default: .cuecard/checks.yml")
+    in_use = "the agents in use (default: `agents` in that file, else those that have files here)"
+    add("--agents", type=agent_names, metavar="A,B", help=in_use)
+    silence = f"silence one kind of finding; may be repeated: {', '.join(CODES)}"
+    add("--ignore", action="append", default=[], choices=CODES, metavar="CODE", help=silence)
+    switch("--strict", help="exit with 1 on a warning too (never on a note)")
+    user = "count your own files, settings and environment too; the answer then depends on the machine"
+    switch("--user", help=user)
+    changes = "also check the working tree's changes since the merge base with REF against the directives"
+    add("--changes", metavar="REF", help=changes)
+    switch("--run", help="with --changes: run `check` and `require` too")
+    switch("--review", help="with --changes: have a model judge `review` too")
+    add("--model", metavar="PROVIDER/ID", help="for --review, unless modelRoles.review is set")
+    switch("--fix", help="make the fixes that lose nothing, show them, and check again")
+    switch("--diff", help="with --fix: only show the fixes, as a patch")
     _add_formats(parser, ("text", "json", "github", "sarif"), short=("json",))
 
 
@@ -132,16 +105,9 @@ def run_check(args: argparse.Namespace) -> int:
     def own(directory: Path) -> Instructions:
         return Workspace(Flags(cwd=directory, home=home, env=os.environ if home else {})).instructions()
 
-    checks_path = args.assertions and Path(absolute(args.assertions, args.cwd, Path.home()))
+    path = args.assertions and Path(absolute(args.assertions, args.cwd, Path.home()))
     checked = partial(
-        check,
-        args.cwd,
-        home,
-        os.environ,
-        own,
-        checks_path=checks_path,
-        agents=args.agents,
-        ignore=args.ignore,
+        check, args.cwd, home, os.environ, own, checks_path=path, agents=args.agents, ignore=args.ignore
     )
     if args.fix:
         _fix(checked(), args)
@@ -176,10 +142,9 @@ def _extensions_problems(args: argparse.Namespace, home: Path | None) -> list[Pr
     from cuecard.hosts.process import run_or_exit
 
     async def main() -> list[Problem]:
+        flags = Flags(cwd=args.cwd, home=home, model=args.model, host=Host(run_code=False))
         try:
-            session = load(
-                Flags(cwd=args.cwd, home=home, model=args.model, host=Host(run_code=False))
-            ).session
+            session = load(flags).session
         except FileError as error:
             if args.changes:
                 raise

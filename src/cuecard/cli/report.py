@@ -1,6 +1,7 @@
 """`cuecard report`."""
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from cuecard.extension.run_info import Host
 from cuecard.hosts.commands import load, next_request_and_sources
 from cuecard.hosts.output import show_notices, tell, write_view
 from cuecard.hosts.process import claim_stdout
-from cuecard.inspection.report import data
-from cuecard.inspection.report.page import page
+from cuecard.inspection.report import page
+from cuecard.inspection.report.tables import ReportTables
 from cuecard.loader.loader import Loader
 from cuecard.sessions.reader import SessionReader
 
@@ -77,21 +78,21 @@ def _next_request(args: Namespace) -> str:
         except ConfigError as error:
             session.context.warn_once(f"the window is unknown: {error}")
         comparison = compare(dirs.cwd, dirs.home, loader.flags.env, session.instructions, explain_users=True)
-        extras = session.tables(None)
-        found = data.of_next(request, prompt, comparison, list(problems), extras, dirs.cwd, dirs.home)
-        return page(found, session.context.redact)
+        tables, extras = ReportTables(dirs.cwd, dirs.home, session.context.redact), session.tables(None)
+        return page.of_next(tables, replace(request, prompt=prompt), comparison, list(problems), extras)
 
     return with_started_session(flags_from(args), look, listen)
 
 
 def _session(args: Namespace, past: SessionReader, label: str) -> str:
     """Render a saved session. The present settings give only unrecorded prices, and the keys to hide."""
+    tables = partial(ReportTables, Path(past.cwd or "/"), Path.home())
     try:
         today = load(replace(base_flags(args), host=Host(run_code=False)))
         today.session.config.models()
     except ConfigError as error:
         tell(f"no price is looked up, and no key is searched for, as the settings are broken: {error}")
-        return page(data.of_session(past, label, lambda spent: spent.cost, (), Path.home()), str)
+        return page.of_session(tables(str), past, label, lambda spent: spent.cost, ())
     extras, secrets = today.session.tables(past), today.workspace.secrets
     secrets.search(wait=True)  # for those that were shown by consent, or that an earlier release saved
-    return page(data.of_session(past, label, today.price, extras, Path.home()), today.session.context.redact)
+    return page.of_session(tables(today.session.context.redact), past, label, today.price, extras)

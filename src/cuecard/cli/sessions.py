@@ -7,7 +7,7 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
-import msgspec
+from msgspec import to_builtins
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.paths import locate
@@ -47,16 +47,12 @@ def run_sessions(args: Namespace) -> int:
         return 0
     found = list(store.listed(everywhere=args.all, text=" ".join(args.words)))
     if args.json:
-        write_json(sys.stdout.buffer, {"sessions": msgspec.to_builtins(found)})
+        write_json(sys.stdout.buffer, {"sessions": to_builtins(found)})
     elif found:
         print(sessions.as_text(found, style_for(sys.stdout), with_directory=args.all))
     else:
         none = "No session has that text" if args.words else "No saved sessions"
-        print(
-            f"{none}."
-            if args.all or args.session_dir
-            else f"{none} in this directory. --all looks in every one."
-        )
+        print(f"{none}{_only_here(args, 'in')}.")
     return 0
 
 
@@ -68,12 +64,8 @@ def _prune(store: Store, args: Namespace) -> int:
         print(sessions.as_text(old, style_for(sys.stderr), with_directory=args.all), file=sys.stderr)
         if not sys.stdin.isatty():
             raise ConfigError(f"nothing was deleted; --yes deletes {count(len(old), 'session')}, as listed")
-        print(
-            f"Delete {count(len(old), 'session')}, and what undo has kept? [y/N] ",
-            end="",
-            file=sys.stderr,
-            flush=True,
-        )
+        question = f"Delete {count(len(old), 'session')}, and what undo has kept? [y/N] "
+        print(question, end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             old = []
     for each in old:
@@ -85,11 +77,14 @@ def _prune(store: Store, args: Namespace) -> int:
             tell(f"{each.id} is kept: {error}")
             status = 1
     if args.json:
-        write_json(sys.stdout.buffer, {"sessions": msgspec.to_builtins(deleted)})
+        write_json(sys.stdout.buffer, {"sessions": to_builtins(deleted)})
     else:
-        where = "" if args.all or args.session_dir else " of this directory. --all looks in every one"
-        print(f"Deleted {count(len(deleted), 'session')}{where}.")
+        print(f"Deleted {count(len(deleted), 'session')}{_only_here(args, 'of')}.")
     return status
+
+
+def _only_here(args: Namespace, word: str) -> str:
+    return "" if args.all or args.session_dir else f" {word} this directory. --all looks in every one"
 
 
 def _days(text: str) -> int:

@@ -12,16 +12,7 @@ from cuecard.base.paths import shorten
 from cuecard.base.style import count, one_line, short, table, width
 from cuecard.instructions.spans import Span
 from cuecard.instructions.template import SHIPPED
-from cuecard.models.messages import (
-    AssistantMessage,
-    Image,
-    Message,
-    Text,
-    Thinking,
-    ToolResult,
-    UserMessage,
-    text_of,
-)
+from cuecard.models.messages import AssistantMessage, Image, Message, Text, Thinking, ToolResult, text_of
 from cuecard.models.requests import ToolSpec
 from cuecard.sessions.snapshots import Snapshot, size_of, traced
 
@@ -52,6 +43,7 @@ class TextOrigin(Struct, frozen=True):
 
 Sizes = Counter[TextOrigin]
 WRAPPERS = TextOrigin("Base prompt", "tags and preambles")
+_REASONING, _CALLS = TextOrigin("Messages", "reasoning"), TextOrigin("Messages", "tool calls")
 
 
 def origin_of(span: Span) -> TextOrigin:
@@ -84,34 +76,26 @@ def tool_sizes(tools: Iterable[ToolSpec]) -> Sizes:
     sizes = Sizes()
     for tool in tools:
         server, is_remote, _ = tool.name.partition("__")
-        origin = (
-            TextOrigin("MCP servers", f"{server}: tools") if is_remote else TextOrigin("Tools", tool.name)
-        )
+        origin = TextOrigin("MCP servers", f"{server}: tools") if is_remote else TextOrigin("Tools", server)
         sizes[origin] += len(msgspec.json.encode(tool))
     return sizes
 
 
 def message_sizes(message: Message) -> Sizes:
-    spans, own = traced(message), _speaker(message)
+    spans = traced(message)
     if isinstance(message, ToolResult):  # its output and hooks' findings are no instructions
         spans = (span for span in spans if span.path and span.source.partition(":")[0] not in _OUTPUT_KINDS)
+        own = TextOrigin("Tool results", message.tool_name)
+    elif isinstance(message, AssistantMessage):
+        own = TextOrigin("Messages", "replies")
+    else:
+        own = TextOrigin("Messages", _USER_KINDS.get(message.kind, "your messages"))
     sizes = span_sizes(spans)
     sizes[own] -= sizes.total()  # text that is traced to a file counts for that file
-    origins = {
-        Text: own,
-        Thinking: TextOrigin("Messages", "reasoning"),
-        Image: TextOrigin(own.group, "images"),
-    }
+    origins = {Text: own, Thinking: _REASONING, Image: TextOrigin(own.group, "images")}
     for part in message.content:
-        sizes[origins.get(type(part)) or TextOrigin("Messages", "tool calls")] += size_of(part)
+        sizes[origins.get(type(part), _CALLS)] += size_of(part)
     return +sizes
-
-
-def sizes_of(snapshot: Snapshot) -> Sizes:
-    sizes = span_sizes(snapshot.prompt.spans) + tool_sizes(snapshot.tools)
-    for message in snapshot.messages:
-        sizes.update(message_sizes(message))
-    return sizes
 
 
 def summarize(message: Message, cwd: Path, home: Path | None) -> tuple[str, str]:
@@ -144,7 +128,9 @@ def tokens(size: int) -> int:
 
 
 def as_text(snapshot: Snapshot, cwd: Path, home: Path | None) -> str:
-    sizes = sizes_of(snapshot)
+    sizes = span_sizes(snapshot.prompt.spans) + tool_sizes(snapshot.tools)
+    for message in snapshot.messages:
+        sizes.update(message_sizes(message))
     groups = {group: Sizes({o: n for o, n in sizes.items() if o.group == group}) for group in GROUPS}
     groups = {group: members for group, members in groups.items() if members}
     used = sizes.total()
@@ -187,17 +173,4 @@ def _bar(sizes: dict[str, int], whole: int) -> str:
 def _tail(name: str, columns: int) -> str:
     if width(name) <= columns:
         return name
-    name = name[-columns:]
-    while width(name) >= columns:
-        name = name[1:]
-    return f"…{name}"
-
-
-def _speaker(message: Message) -> TextOrigin:
-    match message:
-        case ToolResult():
-            return TextOrigin("Tool results", message.tool_name)
-        case AssistantMessage():
-            return TextOrigin("Messages", "replies")
-        case UserMessage():
-            return TextOrigin("Messages", _USER_KINDS.get(message.kind, "your messages"))
+    return "…" + next(name[-n:] for n in range(columns, 0, -1) if width(name[-n:]) < columns)

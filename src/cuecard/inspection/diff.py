@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from cuecard.base.diffs import Change, changes
+from cuecard.base.diffs import changes, common_ends
 from cuecard.base.paths import shorten
 from cuecard.base.style import Style, count, one_line, short, table, visible
 from cuecard.inspection.context import TextOrigin, origin_of, summarize
@@ -34,11 +34,17 @@ class _Text(Struct, frozen=True):
     tokens: int
     how: str = ""  # the way it was sent, if not in the system prompt
 
+    def rows(self, sign: str, places: range, focus: int = 0) -> Iterator[tuple[str, int | None, str]]:
+        """Yield some lines, cut short if they are long. `focus` is where the first of them differs."""
+        for at in places:
+            line = self.lines[at]
+            start = max(0, min(focus - _LONGEST_LINE // 4, len(line) - _LONGEST_LINE))
+            stop, focus = start + _LONGEST_LINE, 0
+            excerpt = f"{'…' if start else ''}{line[start:stop]}{'…' if stop < len(line) else ''}"
+            yield sign, self.numbers[at], excerpt
+
 
 def as_text(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None, style: Style) -> str:
-    def tidy(text: str) -> str:
-        return one_line(shorten(text, cwd, home))
-
     sections = {
         "Model": _model(before, after),
         "Instructions": _instructions(before, after, cwd, home, style),
@@ -46,15 +52,13 @@ def as_text(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None, sty
         "Tools": _tools(before.tools, after.tools, style),
         "Messages": _messages(before.messages, after.messages, cwd, home, style),
     }
-    parts = [
-        f"{style.bold(title)}\n{body}" for title, lines in sections.items() if (body := "\n".join(lines))
-    ]
+    parts = [f"{style.bold(name)}\n{body}" for name, lines in sections.items() if (body := "\n".join(lines))]
     if broken := cache_break(before, after):
-        cache = style.yellow(f"Cache: {tidy(broken.cause)}; about {broken.tokens:,} tokens fall out.")
+        cause = one_line(shorten(broken.cause, cwd, home))
+        cache = style.yellow(f"Cache: {cause}; about {broken.tokens:,} tokens fall out.")
     else:
-        cache = style.green(
-            f"Cache: holds. {'The second request extends the first' if parts else 'Nothing differs'}."
-        )
+        why = "The second request extends the first" if parts else "Nothing differs"
+        cache = style.green(f"Cache: holds. {why}.")
     sizes = f"about {before.tokens:,} → {after.tokens:,} tokens ({after.tokens - before.tokens:+,})"
     return "\n\n".join([f"{style.bold(f'{_title(before)} → {_title(after)}')}: {sizes}\n{cache}", *parts])
 
@@ -85,10 +89,8 @@ def _in_force(snapshot: Snapshot) -> tuple[dict[TextOrigin, _Text], dict[TextOri
         if is_update(message):
             system_files |= _texts(traced(message), "in a context update")
         elif message.delivers:
-            withdrawn = {delivery.path for delivery in message.delivers if not delivery.digest}
-            if withdrawn:
-                for origin in [origin for origin in arrived if origin.name in withdrawn]:
-                    del arrived[origin]
+            if withdrawn := {delivery.path for delivery in message.delivers if not delivery.digest}:
+                arrived = {origin: text for origin, text in arrived.items() if origin.name not in withdrawn}
             arrived |= _texts((span for span in traced(message) if span.source != "user"), "in a message")
     return system_files, arrived
 
@@ -121,7 +123,7 @@ def _compared(name: str, old: _Text | None, new: _Text | None, style: Style) -> 
     old, new = old or _Text([], [], 0), new or _Text([], [], 0)
     how = f", {new.how}" if new.how else ""
     yield f"  {verb} {style.cyan(name)} {style.dim(f'({new.tokens - old.tokens:+,} tokens{how})')}"
-    rows = _rows(old, new, changes(old.lines, new.lines))
+    rows = _rows(old, new)
     paints = {"+": style.green, "-": style.red, " ": style.dim}
     for sign, number, line in islice(rows, _MAX_LINES):
         yield f"  {style.dim(f'{number or str():>6}')} {paints[sign](f'{sign} {visible(line)}'.rstrip(' '))}"
@@ -129,40 +131,19 @@ def _compared(name: str, old: _Text | None, new: _Text | None, style: Style) -> 
         yield style.dim(f"  {'':>6} … and {count(more, 'more changed line')}")
 
 
-def _rows(old: _Text, new: _Text, found: list[Change]) -> Iterator[tuple[str, int | None, str]]:
-    shown = 0  # lines of `new`
+def _rows(old: _Text, new: _Text) -> Iterator[tuple[str, int | None, str]]:
+    found, shown = changes(old.lines, new.lines), 0  # `shown` counts lines of `new`
     for at, (went, came) in enumerate(found):
         start = max(shown, came.start - _AROUND)
         if at and start > shown:
             yield " ", None, "⋯"
         stop = min(came.stop + _AROUND, found[at + 1][1].start if at + 1 < len(found) else len(new.lines))
-        focus = _first_difference(old.lines[went[0]], new.lines[came[0]]) if went and came else 0
-        for sign, side, lines in (
-            (" ", new, range(start, came.start)),
-            ("-", old, went),
-            ("+", new, came),
-            (" ", new, range(came.stop, stop)),
-        ):
-            for i in lines:
-                yield (
-                    sign,
-                    side.numbers[i],
-                    _excerpt(side.lines[i], focus if sign != " " and i == lines[0] else 0),
-                )
+        focus = common_ends(old.lines[went[0]], new.lines[came[0]])[0] if went and came else 0
+        yield from new.rows(" ", range(start, came.start))
+        yield from old.rows("-", went, focus)
+        yield from new.rows("+", came, focus)
+        yield from new.rows(" ", range(came.stop, stop))
         shown = stop
-
-
-def _first_difference(a: str, b: str) -> int:
-    return next(
-        (at for at, pair in enumerate(zip(a, b, strict=False)) if pair[0] != pair[1]), min(len(a), len(b))
-    )
-
-
-def _excerpt(line: str, focus: int) -> str:
-    """Cut a long line down to the place where it differs."""
-    start = max(0, min(focus - _LONGEST_LINE // 4, len(line) - _LONGEST_LINE))
-    stop = start + _LONGEST_LINE
-    return f"{'…' if start else ''}{line[start:stop]}{'…' if stop < len(line) else ''}"
 
 
 def _statuses(before: Snapshot, after: Snapshot, cwd: Path, home: Path | None) -> Iterator[str]:
@@ -209,9 +190,8 @@ def _messages(
     rows = []
     for sign, messages in ((style.red("-"), before[same:]), (style.green("+"), after[same:])):
         if earlier := messages[:-_MAX_MESSAGES]:
-            rows.append(
-                [f"  {sign} …", count(len(earlier), "message"), count(message_tokens(earlier), "token")]
-            )
+            size = count(message_tokens(earlier), "token")
+            rows.append([f"  {sign} …", count(len(earlier), "message"), size])
         for message in messages[-_MAX_MESSAGES:]:
             role, text = summarize(message, cwd, home)
             brief = one_line(" ".join(text[:_LONGEST_LINE].split()), 44)

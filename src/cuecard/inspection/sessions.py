@@ -41,7 +41,6 @@ def transcript(request: Snapshot, messages: Sequence[Message]) -> str:
             elif isinstance(part, Image):
                 parts.append(f"(An image, {part.mime_type})")
             else:
-                parts.append(
-                    f"Call: {part.name} {part.malformed or msgspec.json.encode(part.arguments).decode()}"
-                )
+                arguments = part.malformed or msgspec.json.encode(part.arguments).decode()
+                parts.append(f"Call: {part.name} {arguments}")
     return "\n\n".join(parts) + "\n"

@@ -15,6 +15,7 @@ from cuecard.instructions.spans import Prompt, joined
 from cuecard.sessions.snapshots import Snapshot, traced
 
 _ORDER: tuple[Status, ...] = ("loaded", "cut", "deferred", "skipped")
+_WITHDRAWN = "arrived, and was then withdrawn"
 
 
 def prompt_of(snapshot: Snapshot, extra: Sequence[Source] = ()) -> Prompt:
@@ -23,25 +24,15 @@ def prompt_of(snapshot: Snapshot, extra: Sequence[Source] = ()) -> Prompt:
     at = {source.path: index for index, source in enumerate(sources)}
     for message in snapshot.messages:
         for delivery in message.delivers:
-            spans = [span for span in traced(message) if span.path == delivery.path]
-            if spans:
-                index = at.setdefault(delivery.path, len(sources))
-                if index == len(sources):
-                    sources.append(Source(delivery.path, delivery.provider, spans[0].source, "loaded", ""))
-                how = (
-                    "as the reply matched its condition"
-                    if delivery.via == "trigger"
-                    else f"for {delivery.via}"
-                )
-                reason, tokens = f"arrived in a message, {how}", estimate_tokens(joined(spans))
-                sources[index] = replace(
-                    sources[index], status="loaded", reason=reason, tokens=tokens, remedy=""
-                )
-            elif not delivery.digest and delivery.path in at:
-                index = at[delivery.path]
-                sources[index] = replace(
-                    sources[index], status="skipped", reason="arrived, and was then withdrawn"
-                )
+            path, via = delivery.path, delivery.via
+            if spans := [span for span in traced(message) if span.path == path]:
+                if at.setdefault(path, len(sources)) == len(sources):
+                    sources.append(Source(path, delivery.provider, spans[0].source, "loaded", ""))
+                how = "as the reply matched its condition" if via == "trigger" else f"for {via}"
+                known = replace(sources[at[path]], status="loaded", reason=f"arrived in a message, {how}")
+                sources[at[path]] = replace(known, tokens=estimate_tokens(joined(spans)), remedy="")
+            elif not delivery.digest and path in at:
+                sources[at[path]] = replace(sources[at[path]], status="skipped", reason=_WITHDRAWN)
     return Prompt(snapshot.prompt.blocks, tuple(sources))
 
 
@@ -66,9 +57,7 @@ def as_text(sources: Sequence[Source], cwd: Path, home: Path | None, style: Styl
         tokens = f"{source.tokens:,}" if source.tokens else "-"
         status, path = paint[source.status](source.status), short(source.path, cwd, home)
         rows.append([status, tokens, path, source.provider, source.kind, reason])
-    text = table(
-        [[*row[:-1], style.dim(row[-1]) if index else row[-1]] for index, row in enumerate(rows)], "<>"
-    )
+    text = table([rows[0], *([*row[:-1], style.dim(row[-1])] for row in rows[1:])], "<>")
     if columns and max(map(width, text.split("\n"))) > columns:
         text = "\n".join(_stacked(rows, columns, style))
     return f"{text}\n\n{summary(sources)}"

@@ -17,11 +17,13 @@ from cuecard.instructions.catalog import Instructions, merged, sources_of
 from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.listing import FOLDER_LIMIT, renaming
 from cuecard.instructions.formats import TOOL_FOLDERS
-from cuecard.instructions.nested import MAX_DIRECTORIES, Folder
+from cuecard.instructions.nested import MAX_DIRECTORIES, Nested
 from cuecard.instructions.sources import NEAR_MISS, OUTSIDE, UNSUPPORTED, Source
 from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath, guard_files_in
 
-_NEAR_MISS = (
+_Tree = dict[Path, list[str]]  # the notable names in each directory that has any
+_READ = {*formats.MARKERS, "opencode.json", "opencode.jsonc"}
+_NEAR_MISS = re.compile(
     r"(?i)(?:(?P<context>agents?|claude|gemini)(?P<variant>\.local|\.override)?(?:\.md)?\.(?:md|txt|markdown)"
     r"|(?P<prompt>system|system_template|append_system|rules|personality|title_system)\.md(?:\.txt)?"
     r"|(?P<skill>skills?\.md)|(?P<copilot>copilot[-_]instructions?\.md)|(?P<instructions>.*\.instructions\.md)"
@@ -74,14 +76,9 @@ _IN_A_PROJECT: _Table = {
     ".kilocodemodes": ("kilo", "agent", "Kilo's old modes are not read", "move each to .kilo/agents/NAME.md"),
     ".kiro/hooks/*": ("kiro", "hooks", "it is no hook before a call, so it is not applied", ""),
     "CONVENTIONS.md": ("aider", "context", "no `read:` in .aider.conf.yml names it", _IMPORT),
-    **{
-        name: ("none", "context", f"only {tool} reads this name", _IMPORT)
-        for name, tool in (
-            ("replit.md", "Replit"),
-            (".hermes.md", "Hermes"),
-            (".idx/airules.md", "Firebase Studio"),
-        )
-    },
+    "replit.md": ("none", "context", "only Replit reads this name", _IMPORT),
+    ".hermes.md": ("none", "context", "only Hermes reads this name", _IMPORT),
+    ".idx/airules.md": ("none", "context", "only Firebase Studio reads this name", _IMPORT),
 }
 _IN_A_PLUGIN: _Table = {
     "CLAUDE.md": ("claude", "context", "a plugin's CLAUDE.md is not loaded, by Claude Code either", ""),
@@ -91,17 +88,14 @@ _IN_A_PLUGIN: _Table = {
     "output-styles/*.md": _STYLE,
 }
 # What a dot-directory's folder of each name is likely to hold.
-_KINDS = {
-    **dict.fromkeys(
-        ("rules", "rule", "steering", "instructions", "guidelines", "guides", "standards"), "rule"
-    ),
-    **dict.fromkeys(
-        ("context", "memories", "memory", "knowledge", "microagents", "checks", "checklists"), "context"
-    ),
-    **dict.fromkeys(("commands", "command", "prompts", "workflows", "recipes", "playbooks"), "command"),
-    **dict.fromkeys(("agents", "subagents", "droids", "modes", "chatmodes", "personas"), "agent"),
-    "skills": "skill",
+_FOLDERS = {
+    "rule": ("rules", "rule", "steering", "instructions", "guidelines", "guides", "standards"),
+    "context": ("context", "memories", "memory", "knowledge", "microagents", "checks", "checklists"),
+    "command": ("commands", "command", "prompts", "workflows", "recipes", "playbooks"),
+    "agent": ("agents", "subagents", "droids", "modes", "chatmodes", "personas"),
+    "skill": ("skills",),
 }
+_KINDS = {name: kind for kind, names in _FOLDERS.items() for name in names}
 _DEPTH = 2  # as in `.gemini/extensions/NAME/agents/`
 _NOT_SEARCHED = ("node_modules", "worktrees", "ISSUE_TEMPLATE")
 _CONTEXT_NAMES = ("agents.md", "claude.md", "instructions.md", "rules.md", "guidelines.md", "context.md")
@@ -109,85 +103,61 @@ _CONTEXT_NAMES = ("agents.md", "claude.md", "instructions.md", "rules.md", "guid
 
 def survey(instructions: Instructions, also: Iterable[Source] = ()) -> tuple[Source, ...]:
     """Return what `instructions.sources` leaves out, because a run has no need to look there."""
-    tree = _Tree(instructions)
-    found = [s for folder in tree.folders() for s in sources_of(folder.candidates, folder.imported)]
-    in_use = {
-        os.path.realpath(s.path): s.path for s in (*instructions.sources, *found) if s.status != "skipped"
-    }
-    found += (*_above(instructions.dirs), *tree.unsearched, *tree.guards)
-    for miss in (*tree.near_misses(), *also):
+    dirs, nested = instructions.dirs, instructions.nested
+    # The search enters ignored directories too, to say what is not delivered.
+    walk = nested.walk({str(nested.region)}, skip_ignored=False)
+    tree = {Path(d): names for d, listed in islice(walk, MAX_DIRECTORIES) if (names := _notable(listed))}
+    below = {directory: names for directory, names in tree.items() if directory not in dirs.walk}
+    folders = nested.folders(sorted(d for d, names in below.items() if not formats.MARKERS.isdisjoint(names)))
+    found = [source for folder in folders for source in sources_of(folder.candidates, folder.imported)]
+    taken = (source for source in (*instructions.sources, *found) if source.status != "skipped")
+    in_use = {os.path.realpath(source.path): source.path for source in taken}
+    found += _above(dirs)
+    for directory, _ in islice(walk, 1):
+        reason = f"not searched, nor are others: listings stop at {MAX_DIRECTORIES:,} directories"
+        found.append(Source(printable(directory), "native", "context", "skipped", reason))
+    for folder, names in below.items():
+        found += map(_guard_row, guard_files_in(folder, dirs, "package", sorted(names)))
+    for miss in (*_near_misses(tree, nested, dirs), *also):
         if link := in_use.get(os.path.realpath(miss.path)):
-            found.append(structs.replace(miss, reason=f"a duplicate: the same file as {link}", remedy=""))
-        else:
-            found.append(miss)
-    found = [*unsupported(instructions.dirs, instructions.plugins), *found]
-    known = {source.path for source in instructions.sources}
+            miss = structs.replace(miss, reason=f"a duplicate: the same file as {link}", remedy="")
+        found.append(miss)
+    found = [*unsupported(dirs, instructions.plugins), *found]
     skills = (s.path for s in (*instructions.sources, *found) if s.kind == "skill" and s.provider != "none")
     skill_folders = {os.path.dirname(os.path.realpath(path)) for path in skills if path.endswith("/SKILL.md")}
-    found += unknown_formats(tree.dot_folders(), skill_folders, instructions.dirs)
+    found += unknown_formats(_dot_folders(tree, nested, dirs), skill_folders, dirs)
+    known = {source.path for source in instructions.sources}
     return merged(source for source in found if source.path not in known)
 
 
-class _Tree:
-    """One pass over the project. It enters ignored directories too, to say what is not delivered."""
+def _notable(names: Iterable[str]) -> list[str]:
+    """List the names that some tool may read, or that come close."""
+    return [name for name in names if name[0] == "." or name in _READ or _NEAR_MISS.match(name)]
 
-    def __init__(self, instructions: Instructions) -> None:
-        self._dirs, self._nested = instructions.dirs, instructions.nested
-        self._marked: list[Path] = []
-        self._dotted: list[Path] = []
-        self._suspects: list[tuple[Path, re.Match[str]]] = []
-        self.unsearched: list[Source] = []
-        self.guards: list[Source] = []
-        self._near_miss = re.compile(_NEAR_MISS).match
-        self._scan()
 
-    def _scan(self) -> None:
-        walk = self._nested.walk({str(self._nested.region)}, skip_ignored=False)
-        for directory, found in islice(walk, MAX_DIRECTORIES):
-            self._note_suspects(found)
-            if (folder := Path(directory)) not in self._dirs.walk:
-                self.guards += map(_guard_row, guard_files_in(folder, self._dirs, "package", sorted(found)))
-            if not formats.MARKERS.isdisjoint(found):
-                self._marked.append(Path(directory))
-            self._dotted += (Path(e.path) for e in found.values() if e.name[0] == "." and os.path.isdir(e))
-        for directory, _ in islice(walk, 1):
-            reason = f"not searched, nor are others: listings stop at {MAX_DIRECTORIES:,} directories"
-            self.unsearched.append(Source(printable(directory), "native", "context", "skipped", reason))
+def _dot_folders(tree: _Tree, nested: Nested, dirs: ProjectPaths) -> list[Path]:
+    """List the folders in which some tool may keep its files, the user's as well as the project's."""
+    dotted = [d / name for d in tree for name in tree[d] if name[0] == "." and os.path.isdir(d / name)]
+    ignored = nested.ignored({folder.parent for folder in dotted} - set(dirs.walk))
+    found = {folder for folder in dotted if folder.parent not in ignored}
+    for directory in filter(None, [*(d for d in dirs.walk if not inside(d, nested.region)), dirs.home]):
+        found.update(directory / name for name in entries(directory) if name[0] == ".")
+    if dirs.home:
+        found.update(dirs.home / ".config" / name for name in entries(dirs.home / ".config"))
+        found.update(home for home in (*dirs.tool_homes.values(), *dirs.user_dirs) if home != dirs.home)
+    return sorted(folder for folder in found if folder.name != ".git")
 
-    def _note_suspects(self, found: dict[str, os.DirEntry[str]]) -> None:
-        self._suspects += ((Path(e.path), m) for name, e in found.items() if (m := self._near_miss(name)))
 
-    def folders(self) -> list[Folder]:
-        return self._nested.folders(sorted(set(self._marked) - set(self._dirs.walk)))
-
-    def dot_folders(self) -> list[Path]:
-        """List the folders in which some tool may keep its files, the user's as well as the project's."""
-        dirs, nested = self._dirs, self._nested
-        ignored = nested.ignored({folder.parent for folder in self._dotted} - set(dirs.walk))
-        found = [folder for folder in self._dotted if folder.parent not in ignored]
-        for directory in (
-            *(d for d in dirs.walk if not inside(d, nested.region)),
-            *filter(None, [dirs.home]),
-        ):
-            found += (directory / name for name in entries(directory) if name[0] == ".")
-        if dirs.home:
-            found += (dirs.home / ".config" / name for name in entries(dirs.home / ".config"))
-            found += (home for home in (*dirs.tool_homes.values(), *dirs.user_dirs) if home != dirs.home)
-        return sorted(folder for folder in set(found) if folder.name != ".git")
-
-    def near_misses(self) -> Iterator[Source]:
-        dirs = self._dirs
-        homes = [*dirs.user_dirs, *dirs.tool_homes.values(), *([dirs.home / ".omp"] if dirs.home else [])]
-        for directory in (*homes, *(d for d in dirs.walk if not inside(d, self._nested.region))):
-            self._note_suspects(entries(directory))
-        suspects = sorted(self._suspects, key=lambda pair: pair[0])
-        ignored = self._nested.ignored({p.parent for p, _ in suspects if inside(p, self._nested.region)})
-        for path, match in suspects:
-            is_expected = path.parent in (*dirs.walk, *homes) or path.parent.name in formats.MARKERS
-            # Elsewhere, `docs/gemini.md` or `docs/rules.md` is a page about the subject.
-            is_page = match["prompt"] or path.name in ("agent.md", "claude.md", "gemini.md", "skills.md")
-            if path.parent in ignored or os.path.isdir(path) or (is_page and not is_expected):
-                continue
+def _near_misses(tree: _Tree, nested: Nested, dirs: ProjectPaths) -> Iterator[Source]:
+    homes = [*dirs.user_dirs, *dirs.tool_homes.values(), *([dirs.home / ".omp"] if dirs.home else [])]
+    tree = {d: list(entries(d)) for d in (*homes, *dirs.walk) if d not in tree} | tree
+    suspects = {d / name: match for d in tree for name in tree[d] if (match := _NEAR_MISS.match(name))}
+    ignored = nested.ignored({path.parent for path in suspects if inside(path, nested.region)})
+    for path, match in sorted(suspects.items()):
+        is_expected = path.parent in (*dirs.walk, *homes) or path.parent.name in formats.MARKERS
+        # Elsewhere, `docs/gemini.md` or `docs/rules.md` is a page about the subject.
+        is_page = match["prompt"] or path.name in ("agent.md", "claude.md", "gemini.md", "skills.md")
+        if path.parent not in ignored and not os.path.isdir(path) and (is_expected or not is_page):
             kind, remedy = _diagnosis(path, match)
             reason = "a near miss: no format has this name in this place"
             yield Source(printable(path), "none", kind, "skipped", reason, 0, remedy, code=NEAR_MISS)
@@ -229,34 +199,26 @@ def _above(dirs: ProjectPaths) -> Iterator[Source]:
     outside = [directory for directory in reversed(dirs.cwd.parents) if directory not in dirs.walk]
     main = main_checkout(dirs.repo) if dirs.repo else None
     for directory in outside:
-        setting = "home" if dirs.home and inside(directory, dirs.home) else "root"
+        setting = f"`discovery.boundary: {'home' if dirs.home and inside(directory, dirs.home) else 'root'}`"
         for candidate in listing.in_directory(directory, dirs):
             if main and inside(directory, main):
                 candidate.skip("belongs to the main checkout, and this worktree has its own copy")
             elif dirs.home is None:
                 continue  # the user's files are left out, and these may be theirs
             else:
-                remedy = f"set `discovery.boundary: {setting}`"
-                candidate.skip(
-                    f"above the boundary of the walk; `discovery.boundary: {setting}` loads it",
-                    remedy,
-                    OUTSIDE,
-                )
+                reason = f"above the boundary of the walk; {setting} loads it"
+                candidate.skip(reason, f"set {setting}", OUTSIDE)
             candidate.notices.clear()
             yield candidate.source()
 
 
 def unsupported(dirs: ProjectPaths, plugins: Iterable[Plugin]) -> Iterator[Source]:
-    tables = [
-        (directory, _IN_A_DIRECTORY | _IN_A_PROJECT) for directory in dirs.walk if directory != dirs.home
-    ]
+    tables = [(d, _IN_A_DIRECTORY | _IN_A_PROJECT) for d in dirs.walk if d != dirs.home]
     tables += ((plugin.root, _IN_A_PLUGIN) for plugin in plugins)
     if dirs.home:
         tables += [(dirs.home, _IN_A_DIRECTORY), (dirs.user_dirs[-1], _OMP if dirs.user_dirs[1:] else {})]
-        tables += [
-            (dirs.tool_homes["claude"], _CLAUDE),
-            (dirs.tool_homes["codex"], {"rules/*.rules": _ONLY_ALLOWS}),
-        ]
+        tables.append((dirs.tool_homes["claude"], _CLAUDE))
+        tables.append((dirs.tool_homes["codex"], {"rules/*.rules": _ONLY_ALLOWS}))
     for directory, table in tables:
         for pattern, (provider, kind, reason, remedy) in table.items():
             for name in sorted(glob(pattern, root_dir=directory)):
@@ -311,7 +273,7 @@ def _likely(folder: Path, skill_folders: Collection[str], depth: int) -> Iterato
 
 def _markdown(top: Path, skill_folders: Collection[str]) -> Iterator[Path]:
     """Yield the Markdown files below `top`. What lies in a skill's folder belongs to that skill."""
-    for _, (directory, folders, names) in zip(range(FOLDER_LIMIT), os.walk(top), strict=False):
+    for directory, folders, names in islice(os.walk(top), FOLDER_LIMIT):
         folders[:] = sorted(name for name in folders if name not in ("node_modules", ".git"))
         if "SKILL.md" in names:
             folders.clear()

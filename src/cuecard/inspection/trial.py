@@ -82,9 +82,8 @@ class Trial:
 
     async def _thinking(self, name: str) -> Diagnosis:
         if not self._model.reasoning:
-            return Diagnosis(
-                name, "skipped", "not known to reason", "If it does, set `reasoning: true` in models.yml."
-            )
+            fix = "If it does, set `reasoning: true` in models.yml."
+            return Diagnosis(name, "skipped", "not known to reason", fix)
         # With a tool on offer and a second request, since that is what providers refuse.
         messages: list[Message] = [note("How many primes lie between 100 and 130? Use no tool.")]
         reply = await self._ask(messages, [_TOOL], "high")
@@ -123,15 +122,11 @@ class Trial:
         thinking: ThinkingLevel | None = None,
         system: str = "",
     ) -> AssistantMessage:
-        conversation = RequestInput(
-            [_SYSTEM, system], messages, tools, thinking, "cuecard-doctor", MAX_TOKENS
-        )
+        request = RequestInput([_SYSTEM, system], messages, tools, thinking, "cuecard-doctor", MAX_TOKENS)
         while True:
-            draft = StreamingMessage(self._model)
+            draft, body = StreamingMessage(self._model), encode(self._model, request)
             try:
-                async for _ in self._client.stream(
-                    self._model, encode(self._model, conversation), draft, retries=False
-                ):
+                async for _ in self._client.stream(self._model, body, draft, retries=False):
                     pass
             except ModelError as error:
                 if not (corrected := self._correct(self._model, error)):

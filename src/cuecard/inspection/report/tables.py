@@ -1,6 +1,7 @@
 """Whatever the requests of a report share is stored here once, and is referred to by its index."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,23 +29,6 @@ Run = tuple[int, int, int | None]  # a span: (origin, text, line)
 _BRIEF = 160  # characters of a message
 
 
-class Excerpt:
-    """A text that stays whole until the page is written, so that keys are hidden before it is cut."""
-
-    def __init__(self, text: str, limit: int) -> None:
-        self.text, self.limit = text, limit
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Excerpt) and (self.text, self.limit) == (other.text, other.limit)
-
-    def __hash__(self) -> int:
-        return hash(self.text)
-
-    def shown(self, hide_keys: Callable[[str], str]) -> str:
-        words = hide_keys(self.text).split(maxsplit=self.limit)[: self.limit]
-        return one_line(" ".join(words)[: self.limit + 1], self.limit)
-
-
 def instructions_in(message: Message) -> Iterator[Span]:
     """Yield the spans of a message that delivers instructions. Any other text in it gives way to a remark."""
     is_update = isinstance(message, UserMessage) and message.kind == "update"
@@ -52,9 +36,8 @@ def instructions_in(message: Message) -> Iterator[Span]:
         for span in traced(message):
             # Text without a line was filled in, unless it is a rule's description.
             is_a_files = span.source in _INSTRUCTIONS and (span.line or span.source == "rule")
-            yield (
-                span if is_update or is_a_files or span.source == "wrapper" else Span(_LEFT_OUT, span.source)
-            )
+            is_kept = is_update or is_a_files or span.source == "wrapper"
+            yield span if is_kept else Span(_LEFT_OUT, span.source)
 
 
 def arrivals(message: Message, cwd: Path, home: Path | None) -> list[str]:
@@ -75,15 +58,6 @@ class Index(dict[K, int]):
         return self[key]
 
 
-class FileStatus(Struct, frozen=True):
-    path: str
-    status: str
-    kind: str
-    reason: str
-    tokens: int
-    problems: tuple[str, ...]
-
-
 class System(Struct, frozen=True):
     blocks: tuple[tuple[Run, ...], ...]
     statuses: tuple[int, ...]
@@ -94,23 +68,15 @@ class Note(Struct, frozen=True, omit_defaults=True):
     """A message in brief. Only instructions that it carries are given whole."""
 
     role: str
-    brief: Excerpt
+    brief: str
     sizes: Pairs
     spans: tuple[Run, ...] = ()
     statuses: tuple[int, ...] = ()
 
 
-class Contents(Struct, frozen=True, rename="camel"):
-    """What one request holds."""
-
-    system: int
-    tools: int
-    last_message: int | None  # a link
-
-
 class ReportTables:
-    def __init__(self, cwd: Path, home: Path | None) -> None:
-        self.cwd, self.home = cwd, home
+    def __init__(self, cwd: Path, home: Path | None, hide_keys: Callable[[str], str]) -> None:
+        self.cwd, self.home, self.hide_keys = cwd, home, cache(hide_keys)
         self._origins, self._texts = Index[TextOrigin](), Index[str]()
         self._statuses, self._systems, self._tools = Index[Source](), Index[System](), Index[Pairs]()
         self._notes = Index[Note]()
@@ -129,14 +95,14 @@ class ReportTables:
 
     def note(self, message: Message) -> int:
         role, words = summarize(message, self.cwd, self.home)
-        brief, spans = Excerpt(words, _BRIEF), self._runs(instructions_in(message))
+        brief, spans = self.excerpt(words, _BRIEF), self._runs(instructions_in(message))
         statuses = tuple(self._statuses[source] for source in _statuses_in(message))
         return self._notes[Note(role, brief, self._pairs(context.message_sizes(message)), spans, statuses)]
 
     def unlogged(self, size: int) -> int:
         """Return the one message of a title or compaction request, which only the request's body holds."""
         sizes = self._pairs(Sizes({TextOrigin("Messages", "the conversation, as text"): size}))
-        return self._notes[Note("user", Excerpt("(the conversation, as text)", _BRIEF), sizes)]
+        return self._notes[Note("user", "(the conversation, as text)", sizes)]
 
     def chain(self, link: int | None, notes: Iterable[int]) -> int | None:
         for note in notes:
@@ -144,12 +110,13 @@ class ReportTables:
         return link
 
     @property
-    def directory(self) -> str:
-        return one_line(_from_home(f"{self.cwd}/", self.home)[:-1])
-
-    @property
     def first_words(self) -> str:
-        return next((note.brief.text for note in self._notes if note.role == "user"), "")
+        return next((note.brief for note in self._notes if note.role == "user"), "")
+
+    def excerpt(self, text: str, limit: int) -> str:
+        """Cut a text short. Keys are hidden first, as the cut could disguise one."""
+        words = self.hide_keys(text).split(maxsplit=limit)[:limit]
+        return one_line(" ".join(words)[: limit + 1], limit)
 
     def sentence(self, text: str) -> str:
         return one_line(shorten(text, self.cwd, self.home))
@@ -166,6 +133,7 @@ class ReportTables:
 
     def as_json(self) -> dict[str, Any]:
         return {
+            "directory": one_line(_from_home(f"{self.cwd}/", self.home)[:-1]),
             "groups": context.GROUPS,
             "origins": [self._origin(origin) for origin in self._origins],
             "texts": [visible(text) for text in self._texts],
@@ -176,13 +144,12 @@ class ReportTables:
             "links": list(self._links),
         }
 
-    def _status(self, source: Source) -> FileStatus:
+    def _status(self, source: Source) -> dict[str, Any]:
         reason = self.sentence(full_reason(source))
         problems = (self.sentence(notice.removeprefix(f"{source.path} ")) for notice in source.notices)
-        untold = tuple(problem for problem in problems if problem not in reason)
-        return FileStatus(
-            self.path(source.path), source.status, one_line(source.kind), reason, source.tokens, untold
-        )
+        file = {"path": self.path(source.path), "status": source.status, "kind": one_line(source.kind)}
+        untold = [problem for problem in problems if problem not in reason]
+        return file | {"reason": reason, "tokens": source.tokens, "problems": untold}
 
     def _origin(self, origin: TextOrigin) -> dict[str, Any]:
         return {
@@ -200,7 +167,10 @@ class ReportTables:
             origin = context.origin_of(span)
             if span.source == "import":
                 self._imports.add(origin)
-            runs.append((self._origins[origin], self._texts[self._text(span)], self._line(span)))
+            # Our own paths lose the home directory, since a report gets passed on.
+            is_ours = span.source in ("wrapper", "environment")
+            text = _from_home(span.text, self.home) if is_ours else span.text
+            runs.append((self._origins[origin], self._texts[text], self._line(span)))
         return tuple(runs)
 
     def _line(self, span: Span) -> int | None:
@@ -209,11 +179,6 @@ class ReportTables:
         if span not in self._descriptions:
             self._descriptions[span] = _description_line(span.path, span.text)
         return self._descriptions[span]
-
-    def _text(self, span: Span) -> str:
-        """Return a span's text without the home directory in our own paths, since a report gets passed on."""
-        is_ours = span.source in ("wrapper", "environment")
-        return _from_home(span.text, self.home) if is_ours else span.text
 
     def _pairs(self, sizes: Sizes) -> Pairs:
         return tuple((self._origins[origin], size) for origin, size in sizes.items())

@@ -146,7 +146,7 @@ function drawComparison({ agents, files, findings, notes }) {
     );
   grid
     .querySelector("table")
-    .append(text("tfoot", total("Tokens at the start", "tokens"), total("Tokens later, at most", "later")));
+    .append(text("tfoot", total("Tokens at the start", "tokens"), total("Tokens later, at most", "later_tokens")));
   fill(find("#grid"), [files.length ? grid : text("p.soft", "No agent finds an instruction file here.")]);
 
   const finding = ([severity, message, remedy]) => [badge(severity), message, text("span.soft", remedy)];
