@@ -54,66 +54,59 @@ class Attached(Struct):
     notes: list[str] = []  # a line for the user about each
 
 
-class _Mention(Struct, frozen=True):
-    name: str
-    lines: tuple[int, int] | None = None  # the first and the last
-
-
 async def attach(ctx: Context, typed: str) -> Attached:
     """Raises CommandError if a file cannot go whole."""
     attached = Attached(typed, typed)
-    for mention in dict.fromkeys(_mentions(ctx, typed)):
-        path = ctx.path(mention.name)
-        await check_attachment(ctx, path)
-        add = _add_folder if os.path.isdir(path) else _add_file
+    for name, lines in dict.fromkeys(_mentions(ctx, typed)):
+        await check_attachment(ctx, path := ctx.path(name))
+        add = _add_folder if os.path.isdir(path) else partial(_add_file, span=lines)
         try:
-            await run_in_thread(partial(add, ctx, attached, mention))  # an image may need scaling
+            await run_in_thread(partial(add, ctx, attached, name))  # an image may need scaling
         except ToolError as error:
             raise CommandError(f"nothing was sent: {error}") from None
         except ValueError as error:
-            raise CommandError(f"nothing was sent: {mention.name} {error}") from None
+            raise CommandError(f"nothing was sent: {name} {error}") from None
     return attached
 
 
-def _mentions(ctx: Context, typed: str) -> Iterator[_Mention]:
-    """An `@NAME` that is no file stays as it is, since it may name a rule, or a person."""
+def _mentions(ctx: Context, typed: str) -> Iterator[tuple[str, tuple[int, int] | None]]:
+    """Yield each name, with its first and last line. One that is no file may name a rule, or a person."""
     for found in re.finditer(_MENTION, typed):
         name = (found[1] or found[2] or found[4].replace("\\ ", " ")) + (found[3] or "")
         for each in (name, name.rstrip(".,;:!?)")):
             # A folder needs a slash, or `@docs` could not be said in passing.
             if os.path.isfile(ctx.path(each)) or ("/" in each and os.path.isdir(ctx.path(each))):
-                yield _Mention(each)
+                yield each, None
                 break
             if (part := re.fullmatch(f"(.+?){_LINES}", each)) and os.path.isfile(ctx.path(part[1])):
-                yield _Mention(part[1], (int(part[2]), int(part[3] or part[2])))
+                yield part[1], (int(part[2]), int(part[3] or part[2]))
                 break
 
 
-def _add_folder(ctx: Context, attached: Attached, mention: _Mention) -> None:
+def _add_folder(ctx: Context, attached: Attached, folder: str) -> None:
     """Attach the names of a folder's files, less the ignored. Outside git, only its own entries."""
-    path, names = ctx.path(mention.name), list[str]()
+    path, names = ctx.path(folder), list[str]()
     with suppress(GitError):
         names = [name for name in list_files(path) if os.path.lexists(path / name)]
     if not names or len(names) > FOLDER_LIMIT:
         names = [f"{name}/" if each.is_dir() else name for name, each in entries(path).items()]
     names = sorted({one_line(name) for name in names if not ctx.withheld(path / name, "attachment")})
     listing = "\n".join(first_rows(names, FOLDER_LIMIT)) or "[It is empty.]"
-    attached.text += "\n\n" + attachment_text(mention.name, listing)
-    attached.notes.append(f"attached {mention.name} (a list of {count(len(names), 'name')})")
+    attached.text += "\n\n" + attachment_text(folder, listing)
+    attached.notes.append(f"attached {folder} (a list of {count(len(names), 'name')})")
 
 
-def _add_file(ctx: Context, attached: Attached, mention: _Mention) -> None:
-    name, path = mention.name, ctx.path(mention.name)
-    data = load(path, name)
+def _add_file(ctx: Context, attached: Attached, name: str, span: tuple[int, int] | None) -> None:
+    data = load(path := ctx.path(name), name)
     if image := image_from(data):
         attached.images.append(image)
         attached.notes.append(f"attached {path.name} ({image.mime_type})")
         return
     file = decode(data, name)
     text, size = file.plain.removesuffix("\n"), len(data)
-    if mention.lines:
+    if span:
         # A secret of several lines is known only while it is whole.
-        (first, last), lines = mention.lines, ctx.redact(text).split("\n")
+        (first, last), lines = span, ctx.redact(text).split("\n")
         if not 1 <= first <= min(last, len(lines)):
             raise ValueError(f"has {count(len(lines), 'line')}, so {first}-{last} names none")
         text = "\n".join(lines[first - 1 : last])

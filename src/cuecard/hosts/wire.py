@@ -1,35 +1,53 @@
 """Events and messages in omp's JSON shapes. Each field is named here, so nothing internal leaks out."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-import msgspec
+from msgspec.structs import astuple
 
 from cuecard.base.errors import ConfigError
 from cuecard.extension import events
 from cuecard.extension.results import Output
 from cuecard.extension.rig import CommandError
+from cuecard.models import messages
 from cuecard.models.images import checked_image
-from cuecard.models.messages import (
-    AssistantMessage,
-    Image,
-    Message,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResult,
-    Usage,
-    UserMessage,
-    text_of,
-)
+from cuecard.models.messages import AssistantMessage, Image, Message, Usage, UserMessage, text_of
 from cuecard.models.model import cost
 from cuecard.runtime.session import Session
 
 Json = dict[str, Any]
 
 _LINE_BREAKS = "\x85\u2028\u2029"  # JSON allows them bare, but many readers split lines at them
+# The fields that go out. An event that is not here is only for extensions.
+_FIELDS: dict[type, str] = {
+    messages.Text: "text",
+    messages.Thinking: "thinking",
+    messages.Image: "data mimeType",
+    messages.ToolCall: "id name arguments",
+    messages.AssistantMessage: "api provider model stopReason errorMessage errorStatus",
+    messages.ToolResult: "toolCallId toolName isError",
+    events.AgentStart: "",
+    events.AgentEnd: "messages",
+    events.StepStart: "",
+    events.StepEnd: "message toolResults",
+    events.MessageStart: "message",
+    events.MessageUpdate: "",
+    events.MessageEnd: "message",
+    events.ToolExecutionStart: "toolCallId toolName args",
+    events.ToolExecutionUpdate: "toolCallId toolName args partialResult",
+    events.ToolExecutionEnd: "toolCallId toolName result isError",
+    events.Notice: "level message source",
+    events.CommandOutput: "text",
+    events.InputOffered: "text",
+    events.AutoRetryStart: "attempt maxAttempts delayMs errorMessage discarded",
+    events.AutoRetryEnd: "success attempt",
+    events.AutoCompactionStart: "reason",
+    events.AutoCompactionEnd: "errorMessage",
+    events.RuleTriggered: "rules",
+    events.ModelChanged: "model",
+    events.ThinkingLevelChanged: "thinkingLevel",
+}
 
 
 def encode(value: object) -> bytes:
@@ -42,81 +60,46 @@ def encode(value: object) -> bytes:
 
 def event_json(session: Session, event: events.Event) -> Json | None:
     """Convert an event, or give None for one that only extensions see. An update holds just its change."""
-    fields: Json
+    if type(event) not in _FIELDS:
+        return None
+    fields = {name: _value(session, value) for name, value in public(event).items()}
     match event:
         case events.MessageUpdate():
-            fields = {"assistantMessageEvent": _change(event)}
-        case events.MessageStart(message=AssistantMessage() as message):
-            fields = {"message": message_json(session, message) | {"content": []}}  # the updates bring it
-        case events.MessageStart() | events.MessageEnd():
-            fields = {"message": message_json(session, event.message)}
-        case events.StepEnd():
-            results = messages_json(session, event.tool_results)
-            fields = {"message": message_json(session, event.message), "toolResults": results}
+            fields["assistantMessageEvent"] = _change(event)
+        case events.MessageStart(message=AssistantMessage()):
+            fields["message"]["content"] = []  # the updates bring it
         case events.AgentEnd():
-            fields = {"messages": messages_json(session, event.messages), "isTerminal": True, "yielded": True}
-        case events.ToolExecutionStart():
-            fields = _call(event) | {"args": event.args}
-        case events.ToolExecutionUpdate():
-            fields = _call(event) | {"args": event.args, "partialResult": _output(event.partial_result)}
-        case events.ToolExecutionEnd():
-            fields = _call(event) | {"result": _output(event.result), "isError": event.is_error}
-        case events.CommandOutput():
-            fields = {"text": event.text}
+            fields |= {"isTerminal": True, "yielded": True}
         case events.AutoCompactionStart():
-            fields = {"reason": event.reason, "action": "context-full"}
+            fields["action"] = "context-full"
         case events.AutoCompactionEnd(error_message=error):
-            fields = present(
-                action="context-full", aborted=error == "interrupted", willRetry=False, errorMessage=error
-            )
-        case (
-            events.AgentStart()
-            | events.StepStart()
-            | events.Notice()
-            | events.InputOffered()
-            | events.AutoRetryStart()
-            | events.AutoRetryEnd()
-            | events.RuleTriggered()
-            | events.ModelChanged()
-            | events.ThinkingLevelChanged()
-        ):
-            fields = msgspec.to_builtins(event)
-        case _:
-            return None
-    return {"type": event.type, **fields}
-
-
-def messages_json(session: Session, messages: Iterable[Message]) -> list[Json]:
-    return [message_json(session, message) for message in messages]
+            fields |= {"action": "context-full", "aborted": error == "interrupted", "willRetry": False}
+    return fields
 
 
 def message_json(session: Session, message: Message) -> Json:
-    content = [part_json(part) for part in message.content]
-    fields: Json
+    content = [public(part) for part in message.content]
     match message:
-        case AssistantMessage():
-            fields = present(
-                role="assistant",
-                content=content,
-                api=message.api,
-                provider=message.provider,
-                model=message.model,
-                stopReason=message.stop_reason,
-                usage=_usage(session, message),
-                errorMessage=message.error_message,
-                errorStatus=message.error_status,
-            )
-        case ToolResult():
-            fields = {"role": "toolResult", **_call(message), "content": content, "isError": message.is_error}
         case UserMessage(kind="typed"):
-            fields = {"role": "user", "content": content, "attribution": "user"}
+            fields: Json = {"role": "user", "content": content, "attribution": "user"}
         case UserMessage(kind="summary"):
             fields = {"role": "compactionSummary", "summary": text_of(message)}
         case UserMessage(kind="shell"):
             fields = present(role="bashExecution", cancelled=False, **message.details)
-        case _:
+        case UserMessage():
             fields = {"role": "custom", "customType": message.kind, "content": content, "display": False}
+        case AssistantMessage():
+            fields = public(message) | {"content": content, "usage": _usage(session, message)}
+        case _:
+            fields = public(message) | {"content": content}
     return fields | {"timestamp": message.timestamp}
+
+
+def public(struct: Any) -> Json:
+    """Return the tag of an event, a message or a part, and those of its fields that go out."""
+    config, names = struct.__struct_config__, _FIELDS[type(struct)].split()
+    fields = dict(zip(struct.__struct_encode_fields__, astuple(struct), strict=True))
+    return {config.tag_field: config.tag} | present(**{name: fields[name] for name in names})
 
 
 def present(**fields: object) -> Json:
@@ -132,41 +115,30 @@ def client_image(data: str, name: str) -> Image:
         raise CommandError(f"{name} {reason}") from None
 
 
-def part_json(part: Text | Thinking | Image | ToolCall) -> Json:
-    match part:
-        case Text():
-            return {"type": "text", "text": part.text}
-        case Thinking():
-            return {"type": "thinking", "thinking": part.thinking}
-        case Image():
-            return {"type": "image", "data": part.data, "mimeType": part.mime_type}
-        case ToolCall():
-            return {"type": "toolCall", "id": part.id, "name": part.name, "arguments": part.arguments}
-
-
 def _change(update: events.MessageUpdate) -> Json:
     change = update.assistant_message_event
     fields: Json = {"type": change.type, "contentIndex": change.content_index}
     if change.type.endswith("_delta"):
         fields["delta"] = change.delta
     elif change.type == "toolcall_end":
-        fields["toolCall"] = part_json(update.draft.part(change.content_index))
+        fields["toolCall"] = public(update.draft.part(change.content_index))
     elif change.type.endswith("_end"):
         fields["content"] = update.draft.pieces[change.content_index].text
     return fields
 
 
-def _call(
-    about: events.ToolExecutionStart | events.ToolExecutionUpdate | events.ToolExecutionEnd | ToolResult,
-) -> Json:
-    return {"toolCallId": about.tool_call_id, "toolName": about.tool_name}
-
-
-def _output(output: Output) -> Json:
-    details: Json = present(summary=output.summary or None, status=output.status or None)
-    if changes := [{"path": change.path, "diff": change.diff} for change in output.diffs]:
-        details |= changes[0] | ({"diffs": changes} if changes[1:] else {})
-    return {"content": [part_json(part) for part in output.content], "details": details}
+def _value(session: Session, value: object) -> Any:
+    match value:
+        case tuple():
+            return [_value(session, each) for each in value]
+        case UserMessage() | AssistantMessage() | messages.ToolResult():
+            return message_json(session, value)
+        case Output():
+            details = present(summary=value.summary or None, status=value.status or None)
+            if changes := [{"path": change.path, "diff": change.diff} for change in value.diffs]:
+                details |= changes[0] | ({"diffs": changes} if changes[1:] else {})
+            return {"content": [public(part) for part in value.content], "details": details}
+    return value
 
 
 def _usage(session: Session, message: AssistantMessage) -> Json:

@@ -33,6 +33,16 @@ def test_a_file_is_switched_off_and_on_in_the_list(box, server):
     assert "CLAUDE.md" not in config.read_text()
 
 
+def test_a_switch_that_is_refused_leaves_the_list_open(box, server):
+    box.write({"AGENTS.md": "Keep this."})
+    with Terminal(box, "/extensions", "--no-title") as terminal:
+        terminal.wait_for("Enter switches")
+        terminal.enter("config.yml")
+        terminal.wait_for("is a settings file")
+        terminal.enter("agents.md")
+        terminal.wait_for("AGENTS.md is off")
+
+
 def test_dump_copies_the_transcript_and_writes_the_exact_body(box, server):
     with Terminal(box, "Hello", "--no-session", columns=200) as terminal:
         terminal.wait_idle("Done.")

@@ -10,7 +10,7 @@ from cuecard.extension.decisions import Approval
 from cuecard.extension.events import ToolExecutionStart
 from cuecard.extension.results import FileChange, Output
 from cuecard.hosts.output import call_line
-from cuecard.hosts.wire import Json, part_json, present
+from cuecard.hosts.wire import Json, present, public
 from cuecard.models import messages
 from cuecard.models.messages import Image, Text
 from cuecard.runtime.session import Session
@@ -22,7 +22,7 @@ def update(kind: str, /, **fields: object) -> Json:
 
 
 def said(text: str, kind: str = "message") -> Json:
-    return update(f"agent_{kind}_chunk", content=part_json(Text(text)))
+    return update(f"agent_{kind}_chunk", content={"type": "text", "text": text})
 
 
 def shown(text: str) -> Json:
@@ -56,7 +56,7 @@ def call_ended(id: str, output: Output) -> Json:
 def call_to_approve(approval: Approval, hide: Callable[[str], str]) -> Json:
     """Describe a call to approve. A title is cut short, so the content has all that would be allowed."""
     whole = approval.command or json.dumps(approval.arguments, indent=2, ensure_ascii=False, default=str)
-    reason = {"type": "content", "content": part_json(Text(f"This call {approval.reason}."))}
+    reason = {"type": "content", "content": public(Text(f"This call {approval.reason}."))}
     parts = [reason, content(approval.change or Text(hide(whole)))]
     return {"title": call_line(approval.tool, approval.title), "kind": approval.kind, "content": parts}
 
@@ -65,7 +65,7 @@ def content(part: Text | Image | FileChange) -> Json:
     if isinstance(part, FileChange):
         return present(type="diff", path=part.path, oldText=part.before, newText=part.after)
     block = Text(_fenced(part.text)) if isinstance(part, Text) else part
-    return {"type": "content", "content": part_json(block)}
+    return {"type": "content", "content": public(block)}
 
 
 def replayed(session: Session, past: Iterable[messages.Message], new_id: Callable[[], str]) -> Iterator[Json]:
@@ -78,7 +78,7 @@ def replayed(session: Session, past: Iterable[messages.Message], new_id: Callabl
                 yield shown("Earlier messages were compacted into a summary.")
             case messages.UserMessage(kind="typed" | "shell"):
                 has_spoken = False
-                yield from (update("user_message_chunk", content=part_json(each)) for each in message.content)
+                yield from (update("user_message_chunk", content=public(each)) for each in message.content)
             case messages.AssistantMessage():
                 if messages.text_of(message):
                     if has_spoken:

@@ -14,7 +14,7 @@ from cuecard.extension.results import TurnResult
 from cuecard.hosts.rpc.connection import Definition, RpcSession
 from cuecard.hosts.rpc.peer import Refusal
 from cuecard.hosts.rpc.turns import Queue
-from cuecard.hosts.wire import Json, client_image, encode, message_json, messages_json, present
+from cuecard.hosts.wire import Json, client_image, encode, message_json, present
 from cuecard.models.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage, text_of
 from cuecard.models.model import Model, Price
 from cuecard.models.requests import ThinkingLevel
@@ -57,7 +57,7 @@ async def get_state(rpc: RpcSession) -> Json:
 
 
 def get_messages(rpc: RpcSession) -> Json:
-    return {"messages": messages_json(rpc.session, rpc.session.messages)}
+    return {"messages": [message_json(rpc.session, each) for each in rpc.session.messages]}
 
 
 def get_messages_page(
