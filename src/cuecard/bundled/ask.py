@@ -1,26 +1,26 @@
 """The tool `ask`, for a question to the user. It is offered only where someone can answer."""
 
-from functools import partial
 from operator import itemgetter
-
-from msgspec.structs import replace
 
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import Rig
-from cuecard.extension.tools import Tool, tool_from
 
 MAX_CHOICES = 9  # so that one digit picks each
+_TEXT = {"type": "string"}
+# It goes into every request, so nothing is marked as required. A call is told what it lacks.
+_SCHEMA = {"type": "object", "properties": {"question": _TEXT, "choices": {"type": "array", "items": _TEXT}}}
 
 
 def setup(rig: Rig) -> None:
     if rig.run_info.host.interactive:
-        tool = tool_from(ask, access="read", title=itemgetter("question"), gives_way=True)
-        # It goes into every request, and a call without a question is told what it lacks.
-        schema = {key: value for key, value in tool.spec.parameters.items() if key != "required"}
-        rig.add_tool(replace(tool, spec=replace(tool.spec, parameters=schema)))
-        rig.adapt(partial(_only_where_answered, rig))
+        title = itemgetter("question")
+        rig.tool(ask, "read", title=title, gives_way=True, schema=_SCHEMA, is_offered=_can_be_answered)
+
+
+def _can_be_answered(ctx: Context) -> bool:
+    return ctx.can_ask and not ctx.depth
 
 
 async def ask(ctx: Context, question: str, choices: list[str] | None = None) -> Output:
@@ -35,8 +35,3 @@ async def ask(ctx: Context, question: str, choices: list[str] | None = None) -> 
         return Output.of(text, summary="nothing chosen")
     answer = by_number.get(answer, answer)
     return Output.of(f"The user answered: {answer}", summary=answer)
-
-
-def _only_where_answered(rig: Rig, ctx: Context, tools: dict[str, Tool]) -> None:
-    if (ctx.depth or not ctx.can_ask) and "ask" in tools and rig.owns_tool("ask"):
-        del tools["ask"]

@@ -12,7 +12,7 @@ from cuecard.extension.events import BeforeCompaction
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import Rig
 from cuecard.extension.services import TodoItem, TodoList
-from cuecard.extension.tools import Arguments, Tool, tool_from
+from cuecard.extension.tools import Arguments
 from cuecard.models.messages import ToolResult
 
 MAX_ITEMS, MAX_CHARACTERS = 50, 500
@@ -31,14 +31,7 @@ _SCHEMA = {
 def setup(rig: Rig) -> None:
     if not rig.run_info.host.interactive:
         return
-
-    def leave_to_the_main_agent(ctx: Context, tools: dict[str, Tool]) -> None:
-        if ctx.depth and rig.owns_tool("todo"):
-            tools.pop("todo", None)
-
-    tool = tool_from(todo, access="read", title=_title)
-    rig.add_tool(replace(tool, spec=replace(tool.spec, parameters=_SCHEMA)))
-    rig.adapt(leave_to_the_main_agent)
+    rig.tool(todo, "read", title=_title, schema=_SCHEMA, is_offered=lambda ctx: not ctx.depth)
     rig.provide(TodoList, lambda: _current)
     rig.on("before_compaction", _save)
     rig.reminder("todo", _reminder)

@@ -69,6 +69,7 @@ class Tool(Struct, frozen=True):
     parts: Callable[[Context, Arguments], Sequence[SubCall] | None] | None = None
     reports_changes: bool = False  # in `Output.changes`, so the project need not be compared
     max_chars: int | None = None  # a lower limit on its results than `ctx.result_limit`
+    is_offered: Callable[[Context], bool] | None = None  # at each step; by default, always
     pinned: bool = False  # offered whatever `--tools` says, as an RPC client's own tools are
     with_labels: Callable[[LineLabels], "Tool"] | None = None  # makes this tool again, with other labels
     owner: Owner = CUECARD  # set by `rig.tool`
@@ -93,7 +94,7 @@ class Tool(Struct, frozen=True):
         return None if given is None else str(given)
 
 
-def tool_from(function: Callable[..., Any], **traits: Any) -> Tool:
+def tool_from(function: Callable[..., Any], *, schema: dict[str, Any] | None = None, **traits: Any) -> Tool:
     """Make a tool from a function's name, docstring and annotations. A parameter `ctx` gets the context."""
     parameters = dict(inspect.signature(function).parameters)
     wants_context = parameters.pop("ctx", None) is not None
@@ -123,7 +124,7 @@ def tool_from(function: Callable[..., Any], **traits: Any) -> Tool:
         bound = partial(function, **({"ctx": ctx} if wants_context else {}), **arguments)
         return _output(await (bound() if inspect.iscoroutinefunction(function) else run_in_thread(bound)))
 
-    spec = ToolSpec(function.__name__, inspect.getdoc(function) or "", _schema(shape))
+    spec = ToolSpec(function.__name__, inspect.getdoc(function) or "", schema or _schema(shape))
     return Tool(spec, run, check=convert, **traits)
 
 

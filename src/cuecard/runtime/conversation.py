@@ -212,6 +212,9 @@ class Conversation:
     def offered_tools(self) -> dict[str, Tool]:
         """The allowed tools, as extensions have adapted them for the next request."""
         tools = self.allowed_tools
+        for name, tool in list(tools.items()):
+            if tool.is_offered and not tool.is_offered(self.context(tool.owner)):
+                del tools[name]
         for adapter in self.config.registry.adapters:
             adapter.item(self.context(adapter.owner), tools)
         return tools

@@ -17,7 +17,6 @@ from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import CommandError, Rig
 from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Editor
-from cuecard.extension.tools import Tool
 from cuecard.instructions.documents import attribute, without_final_newlines, wrapper
 from cuecard.instructions.options import switched_off
 from cuecard.instructions.sources import FAILED, SWITCHED_OFF, Source, estimate_tokens
@@ -73,17 +72,13 @@ def setup(rig: Rig) -> None:
         """Open this project's notes"""
         return await _show(ctx, path)
 
-    def only_for_the_main_agent(ctx: Context, tools: dict[str, Tool]) -> None:
-        if ctx.depth and "remember" in tools and rig.owns_tool("remember"):
-            del tools["remember"]
-
     rig.prompt("memory", section)
     rig.command("remember", remember_command)
     rig.command("memory", memory_command)
     if rig.run_info.host.interactive:
-        rig.tool(remember, title=itemgetter("text"), reports_changes=True)
+        title = itemgetter("text")
+        rig.tool(remember, title=title, reports_changes=True, is_offered=lambda ctx: not ctx.depth)
         rig.tool(recall, "read", kind="search", title=itemgetter("words"))
-        rig.adapt(only_for_the_main_agent)
 
 
 def _folder(memories: Path, dirs: ProjectPaths) -> Path:

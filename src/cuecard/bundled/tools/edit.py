@@ -43,9 +43,8 @@ class Replacement(_Pair, total=False):
 
 def setup(rig: Rig) -> None:
     traits = {"paths": named_path, "preview": _preview, "parts": _parts, "title": itemgetter("path")}
-    tool = tool_from(edit, kind="edit", reports_changes=True, standard=True, **traits)
-    spec = replace(tool.spec, parameters=_SCHEMA)
-    rig.add_tool(replace(tool, spec=spec, check=lambda arguments: _in_one_form(tool.check(arguments))))
+    tool = tool_from(edit, kind="edit", reports_changes=True, standard=True, schema=_SCHEMA, **traits)
+    rig.add_tool(replace(tool, check=lambda arguments: _in_one_form(tool.check(arguments))))
 
 
 async def edit(
