@@ -10,6 +10,7 @@ from cuecard.models.requests import ThinkingLevel
 
 Seconds = Annotated[float, Meta(gt=0, le=1e6)]
 Dollars = Annotated[float, Meta(ge=0)]
+Tokens = Annotated[int, Meta(gt=0)]
 
 
 class Price(Struct, frozen=True, rename="camel"):
@@ -56,7 +57,19 @@ class RequestLimits(Struct, frozen=True, rename="camel"):
     retry_delay: Annotated[float, Meta(ge=0)] = 1  # the first wait; it doubles
 
 
-class Model(Struct, frozen=True):
+class Settings(Struct, frozen=True, kw_only=True, rename="camel"):
+    """The fields of a model that are just as models.yml gives them."""
+
+    context_window: Tokens | None = None
+    compact_at: Tokens | None = None  # a size below the window past which tokens cost more
+    max_tokens: Tokens | None = None
+    reasoning: bool = False  # whether it takes a thinking level
+    cost: Price | None = None
+    compat: Compat = Compat()
+    limits: RequestLimits = RequestLimits()
+
+
+class Model(Settings, frozen=True):
     provider: str
     id: str
     api: str
@@ -64,17 +77,9 @@ class Model(Struct, frozen=True):
     name: str = ""
     key: str | None = None
     key_name: str | None = None  # the variable to set, for messages
-    needs_key: bool = False
     headers: dict[str, str] = {}  # they may hold keys, so they too are added only on sending
-    context_window: int | None = None
-    max_tokens: int | None = None
-    reasoning: bool = False  # whether it takes a thinking level
     images: bool = False
-    cost: Price | None = None
-    compat: Compat = Compat()
-    limits: RequestLimits = RequestLimits()
     bearer: bool = False  # send the key as `Authorization: Bearer`, whatever the API
-    compact_at: int | None = None  # a size below the window past which tokens cost more
     window_advice: str = ""  # how the user can widen the window, on a server of their own
     refused_tools: frozenset[str] = frozenset()  # those whose definitions the server has refused
     # For credentials that expire: returns the model with current ones. The flag says that it was refused.
@@ -109,7 +114,16 @@ def cost(model: Model, usage: Usage, *, look_up: bool = True) -> float | None:
         write = price.input if price.cache_write is None else price.cache_write
         cached = usage.cache_read * read + usage.cache_write * write
         return (usage.input * price.input + usage.output * price.output + cached) / 1e6
-    return _listed_cost(model, usage) if look_up else None
+    if not look_up:
+        return None
+    import genai_prices
+
+    cache = {"cache_read_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write}
+    tokens = genai_prices.Usage(input_tokens=usage.prompt, output_tokens=usage.output, **cache)
+    try:  # by address and not by name: a gateway or a local server has other prices
+        return float(genai_prices.calc_price(tokens, model.id, provider_api_url=model.base_url).total_price)
+    except (LookupError, ValueError):
+        return None
 
 
 def cost_of_attempts(model: Model, bills: Sequence[Bill], *, look_up: bool = True) -> float | None:
@@ -119,19 +133,3 @@ def cost_of_attempts(model: Model, bills: Sequence[Bill], *, look_up: bool = Tru
     """
     costs = [cost(model, usage, look_up=look_up) if paid is None else paid for usage, paid in bills]
     return None if None in costs else sum(filter(None, costs))
-
-
-def _listed_cost(model: Model, usage: Usage) -> float | None:
-    import genai_prices
-
-    tokens = genai_prices.Usage(
-        input_tokens=usage.prompt,
-        output_tokens=usage.output,
-        cache_read_tokens=usage.cache_read,
-        cache_write_tokens=usage.cache_write,
-    )
-    try:  # by address and not by name: a gateway or a local server has other prices
-        listed = genai_prices.calc_price(tokens, model.id, provider_api_url=model.base_url)
-    except (LookupError, ValueError):
-        return None
-    return float(listed.total_price)

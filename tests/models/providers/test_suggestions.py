@@ -3,8 +3,8 @@
 import pytest
 
 from cuecard.base.errors import ConfigError
+from cuecard.models.providers.catalog import SUGGESTED
 from cuecard.models.providers.registry import Providers, with_provider
-from cuecard.models.providers.suggestions import SUGGESTED
 from support.server import KEY, Status
 
 CLAUDE = "/".join(("anthropic", SUGGESTED["anthropic"][0]))

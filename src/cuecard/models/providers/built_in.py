@@ -10,15 +10,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.errors import ConfigError
-
-Fields = dict[str, Any]
+from cuecard.models.providers.catalog import Fields
 
 # Many chat templates keep only the first system message, and the skills catalog would be lost in silence.
 _LOCAL_COMPAT = {"maxTokensField": "max_tokens", "supportsMultipleSystemMessages": False}
-_CHATGPT_COMPAT = {
-    "supportsDeveloperRole": True,
-    "requiresToolsInInput": True,
-    "extraBody": {"max_output_tokens": None},
+_CHATGPT = {
+    "api": "openai-responses",
+    "compat": {
+        "supportsDeveloperRole": True,
+        "requiresToolsInInput": True,
+        "extraBody": {"max_output_tokens": None},
+    },
 }
 # Over Chat Completions, OpenAI refuses tools to these models while they reason, or does not serve them.
 _RESPONSES_ONLY = ("gpt-5.[4-9]*", "gpt-[6-9]*", "*-codex*", "gpt-*-pro", "o[1-9]-pro")
@@ -28,17 +30,30 @@ class BuiltIn(Struct):
     url: str = ""
     url_names: tuple[str, ...] = ()
     key_names: tuple[str, ...] = ()
-    api: str | None = None  # None leaves it to `host_defaults`
-    compat: Fields = {}
-    local: bool = False
+    fields: Fields = {}  # with no `api`, that is left to `host_defaults`
     window_advice: str = ""
     # For a cloud, whose address and API depend on the model: `route(env, family)` gives those fields.
     route: Callable[[Mapping[str, str], str], Fields] | None = None
     has_account: bool = False  # its credentials are a cloud account's or a sign-in's, and not an API key
 
+    @property
+    def local(self) -> bool:
+        """Whether it is the user's own server, whose window is whatever it was started with."""
+        return bool(self.window_advice)
+
     def at_users_address(self) -> "BuiltIn":
         """Return what an entry with its own `baseUrl` inherits, which is never an account."""
         return replace(self, key_names=(), route=None, has_account=False) if self.has_account else self
+
+
+def _hosted(prefix: str, url: str, **fields: Any) -> BuiltIn:
+    """Describe a provider whose variables are PREFIX_BASE_URL and PREFIX_API_KEY."""
+    return BuiltIn(url, (f"{prefix}_BASE_URL",), (f"{prefix}_API_KEY",), fields)
+
+
+def _local(prefix: str, port: int, widening: str, **fields: Any) -> BuiltIn:
+    row = _hosted(prefix, f"http://127.0.0.1:{port}", compat=_LOCAL_COMPAT, **fields)
+    return replace(row, window_advice=f"To widen the window, {widening}.")
 
 
 def _first_set(env: Mapping[str, str], *names: str) -> str:
@@ -50,12 +65,16 @@ def aws_region(env: Mapping[str, str]) -> str:
     return _name(env, "bedrock", "AWS_REGION", "AWS_DEFAULT_REGION")
 
 
-def _route_bedrock(env: Mapping[str, str], family: str) -> Fields:
-    root = _first_set(env, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL").rstrip("/")
-    root = root or f"https://bedrock-runtime.{aws_region(env)}.amazonaws.com"
+def _below(root: str, family: str) -> Fields:
+    """Bedrock and Azure serve Claude and the other models side by side."""
     if family.startswith("claude"):
-        return {"baseUrl": f"{root}/anthropic", "api": "anthropic-messages"}
-    return {"baseUrl": f"{root}/openai/v1"}
+        return {"baseUrl": f"{root.rstrip('/')}/anthropic", "api": "anthropic-messages"}
+    return {"baseUrl": f"{root.rstrip('/')}/openai/v1"}
+
+
+def _route_bedrock(env: Mapping[str, str], family: str) -> Fields:
+    root = _first_set(env, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", "ANTHROPIC_BEDROCK_BASE_URL")
+    return _below(root or f"https://bedrock-runtime.{aws_region(env)}.amazonaws.com", family)
 
 
 def _route_vertex(env: Mapping[str, str], family: str) -> Fields:
@@ -76,20 +95,15 @@ def _route_vertex(env: Mapping[str, str], family: str) -> Fields:
     else:
         host = f"{location}-aiplatform.googleapis.com"
     root = _first_set(env, *addresses).rstrip("/").removesuffix("/v1") or f"https://{host}"
-    return {
-        "baseUrl": f"{root}/v1/projects/{project}/locations/{location}/publishers/{publisher}",
-        "api": api,
-    }
+    path = f"v1/projects/{project}/locations/{location}/publishers/{publisher}"
+    return {"baseUrl": f"{root}/{path}", "api": api}
 
 
 def _route_azure(env: Mapping[str, str], family: str) -> Fields:
     if not (endpoint := _first_set(env, "AZURE_OPENAI_ENDPOINT")):
         raise ConfigError("The provider 'azure' needs AZURE_OPENAI_ENDPOINT: https://NAME.openai.azure.com.")
     # The portal also shows whole addresses, with a deployment and an api-version in them.
-    root = re.sub(r"(?<!/)/(openai|anthropic)([/?].*)?$", "", endpoint).rstrip("/")
-    if family.startswith("claude"):
-        return {"baseUrl": f"{root}/anthropic", "api": "anthropic-messages"}
-    return {"baseUrl": f"{root}/openai/v1"}
+    return _below(re.sub(r"(?<!/)/(openai|anthropic)([/?].*)?$", "", endpoint), family)
 
 
 def _name(env: Mapping[str, str], provider: str, *variables: str) -> str:
@@ -103,118 +117,57 @@ def _name(env: Mapping[str, str], provider: str, *variables: str) -> str:
 
 
 BUILT_IN = {
-    "anthropic": BuiltIn(
-        "https://api.anthropic.com",
-        ("ANTHROPIC_BASE_URL",),
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        "anthropic-messages",
+    "anthropic": replace(
+        _hosted("ANTHROPIC", "https://api.anthropic.com", api="anthropic-messages"),
+        key_names=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     ),
-    "openai": BuiltIn(
-        "https://api.openai.com/v1",
-        ("OPENAI_BASE_URL",),
-        ("OPENAI_API_KEY",),
-    ),
+    "openai": _hosted("OPENAI", "https://api.openai.com/v1"),
     "chatgpt": BuiltIn(
-        "https://api.openai.com/v1",
-        ("CUECARD_CHATGPT_BASE_URL",),
-        api="openai-responses",
-        compat=_CHATGPT_COMPAT,
-        has_account=True,
+        "https://api.openai.com/v1", ("CUECARD_CHATGPT_BASE_URL",), (), _CHATGPT, has_account=True
     ),
     "google": BuiltIn(
         "https://generativelanguage.googleapis.com",
         ("GOOGLE_GEMINI_BASE_URL", "GEMINI_BASE_URL", "GOOGLE_BASE_URL"),
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "google-generative-ai",
+        {"api": "google-generative-ai"},
     ),
-    "openrouter": BuiltIn(
-        "https://openrouter.ai/api/v1",
-        ("OPENROUTER_BASE_URL",),
-        ("OPENROUTER_API_KEY",),
-        "openai-completions",
+    "openrouter": _hosted("OPENROUTER", "https://openrouter.ai/api/v1", api="openai-completions"),
+    "deepseek": _hosted("DEEPSEEK", "https://api.deepseek.com"),
+    "groq": _hosted(
+        "GROQ", "https://api.groq.com", compat={"maxTools": 128, "supportsUsageInStreaming": False}
     ),
-    "deepseek": BuiltIn(
-        "https://api.deepseek.com",
-        ("DEEPSEEK_BASE_URL",),
-        ("DEEPSEEK_API_KEY",),
-    ),
-    "groq": BuiltIn(
-        "https://api.groq.com",
-        ("GROQ_BASE_URL",),
-        ("GROQ_API_KEY",),
-        compat={"maxTools": 128, "supportsUsageInStreaming": False},
-    ),
-    "mistral": BuiltIn(
-        "https://api.mistral.ai/v1",
-        ("MISTRAL_BASE_URL",),
-        ("MISTRAL_API_KEY",),
-    ),
-    "xai": BuiltIn("https://api.x.ai/v1", ("XAI_BASE_URL",), ("XAI_API_KEY",)),
-    "bedrock": BuiltIn(
-        key_names=("AWS_BEARER_TOKEN_BEDROCK",),
-        route=_route_bedrock,
-        has_account=True,
-    ),
-    "vertex": BuiltIn(
-        key_names=("CLOUDSDK_AUTH_ACCESS_TOKEN",),
-        route=_route_vertex,
-        has_account=True,
-    ),
+    "mistral": _hosted("MISTRAL", "https://api.mistral.ai/v1"),
+    "xai": _hosted("XAI", "https://api.x.ai/v1"),
+    "bedrock": BuiltIn(key_names=("AWS_BEARER_TOKEN_BEDROCK",), route=_route_bedrock, has_account=True),
+    "vertex": BuiltIn(key_names=("CLOUDSDK_AUTH_ACCESS_TOKEN",), route=_route_vertex, has_account=True),
     "azure": BuiltIn(
-        key_names=("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
-        route=_route_azure,
-        has_account=True,
+        key_names=("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"), route=_route_azure, has_account=True
     ),
-    "ollama": BuiltIn(
-        "http://127.0.0.1:11434",
-        ("OLLAMA_BASE_URL", "OLLAMA_HOST"),
-        ("OLLAMA_API_KEY",),
-        api="ollama-chat",
-        local=True,
-        window_advice="To widen the window, start Ollama with OLLAMA_CONTEXT_LENGTH=64000.",
+    "ollama": replace(
+        _local("OLLAMA", 11434, "start Ollama with OLLAMA_CONTEXT_LENGTH=64000", api="ollama-chat"),
+        url_names=("OLLAMA_BASE_URL", "OLLAMA_HOST"),
     ),
-    "llama.cpp": BuiltIn(
-        "http://127.0.0.1:8080",
-        ("LLAMA_CPP_BASE_URL",),
-        ("LLAMA_CPP_API_KEY",),
-        local=True,
-        window_advice="To widen the window, start llama-server with a larger --ctx-size.",
-    ),
-    "lmstudio": BuiltIn(
-        "http://127.0.0.1:1234",
-        ("LM_STUDIO_BASE_URL",),
-        ("LM_STUDIO_API_KEY",),
-        local=True,
-        window_advice="To widen the window, load the model in LM Studio with a larger context length.",
-    ),
-    "vllm": BuiltIn(
-        "http://127.0.0.1:8000",
-        ("VLLM_BASE_URL",),
-        ("VLLM_API_KEY",),
-        local=True,
-        window_advice="To widen the window, start vLLM with a larger --max-model-len.",
-    ),
+    "llama.cpp": _local("LLAMA_CPP", 8080, "start llama-server with a larger --ctx-size"),
+    "lmstudio": _local("LM_STUDIO", 1234, "load the model in LM Studio with a larger context length"),
+    "vllm": _local("VLLM", 8000, "start vLLM with a larger --max-model-len"),
 }
 
 
-def from_environment(name: str, built_in: BuiltIn, env: Mapping[str, str]) -> Fields:
+def from_environment(name: str, row: BuiltIn, env: Mapping[str, str]) -> Fields:
     """Return a built-in provider's fields."""
-    url = _first_set(env, *built_in.url_names) or built_in.url
-    fields: Fields = {"baseUrl": url, "compat": built_in.compat}
-    if built_in.api:
-        fields["api"] = built_in.api
-    if key_name := next((each for each in built_in.key_names if env.get(each, "").strip()), None):
-        fields["apiKey"] = key_name
-    elif built_in.key_names and not built_in.local:
-        fields["apiKey"] = next(
-            (n for n in built_in.key_names if n.endswith("_API_KEY")), built_in.key_names[0]
-        )
-    if built_in.local:
-        return fields | {"baseUrl": _local_url(url, built_in.url), "compat": _LOCAL_COMPAT}
-    if name == "chatgpt" and built_in.has_account:  # the plan has paid, so the API's prices do not apply
+    url = _first_set(env, *row.url_names) or row.url
+    if row.local:
+        url = _local_url(url, row.url)
+    elif name == "groq":  # its SDK takes the variable without the path
+        url = url.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
+    fields = {"baseUrl": url, **row.fields}
+    keys = [each for each in row.key_names if env.get(each, "").strip()]
+    if not (keys or row.local):  # name the one that the user should set
+        keys = [each for each in row.key_names if each.endswith("_API_KEY")] or list(row.key_names)
+    if keys:
+        fields["apiKey"] = keys[0]
+    if name == "chatgpt" and row.has_account:  # the plan has paid, so the API's prices do not apply
         fields["cost"] = {}
-    if name == "groq":  # its SDK takes the variable without the path
-        fields["baseUrl"] = url.rstrip("/").removesuffix("/openai/v1") + "/openai/v1"
     return fields
 
 

@@ -40,8 +40,13 @@ class Keys:
             return self._env.get(written, "").strip() or None, written
         return written.strip() or None, None
 
+    def origin(self, written: str) -> str | None:
+        """Name the variable or file that gives a key, if one does."""
+        found, variable = self.read(written)
+        return variable or "models.yml" if found or written.startswith("!") else None
+
     def fill_in(
-        self, model: Model, key: str | None, headers: Mapping[str, str], *, has_account: bool
+        self, model: Model, key: str | None, headers: Mapping[str, object], *, has_account: bool
     ) -> Model:
         """Return the model with its credentials. `key` and `headers` are as written; None sends no key.
 
@@ -49,7 +54,8 @@ class Keys:
         """
         owner = f"the provider {model.provider!r}"
         values: dict[str | None, str | TokenSource] = {
-            name: self._value(written, f"The header {name} of {owner}") for name, written in headers.items()
+            name: self._value(str(written), f"The header {name} of {owner}")
+            for name, written in headers.items()
         }
         if key is not None:
             values[None], key_name = self._key(model, key, has_account)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -12,24 +13,21 @@ from cuecard.models.apis import gemini, ollama, wire
 from cuecard.models.client import Client, credentials
 from cuecard.models.errors import ModelError
 from cuecard.models.model import Model
-from cuecard.models.providers.catalog import family_name
+from cuecard.models.providers.catalog import Fields, family_name
 from cuecard.models.requests import THINKING_LEVELS
-
-Facts = dict[str, Any]
 
 WAIT_SECONDS = 3
 LOAD_SECONDS = 300  # for Ollama to read a model from disk, which the first request would wait for anyway
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
+_Get = Callable[..., Awaitable[Any]]  # `_get`, for one server
 
-async def ask_provider(client: Client, model: Model, *, load: bool = True) -> Facts:
+
+async def ask_provider(client: Client, model: Model, *, load: bool = True) -> Fields:
     """Return what the provider says, which is nothing if it fails. `load` lets Ollama load the model."""
-    ask = _BY_PROVIDER.get(model.provider) or _BY_API.get(model.api, _from_list)
-    facts: Facts = {}
-    with suppress(ModelError, TimeoutError, ValueError, RecursionError):
-        facts = await ask(_Server(client, model))
-        if ask is _ollama and load:
-            facts["contextWindow"] = await _ollama_window(_Server(client, model))
+    facts = await _describe(partial(_get, client, model), model, load)
+    if (images := facts.pop("images", None)) is not None:
+        facts["input"] = ["text", "image"] if images else ["text"]
     return {name: value for name, value in facts.items() if value is not None}
 
 
@@ -40,10 +38,7 @@ async def served_ids(client: Client, model: Model) -> list[str]:
         path = "//v1/models?limit=1000"
     elif model.api == "google-generative-ai":
         path = f"{gemini.model_path(model).rpartition('/')[0]}?pageSize=1000"
-    try:
-        page = await _Server(client, model).get(path)
-    except (ModelError, TimeoutError, ValueError, RecursionError):
-        return []
+    page = await _get(client, model, path)
     if _at(page, "has_more") or _at(page, "nextPageToken"):  # a part of the list shows nothing to be gone
         return []
     listed = [
@@ -57,7 +52,7 @@ async def served_ids(client: Client, model: Model) -> list[str]:
     return [name.removeprefix("models/") for name in names if isinstance(name, str) and name.isprintable()]
 
 
-def from_price_list(model: Model) -> Facts:
+def from_price_list(model: Model) -> Fields:
     """Return the window in genai-prices, which takes a third of a second to import."""
     import genai_prices
 
@@ -69,122 +64,98 @@ def from_price_list(model: Model) -> Facts:
     return {}
 
 
-class _Server:
-    def __init__(self, client: Client, model: Model) -> None:
-        self.client, self.model = client, model
-
-    async def get(self, path: str, body: Facts | None = None, seconds: float = WAIT_SECONDS) -> Any:
-        """Fetch JSON from below the base URL or, if `path` starts with `//`, from the server's root."""
-        model, headers = self.model, {"content-type": "application/json"} if body else {}
-        if model.api == "anthropic-messages":
-            headers["anthropic-version"] = "2023-06-01"
-        base = ollama.root_url(model.base_url) if path.startswith("//") else model.base_url
-        url = wire.url(base, "/" + path.lstrip("/"))
+async def _get(
+    client: Client, model: Model, path: str, body: Fields | None = None, seconds: float = WAIT_SECONDS
+) -> Any:
+    """Fetch JSON, or None on a failure. A `path` that starts with `//` is below the server's root."""
+    headers = {"content-type": "application/json"} if body else {}
+    if model.api == "anthropic-messages":
+        headers["anthropic-version"] = "2023-06-01"
+    base = ollama.root_url(model.base_url) if path.startswith("//") else model.base_url
+    url, data = wire.url(base, "/" + path.lstrip("/")), wire.to_json(body) if body else b""
+    with suppress(ModelError, TimeoutError, ValueError, RecursionError):
         async with asyncio.timeout(seconds):
-            data = await self.client.fetch(
-                url, headers | credentials(model), wire.to_json(body) if body else b""
-            )
-        return msgspec.json.decode(data)
+            return msgspec.json.decode(await client.fetch(url, headers | credentials(model), data))
 
 
-async def _anthropic(server: _Server) -> Facts:
-    found = await server.get(f"//v1/models/{quote(server.model.id, '', errors='replace')}")
-    facts: Facts = {
-        "contextWindow": _count(found, "max_input_tokens"),
-        "maxTokens": _count(found, "max_tokens"),
-    }
+async def _describe(get: _Get, model: Model, load: bool) -> Fields:
+    if model.provider == "llama.cpp":
+        found = await get("//props")
+        window = _count(found, "default_generation_settings.n_ctx")
+        return {"contextWindow": window, "images": _can(found, "modalities", "vision")}
+    if model.provider == "lmstudio":
+        found = _listed(await get("//api/v0/models"), model.id)
+        window = _count(found, "loaded_context_length")
+        return {"contextWindow": window, "images": found.get("type") == "vlm" or None}
+    if model.provider == "ollama" or model.api == "ollama-chat":
+        return await _ollama(get, model, load)
+    if model.api == "anthropic-messages":
+        return _from_anthropic(await get(f"//v1/models/{quote(model.id, '', errors='replace')}"))
+    if model.api == "google-generative-ai":
+        found = await get(gemini.model_path(model))
+        return {"contextWindow": _count(found, "inputTokenLimit"), "reasoning": _can(found, "", "thinking")}
+    # OpenRouter, Groq, Mistral and vLLM each add their own fields to OpenAI's list of models.
+    found = _listed(page := await get("/models"), model.id) or _listed(page, model.id.rpartition(":")[0])
+    window = next(filter(None, (_count(found, name) for name in _WINDOW_FIELDS)), None)
+    if (images := _can(found, "architecture.input_modalities", "image")) is None:
+        images = _can(found, "capabilities", "vision")
+    if (reasoning := _can(found, "supported_parameters", "reasoning")) is None:
+        reasoning = _can(found, "capabilities", "reasoning")
+    return {"contextWindow": window, "images": images, "reasoning": reasoning}
 
-    def can(*names: str) -> bool:
-        return _at(found, "capabilities", *names, "supported") is True
 
+def _from_anthropic(found: Any) -> Fields:
+    def can(name: str) -> bool:
+        return _at(found, f"capabilities.{name}.supported") is True
+
+    facts = {"contextWindow": _count(found, "max_input_tokens"), "maxTokens": _count(found, "max_tokens")}
     if not _at(found, "capabilities"):
         return facts
-    compat: Facts = {"thinkingStyle": "budget", "thinkingLevels": []}
-    if can("thinking", "types", "adaptive"):
-        off = ["off"] if can("thinking", "types", "disabled") else []
-        compat = {"thinkingLevels": off + [level for level in THINKING_LEVELS if can("effort", level)]}
-        if not off and can("thinking", "types", "between_tools"):
+    compat: Fields = {"thinkingStyle": "budget", "thinkingLevels": []}
+    if can("thinking.types.adaptive"):
+        off = ["off"] if can("thinking.types.disabled") else []
+        compat = {"thinkingLevels": off + [level for level in THINKING_LEVELS if can(f"effort.{level}")]}
+        if not off and can("thinking.types.between_tools"):
             compat["reasoningEffortMap"] = {"off": "between_tools"}
-    return facts | {"input": _input(can("image_input")), "reasoning": can("thinking"), "compat": compat}
+    return facts | {"images": can("image_input"), "reasoning": can("thinking"), "compat": compat}
 
 
-async def _gemini(server: _Server) -> Facts:
-    found = await server.get(gemini.model_path(server.model))
-    return {"contextWindow": _count(found, "inputTokenLimit"), "reasoning": _flag(found, "thinking")}
-
-
-async def _from_list(server: _Server) -> Facts:
-    """Read the fields that OpenRouter, Groq, Mistral and vLLM each add to OpenAI's list of models."""
-    listed = {str(each.get("id")): each for each in _objects(await server.get("/models"), "data")}
-    found = listed.get(server.model.id) or listed.get(server.model.id.rpartition(":")[0], {})
-    images, reasoning = _flag(found, "capabilities", "vision"), _flag(found, "capabilities", "reasoning")
-    if isinstance(modalities := _at(found, "architecture", "input_modalities"), list):
-        images = "image" in modalities
-    if isinstance(parameters := found.get("supported_parameters"), list):
-        reasoning = "reasoning" in parameters
-    window = next(filter(None, (_count(found, name) for name in _WINDOW_FIELDS)), None)
-    return {"contextWindow": window, "input": _input(images), "reasoning": reasoning}
-
-
-async def _ollama(server: _Server) -> Facts:
-    can = _at(await server.get("//api/show", {"model": server.model.id}), "capabilities")
-    return {"input": _input("vision" in can), "reasoning": "thinking" in can} if isinstance(can, list) else {}
-
-
-async def _ollama_window(server: _Server) -> int | None:
-    """Return the window in force, which depends on the machine and is settled when the model is loaded."""
-    name = server.model.id.lower()
-    # With no prompt this only loads the model. It also undoes a size that another client has asked for.
-    extra = server.model.compat.extra_body
+async def _ollama(get: _Get, model: Model, load: bool) -> Fields:
+    """Ask for the window in force too, which depends on the machine and is settled when the model loads."""
+    shown, extra = await get("//api/show", {"model": model.id}), model.compat.extra_body
+    can, name = partial(_can, shown, "capabilities"), model.id.lower()
+    facts = {"images": can("vision"), "reasoning": can("thinking")}
     fields = {field: extra.get(field, value) for field, value in ollama.LOAD_FIELDS.items()}
-    body = {"model": server.model.id, "options": extra.get("options"), **fields}
-    await server.get("//api/generate", body, LOAD_SECONDS)
-    for loaded in _objects(await server.get("//api/ps"), "models"):
-        if str(loaded.get("name")).lower() in (name, f"{name}:latest"):
-            return _count(loaded, "context_length")
-    return None
+    # With no prompt this only loads the model. It also undoes a size that another client has asked for.
+    body = {"model": model.id, "options": extra.get("options"), **fields}
+    if load and shown is not None and await get("//api/generate", body, LOAD_SECONDS) is not None:
+        for loaded in _objects(await get("//api/ps"), "models"):
+            if str(loaded.get("name")).lower() in (name, f"{name}:latest"):
+                return facts | {"contextWindow": _count(loaded, "context_length")}
+    return facts
 
 
-async def _llama_cpp(server: _Server) -> Facts:
-    found = await server.get("//props")
-    window = _count(found, "default_generation_settings", "n_ctx")
-    return {"contextWindow": window, "input": _input(_flag(found, "modalities", "vision"))}
-
-
-async def _lm_studio(server: _Server) -> Facts:
-    listed = _objects(await server.get("//api/v0/models"), "data")
-    found = next((each for each in listed if each.get("id") == server.model.id), {})
-    images = found.get("type") == "vlm" or None
-    return {"contextWindow": _count(found, "loaded_context_length"), "input": _input(images)}
-
-
-_Asker = Callable[[_Server], Awaitable[Facts]]
-_BY_PROVIDER: dict[str, _Asker] = {"ollama": _ollama, "llama.cpp": _llama_cpp, "lmstudio": _lm_studio}
-_BY_API: dict[str, _Asker] = {
-    "anthropic-messages": _anthropic,
-    "google-generative-ai": _gemini,
-    "ollama-chat": _ollama,
-}
-
-
-def _at(value: Any, *names: str) -> Any:
-    for name in names:
+def _at(value: Any, path: str) -> Any:
+    for name in filter(None, path.split(".")):
         value = value.get(name) if isinstance(value, dict) else None
     return value
 
 
-def _count(value: Any, *names: str) -> int | None:
-    return found if type(found := _at(value, *names)) is int and 0 < found < 2**31 else None
+def _count(value: Any, path: str) -> int | None:
+    return found if type(found := _at(value, path)) is int and 0 < found < 2**31 else None
 
 
-def _flag(value: Any, *names: str) -> bool | None:
-    return found if isinstance(found := _at(value, *names), bool) else None
+def _can(value: Any, path: str, name: str) -> bool | None:
+    """Look for a name in a list of abilities, or in an object of flags. None if neither is there to say."""
+    if isinstance(listed := _at(value, path), list):
+        return name in listed
+    return flag if isinstance(flag := _at(listed, name), bool) else None
 
 
-def _objects(value: Any, name: str) -> list[Facts]:
+def _objects(value: Any, name: str) -> list[Fields]:
     found = _at(value, name)
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
-def _input(images: bool | None) -> list[str] | None:
-    return None if images is None else ["text", "image"] if images else ["text"]
+def _listed(page: Any, model_id: str) -> Fields:
+    return next((each for each in _objects(page, "data") if each.get("id") == model_id), {})

@@ -2,55 +2,45 @@
 
 import os
 import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from cuecard.base.data_files import YamlFile, merged, without_blanks
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, read_text
 from cuecard.base.writing import write_private
-from cuecard.models.model import Compat, Price, RequestLimits
-from cuecard.models.providers.built_in import Fields
+from cuecard.models.model import Settings, Tokens
+from cuecard.models.providers.catalog import Fields
 from cuecard.models.requests import ThinkingLevel
 
 DAY, HOUR = 24 * 3600, 3600
 
-LessonKind = Literal["look-up", "refusal", "list"]
-Tokens = Annotated[int, Meta(gt=0)]
 
-
-class _Entry(Struct, kw_only=True, rename="camel"):
+class _Entry(Settings, frozen=True, kw_only=True):
     """What a provider may set for all its models, and a model for itself."""
 
-    api: str = "openai-completions"
+    api: str = ""
     base_url: str = ""
-    headers: dict[str, str | int] = {}
-    context_window: Tokens | None = None
-    compact_at: Tokens | None = None
-    max_tokens: Tokens | None = None
-    reasoning: bool = False
-    input: list[str] = []
-    cost: Price | None = None
-    compat: Compat = Compat()
-    limits: RequestLimits = RequestLimits()
+    headers: dict[str, str | int] = msgspec.field(default_factory=dict)
+    input: tuple[str, ...] = ()
 
 
-class ModelEntry(_Entry):
+class _ModelEntry(_Entry, frozen=True):
     id: str
     name: str = ""
     based_on: str = ""  # the well-known model behind an id of the user's choosing
 
 
-class ProviderEntry(_Entry):
+class _ProviderEntry(_Entry, frozen=True):
     api_key: str | int | None = None
     auth: Literal["apiKey", "none", "oauth"] = "apiKey"
     auth_header: bool = False
-    models: list[ModelEntry] = []
+    models: tuple[_ModelEntry, ...] = ()
 
 
 def read_providers(path: Path) -> tuple[dict[str, Fields], list[str]]:
@@ -62,23 +52,26 @@ def read_providers(path: Path) -> tuple[dict[str, Fields], list[str]]:
     try:
         for name, fields in msgspec.convert(providers, dict[str, Any]).items():
             where = f"providers.{name}"
-            msgspec.convert(fields, ProviderEntry, strict=False)  # a number may be in quotes
-            unknown += _unknown_keys(fields, ProviderEntry, where)
+            entry = msgspec.convert(fields, _ProviderEntry, strict=False)  # a number may be in quotes
+            unknown += _unknown_keys(fields, entry, where)
     except msgspec.ValidationError as error:
         cause, _, inner = str(error).partition(" - at `$")
         raise ConfigError(f"{path}: {where}{inner.rstrip('`')}: {cause}") from None
     return providers, unknown
 
 
-def _unknown_keys(fields: Fields, shape: type[Struct], where: str) -> list[str]:
-    unknown = [f"{where}.{key}" for key in fields if key not in shape.__struct_encode_fields__]
-    if issubclass(shape, _Entry):
-        for key, inner in (("cost", Price), ("compat", Compat), ("limits", RequestLimits)):
-            unknown += _unknown_keys(fields.get(key, {}), inner, f"{where}.{key}")
-    if shape is ProviderEntry:
-        for index, model in enumerate(fields.get("models", [])):
-            unknown += _unknown_keys(model, ModelEntry, f"{where}.models[{index}]")
-    return unknown
+def _unknown_keys(written: Any, read: object, where: str) -> Iterator[str]:
+    """Compare what was written with what was made of it."""
+    if isinstance(read, tuple):
+        for index, item in enumerate(read):
+            yield from _unknown_keys(written[index], item, f"{where}[{index}]")
+    elif isinstance(read, Struct):
+        known = dict(zip(read.__struct_encode_fields__, msgspec.structs.astuple(read), strict=True))
+        for key, value in written.items():
+            if key in known:
+                yield from _unknown_keys(value, known[key], f"{where}.{key}")
+            else:
+                yield f"{where}.{key}"
 
 
 class _Compat(Struct, rename="camel", omit_defaults=True):
@@ -99,10 +92,14 @@ class _Fields(Struct, rename="camel", omit_defaults=True):
     compat: _Compat | None = None
 
 
-class _Lesson(Struct):
-    fields: _Fields
-    expires: float
+class Lesson(Struct):
+    fields: _Fields = msgspec.field(default_factory=_Fields)
+    expires: float = 0
     ids: list[str] = []  # of a list: the account's models
+
+    @property
+    def is_current(self) -> bool:
+        return self.expires > time.time()
 
 
 class Learned:
@@ -113,67 +110,40 @@ class Learned:
 
     def __init__(self, directory: Path | None) -> None:
         self._path = directory / "cache" / "models.json" if directory else None
+        self._lessons = self._read()
 
-    def fields(self, base_url: str, model_id: str) -> dict[str, Any]:
-        """Return all that is known. An old answer to a look-up serves until there is a new one."""
-        kinds: tuple[LessonKind, ...] = ("look-up", "refusal")
-        lessons = (self._lessons.get(_key(kind, base_url, model_id)) for kind in kinds)
-        return merged(*(msgspec.to_builtins(lesson.fields) if lesson else {} for lesson in lessons))
-
-    def ids(self, base_url: str, provider: str) -> list[str]:
-        lesson = self._lessons.get(_key("list", base_url, provider))
-        return lesson.ids if lesson else []
-
-    def add_ids(self, base_url: str, provider: str, ids: list[str]) -> None:
-        """Keep an account's models. After a failure, which gives none, the last list serves for an hour."""
-        lesson = _Lesson(_Fields(), time.time() + (DAY if ids else HOUR), ids or self.ids(base_url, provider))
-        self._keep(_key("list", base_url, provider), lesson, save=True)
-
-    def expire_ids(self, base_url: str, provider: str) -> None:
-        if ids := self.ids(base_url, provider):
-            self._keep(_key("list", base_url, provider), _Lesson(_Fields(), 0, ids), save=True)
-
-    def is_current(self, kind: LessonKind, base_url: str, name: str) -> bool:
-        lesson = self._lessons.get(_key(kind, base_url, name))
-        return lesson is not None and lesson.expires > time.time()
+    def __getitem__(self, key: str) -> Lesson:
+        """Return what is known. An old answer serves until there is a new one."""
+        return self._lessons.get(key) or Lesson()
 
     def add(
         self,
-        kind: LessonKind,
-        base_url: str,
-        model_id: str,
-        fields: dict[str, Any],
+        key: str,
         seconds: float,
+        fields: Mapping[str, Any] = {},
+        ids: Sequence[str] = (),
         *,
-        save: bool,
+        save: bool = True,
     ) -> None:
         """Add to what is known, for `seconds`. Without `save`, the end of this run ends it too."""
-        key = _key(kind, base_url, model_id)
-        before = msgspec.to_builtins(self._lessons[key].fields) if key in self._lessons else {}
-        self._keep(
-            key, _Lesson(msgspec.convert(merged(before, fields), _Fields), time.time() + seconds), save
-        )
-
-    def _keep(self, key: str, lesson: _Lesson, save: bool) -> None:
-        self._lessons[key] = lesson
+        known = msgspec.convert(merged(msgspec.to_builtins(self[key].fields), dict(fields)), _Fields)
+        self._lessons[key] = lesson = Lesson(known, time.time() + seconds, list(ids) or self[key].ids)
         if save and self._path:
             with suppress(ConfigError):
                 write_private(self._path, msgspec.json.encode(self._read() | {key: lesson}))
 
-    @cached_property
-    def _lessons(self) -> dict[str, _Lesson]:
-        return self._read()
-
-    def _read(self) -> dict[str, _Lesson]:
-        if not self._path:
-            return {}
+    def _read(self) -> dict[str, Lesson]:
         try:
-            lessons = msgspec.json.decode(read_text(self._path).text, type=dict[str, _Lesson])
+            text = read_text(self._path).text if self._path else "{}"
+            lessons = msgspec.json.decode(text, type=dict[str, Lesson])
         except (Unreadable, msgspec.DecodeError, RecursionError):
             return {}
-        now = time.time()  # a refusal is forgotten, since the server or the account may have changed
-        return {key: it for key, it in lessons.items() if not key.startswith("refusal") or it.expires > now}
+        # A refusal is forgotten, since the server or the account may have changed.
+        return {
+            key: each for key, each in lessons.items() if each.is_current or not key.startswith("refusal")
+        }
 
 
-def _key(kind: LessonKind, base_url: str, model_id: str) -> str:
-    return f"{kind} {base_url.partition('?')[0]} {model_id}"  # a query may hold a key
+def topic(kind: Literal["look-up", "refusal", "list"], base_url: str, name: str) -> str:
+    """Return the key of a lesson about a model or, for a list, a provider."""
+    return f"{kind} {base_url.partition('?')[0]} {name}"  # a query may hold a key

@@ -1,13 +1,14 @@
 """Built-in providers, the user's models.yml files and what providers have told us, resolved to models."""
 
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.data_files import merged
@@ -15,19 +16,19 @@ from cuecard.base.errors import ConfigError
 from cuecard.base.redaction import named_like_keys, query_of
 from cuecard.models.apis import APIS
 from cuecard.models.errors import ModelError, Refused
-from cuecard.models.model import Model
+from cuecard.models.model import Model, Settings
+from cuecard.models.providers import catalog
 from cuecard.models.providers.built_in import (
     BUILT_IN,
-    Fields,
+    BuiltIn,
     custom_headers,
     from_environment,
     host_defaults,
 )
-from cuecard.models.providers.catalog import family_name, known, known_ids
+from cuecard.models.providers.catalog import SUGGESTED, Fields, family_name, known
 from cuecard.models.providers.credentials import CredentialStore
 from cuecard.models.providers.keys import CLOUDS, SIGN_IN, Keys
-from cuecard.models.providers.models_file import DAY, HOUR, Learned, ModelEntry, ProviderEntry, read_providers
-from cuecard.models.providers.suggestions import SUGGESTED, current, successor
+from cuecard.models.providers.models_file import DAY, HOUR, Learned, read_providers, topic
 
 if TYPE_CHECKING:
     from cuecard.models.client import Client
@@ -52,6 +53,30 @@ _CORRECTIONS: dict[tuple[str, Refused | None], tuple[Fields, str]] = {
 }
 
 
+class _Provider(Struct):
+    name: str
+    row: BuiltIn  # a blank one, if it is the user's own
+    origin: Path | None = None  # the last file that names it
+    written: Fields = {}  # its fields in the files, less its models
+    models: dict[str, Fields] = {}
+    preset: Fields = {}  # its fields from `row` and the environment
+
+    def get(self, field: str) -> Any:
+        return self.written.get(field, self.preset.get(field, ""))
+
+    @property
+    def key(self) -> str | None:
+        """Its `apiKey`, which may be blank, or None if it is to be sent no key."""
+        return None if self.get("auth") == "none" else str(self.get("apiKey") or "")
+
+    @property
+    def list_topic(self) -> str:
+        return topic("list", self.get("baseUrl"), self.name)
+
+    def written_for(self, model_id: str) -> Fields:
+        return merged(self.written, self.models.get(model_id, {}))
+
+
 class Providers:
     """`files` are the user's models.yml files, lowest rank first, each with whether it is ours or omp's.
 
@@ -68,21 +93,17 @@ class Providers:
         self.notices: list[str] = []
         self.keys = Keys(env, CredentialStore(directory))
         self._env, self._disabled, self._learned = env, disabled, Learned(directory)
-        self._written: dict[str, Fields] = {}  # each provider's fields in the files, less its models
-        self._models: dict[str, dict[str, Fields]] = {}
-        self._origins: dict[str, Path] = {}
-        self._resolved: dict[str, tuple[Model, ModelEntry]] = {}  # a step asks for its model several times
-        self._refused_tools: dict[str, frozenset[str]] = {}  # by model, for this run only
-        self._affordable: dict[str, int] = {}
+        self._providers: dict[str, _Provider] = {}
+        self._resolved: dict[str, Model] = {}  # a step asks for its model several times
+        self._mended: dict[str, Fields] = {}  # by model, what refusals have changed for this run only
         for path, ours in files:
             self._read(path, ours)
-        self.built_in = {
-            name: row.at_users_address() if self._has_own_address(name) else row
-            for name, row in BUILT_IN.items()
-        }
-        self._providers = {name: from_environment(name, row, env) for name, row in self.built_in.items()}
-        for name, fields in self._written.items():
-            self._providers[name] = merged(self._providers.get(name, {}), fields)
+        for name, row in BUILT_IN.items():
+            provider = self._providers.setdefault(name, _Provider(name, row))
+            is_moved = any("baseUrl" in each for each in (provider.written, *provider.models.values()))
+            provider.row = row.at_users_address() if is_moved else row
+            provider.preset = from_environment(name, provider.row, env)
+        self.built_in = {name: self._providers[name].row for name in BUILT_IN}
 
     @property
     def names(self) -> list[str]:
@@ -90,66 +111,69 @@ class Providers:
 
     def resolve(self, ref: str) -> Model:
         """Return the model for `provider/id`. It runs no command, and a missing key is no error yet."""
-        return self._resolve(ref)[0]
+        if ref not in self._resolved:
+            model = self._model(*self._split(ref))
+            self._resolved[ref] = replace(model, **self._mended.get(model.ref, {}))
+        return self._resolved[ref]
 
     def with_key(self, model: Model) -> Model:
         """Return the model ready to be sent to, or raise ConfigError. The first call may run a command."""
-        name = model.provider
-        written = {header: str(value) for header, value in self._resolve(model.ref)[1].headers.items()}
-        model = replace(model, headers=custom_headers(name, self._env))
-        return self.keys.fill_in(model, self._written_key(name), written, has_account=self._has_account(name))
+        provider = self._split(model.ref)[0]
+        written = provider.written_for(model.id).get("headers", {})
+        model = replace(model, headers=custom_headers(provider.name, self._env))
+        return self.keys.fill_in(model, provider.key, written, has_account=provider.row.has_account)
 
     def has_key(self, name: str) -> bool:
         """Say whether a provider's key is at hand, or comes from a command."""
-        return bool(self._given_key(name) or self.keys.store.get(name).key)
+        return bool(self.keys.origin(self._providers[name].key or "") or self.keys.store.get(name).key)
 
     def outranks_saved_key(self, name: str) -> str | None:
         """Name the variable or file that decides a provider's key, so that a saved one is not used."""
-        return self._given_key(name) or ("models.yml" if self._written_key(name) is None else None)
+        written = self._providers[name].key
+        return "models.yml" if written is None else self.keys.origin(written)
 
     def usable(self) -> list[Model]:
         """List the listed and suggested models whose provider has a key or needs none. It asks no server."""
         models = []
-        for name in dict.fromkeys([*self._models, *self._providers]):
-            for model_id in self._ids(name):
+        for name, provider in self._providers.items():
+            if name in self._disabled:
+                continue
+            for model_id in self._ids(provider):
                 try:
                     model = self.resolve(f"{name}/{model_id}")
                 except ConfigError as error:
-                    is_users = name in self._origins and name not in self._disabled
-                    if is_users and str(error) not in self.notices:
+                    if provider.origin and str(error) not in self.notices:
                         self.notices.append(str(error))
                     continue
-                if not model.needs_key or self.has_key(name) or self._has_cloud_account(name):
+                if not self._needs_key(provider) or self.has_key(name):
                     models.append(model)
         return models
 
     def default(self) -> str | None:
         """Return the model to use when none is chosen: that of the first built-in provider with a key."""
-        for name in SUGGESTED:
-            if name not in self._disabled and self.has_key(name):
-                return self.suggested(name)
-        return None
+        keyed = (name for name in SUGGESTED if name not in self._disabled and self.has_key(name))
+        return next(map(self.suggested, keyed), None)
 
     def suggested(self, name: str) -> str | None:
         """Return a provider's first model in models.yml, or else the one that we suggest."""
-        return f"{name}/{ids[0]}" if (ids := self._ids(name)) else None
+        return f"{name}/{ids[0]}" if (ids := self._ids(self._providers[name])) else None
 
     async def still_offered(self, ref: str, client: "Client", *, again: bool = False) -> str:
         """Return a suggested model or, if the account no longer has it, the best one that it does have.
 
         The account is asked once a day. Raises ConfigError if there is no key.
         """
-        model = self.resolve(ref)
-        name, url = model.provider, self._providers[model.provider]["baseUrl"]
-        if self._models.get(name) or self.built_in[name].route:  # the user's choice, or a cloud with no list
+        provider, model_id = self._split(ref)
+        if provider.models or provider.row.route:  # the user's choice, or a cloud with no list
             return ref
-        if again or not self._learned.is_current("list", url, name):
+        if again or not self._learned[provider.list_topic].is_current:
             from cuecard.models.providers.lookup import served_ids
 
-            keyed = await run_in_thread(lambda: self.with_key(model))
-            self._learned.add_ids(url, name, await served_ids(client, keyed))
-        ids = self._ids(name)
-        return f"{name}/{successor(model.id, ids) or ids[0]}" if ids else ref
+            served = await served_ids(client, await run_in_thread(partial(self.with_key, self.resolve(ref))))
+            # After a failure, which gives none, the last list serves for an hour.
+            self._learned.add(provider.list_topic, DAY if served else HOUR, ids=served)
+        ids = self._ids(provider)
+        return f"{provider.name}/{catalog.successor(model_id, ids) or ids[0]}" if ids else ref
 
     def secrets(self) -> set[str]:
         """Return every key that is known so far, whether or not its provider is in use."""
@@ -162,88 +186,53 @@ class Providers:
 
         `load` lets a local server load the model to learn its window. `again` ignores an earlier answer.
         """
-        name, is_local = model.provider, _is_local(model)
-        is_listed = model.id in self._models.get(name, {}) or "contextWindow" in self._written.get(name, {})
-        if is_listed or (known(model.id).get("contextWindow") and not is_local):
-            return
-        if self._learned.is_current("look-up", model.base_url, model.id) and not again:
+        provider, key = self._providers[model.provider], topic("look-up", model.base_url, model.id)
+        is_listed = model.id in provider.models or "contextWindow" in provider.written
+        is_known = is_listed or (known(model.id).get("contextWindow") and not provider.row.local)
+        if is_known or (self._learned[key].is_current and not again):
             return
         from cuecard.models.providers.lookup import ask_provider, from_price_list
 
         facts: Fields = {}
-        is_cloud = name in self.built_in and self.built_in[name].route
-        if not (is_cloud or _host(model.base_url) == "api.openai.com"):  # these do not describe their models
+        if not (provider.row.route or _host(model.base_url) == "api.openai.com"):  # these describe no models
             try:
-                keyed = await run_in_thread(lambda: self.with_key(model))
+                keyed = await run_in_thread(partial(self.with_key, model))
             except ConfigError:  # reported later, when a request is sent
                 return
             facts = await ask_provider(client, keyed, load=load)
         seconds = DAY if facts else HOUR
-        if is_local:  # it may be started again with another window, so each turn asks
+        if provider.row.local:  # it may be started again with another window, so each turn asks
             seconds = 5 if load else 0
         elif not (model.context_window or "contextWindow" in facts):
-            facts |= await run_in_thread(lambda: from_price_list(model))
-        self._learned.add("look-up", model.base_url, model.id, facts, seconds, save=not is_local)
+            facts |= await run_in_thread(partial(from_price_list, model))
+        self._learned.add(key, seconds, facts, save=not provider.row.local)
         self._resolved.clear()
 
     def correct(self, model: Model, error: ModelError) -> str | None:
         """Change how a model is asked, if a refusal says how. Return what changed, for the user."""
-        ref = model.ref
-        if error.status in (400, 404):  # the model may have been retired since the account was last asked
-            self._learned.expire_ids(self._providers[model.provider].get("baseUrl", ""), model.provider)
+        ref, provider = model.ref, self._providers[model.provider]
+        if error.status in (400, 404) and self._learned[provider.list_topic].is_current:
+            self._learned.add(provider.list_topic, 0)  # the model may have been retired since it was listed
+        self._resolved.clear()
+        mended = self._mended.setdefault(ref, {})
         if isinstance(error.tool, str) and error.tool not in model.refused_tools:
-            self._refused_tools[ref] = model.refused_tools | {error.tool}
-            self._resolved.clear()
+            mended["refused_tools"] = model.refused_tools | {error.tool}
             return f"the tool {error.tool} is left out, as its definition was refused by {error}"
         if error.affordable >= _FEWEST_TOKENS:
-            limit = self._affordable[ref] = error.affordable * 9 // 10  # each request lowers the balance
-            self._resolved.clear()
+            limit = error.affordable * 9 // 10  # each request lowers the balance
+            mended["max_tokens"] = min(limit, model.max_tokens or limit)
             return f"the balance for {ref} is low, so replies are limited to {limit:,} tokens until /reload"
         if not (found := _CORRECTIONS.get((model.api, error.refused))):
             return None
-        self._learned.add("refusal", model.base_url, model.id, found[0], DAY, save=not _is_local(model))
-        self._resolved.clear()
-        if self.resolve(model.ref) == model:  # models.yml outranks what is learned
-            return None
-        return f"{model.ref} {found[1]}"
-
-    def _resolve(self, ref: str) -> tuple[Model, ModelEntry]:
-        if found := self._resolved.get(ref):
-            return found
-        name, model_id = self._split(ref)
-        provider = msgspec.convert(self._providers[name], ProviderEntry, strict=False)
-        entry, row = self._entry(name, model_id), self.built_in.get(name)
-        key, key_name = self.keys.read(written := self._written_key(name) or "")
-        # A cloud takes its tokens as a bearer's. Only Azure's own keys, for Claude, go as Anthropic's do.
-        is_cloud_token = bool(row and row.route) and key_name != "AZURE_OPENAI_API_KEY"
-        model = Model(
-            name,
-            model_id,
-            entry.api,
-            entry.base_url,
-            name=entry.name or model_id,
-            key=key,
-            key_name=key_name,
-            needs_key=bool(written or (name == SIGN_IN and self._has_account(name))),
-            context_window=entry.context_window,
-            max_tokens=min(filter(None, (entry.max_tokens, self._affordable.get(ref))), default=None),
-            reasoning=entry.reasoning,
-            images="image" in entry.input,
-            cost=entry.cost,
-            compat=entry.compat,
-            limits=entry.limits,
-            bearer=provider.auth_header or key_name == "ANTHROPIC_AUTH_TOKEN" or is_cloud_token,
-            compact_at=entry.compact_at,
-            window_advice=row.window_advice if row else "",
-            refused_tools=self._refused_tools.get(ref, frozenset()),
+        self._learned.add(
+            topic("refusal", model.base_url, model.id), DAY, found[0], save=not provider.row.local
         )
-        self._resolved[ref] = model, entry
-        return model, entry
+        return None if self.resolve(ref) == model else f"{ref} {found[1]}"  # models.yml outranks a lesson
 
-    def _split(self, ref: str) -> tuple[str, str]:
+    def _split(self, ref: str) -> tuple[_Provider, str]:
         name, _, model_id = ref.strip().partition("/")
         if not (name and model_id):
-            matches = [f"{other}/{name}" for other, models in self._models.items() if name in models]
+            matches = [f"{each.name}/{name}" for each in self._providers.values() if name in each.models]
             example = f", such as {matches[0]}" if matches else f". The providers are {', '.join(self.names)}"
             raise ConfigError(f"The model {ref!r} must be written as PROVIDER/ID{example}.")
         if name in self._disabled:
@@ -251,98 +240,86 @@ class Providers:
         if name not in self._providers:
             others = ", ".join(self.names)
             raise ConfigError(f"Unknown provider {name!r}. Use one of {others}, or add it to models.yml.")
-        return name, model_id
+        return self._providers[name], model_id
 
-    def _entry(self, name: str, model_id: str) -> ModelEntry:
+    def _model(self, provider: _Provider, model_id: str) -> Model:
+        fields = self._fields(provider, model_id)
+        key, key_name = self.keys.read(provider.key or "")
+        # A cloud takes its tokens as a bearer's. Only Azure's own keys, for Claude, go as Anthropic's do.
+        is_cloud_token = bool(provider.row.route) and key_name != "AZURE_OPENAI_API_KEY"
+        is_asked_for = msgspec.convert(provider.get("authHeader") or False, bool, strict=False)
+        return Model(
+            provider.name,
+            model_id,
+            fields.get("api", "openai-completions"),
+            fields["baseUrl"],
+            name=fields.get("name") or model_id,
+            key=key,
+            key_name=key_name,
+            images="image" in fields.get("input", ()),
+            bearer=is_asked_for or is_cloud_token or key_name == "ANTHROPIC_AUTH_TOKEN",
+            window_advice=provider.row.window_advice,
+            **asdict(msgspec.convert(fields, Settings, strict=False)),
+        )
+
+    def _fields(self, provider: _Provider, model_id: str) -> Fields:
         """Merge all that is known of a model. The list of layers is in order of rank, lowest first."""
-        written = merged(
-            self._written.get(name, {}), self._models.get(name, {}).get(model_id, {"id": model_id})
-        )
-        family, row = family_name(written.get("basedOn") or model_id), self.built_in.get(name)
-        preset = from_environment(name, row, self._env) if row else {}
-        if row and row.route:
-            preset |= row.route(self._env, family)
-        fields = merged(preset, written)
-        where = (
-            f"{self._origins[name]}: providers.{name}" if name in self._origins else f"The provider {name!r}"
-        )
-        if (api := fields.get("api", "openai-completions")) not in APIS:
+        name, row, written = provider.name, provider.row, provider.written_for(model_id)
+        family = family_name(written.get("basedOn") or model_id)
+        preset = provider.preset | (row.route(self._env, family) if row.route else {})
+        api, url = (preset | written).get("api", "openai-completions"), (preset | written).get("baseUrl", "")
+        where = f"{provider.origin}: providers.{name}" if provider.origin else f"The provider {name!r}"
+        if api not in APIS:
             raise ConfigError(f"{where}: the api {api!r} is not one of {', '.join(APIS)}.")
-        if not (host := _host(fields.get("baseUrl", ""))):
-            variable = f" (or {row.url_names[0]})" if row and row.url_names else ""
-            raise ConfigError(
-                f"{where}: baseUrl{variable} must be an http:// or https:// URL with no login in it."
-            )
+        if not (host := _host(url)):
+            field = f"baseUrl (or {row.url_names[0]})" if row.url_names else "baseUrl"
+            raise ConfigError(f"{where}: {field} must be an http:// or https:// URL with no login in it.")
         if api == "ollama-chat" and (window := written.get("contextWindow")):  # Ollama can be asked for one
             preset = merged(preset, {"compat": {"extraBody": {"options": {"num_ctx": int(float(window))}}}})
-        usual = merged(known(family), host_defaults(name if row else "", host, model_id, family))
-        layers = [usual, preset, self._learned.fields(fields["baseUrl"], model_id), written]
-        return msgspec.convert(reduce(merged, layers), ModelEntry, strict=False)
+        lessons = (self._learned[topic(kind, url, model_id)].fields for kind in ("look-up", "refusal"))
+        usual = known(family), host_defaults(name, host, model_id, family)
+        return reduce(merged, [*usual, preset, *map(msgspec.to_builtins, lessons), written])
 
     def _read(self, path: Path, ours: bool) -> None:
         providers, unknown = read_providers(path)
         for name, fields in providers.items():
-            models = self._models.setdefault(name, {})
-            for model in fields.get("models", []):
-                models[model["id"]] = merged(models.get(model["id"], {}), model)
-                if len(missing := {"input", "output"} - {*(models[model["id"]].get("cost") or ())}) == 1:
+            provider = self._providers.setdefault(name, _Provider(name, BuiltIn()))
+            for listed in fields.pop("models", []):
+                model = provider.models[listed["id"]] = merged(provider.models.get(listed["id"], {}), listed)
+                if len(missing := {"input", "output"}.difference(model.get("cost", ()))) == 1:
                     self.notices.append(
                         f"{path}: the cost of {model['id']} has no `{missing.pop()}`, so 0 is used"
                     )
-            own = {key: value for key, value in fields.items() if key != "models"}
-            if "apiKey" in own:
-                own.setdefault("auth", "apiKey")
-            self._written[name] = merged(self._written.get(name, {}), own)
-            self._origins[name] = path
+            if "apiKey" in fields:
+                fields.setdefault("auth", "apiKey")
+            provider.written, provider.origin = merged(provider.written, fields), path
         if ours:
             self.notices += [f"{path}: unknown key {key}" for key in unknown]
 
-    def _ids(self, name: str) -> list[str]:
+    def _ids(self, provider: _Provider) -> list[str]:
         """List a provider's models in models.yml, and then those that we suggest."""
-        listed = self._learned.ids(self._providers[name].get("baseUrl", ""), name)
-        plan = listed if name == SIGN_IN else ()  # a plan's list is short, and made for a picker
-        suggested = current(SUGGESTED.get(name, ()), listed)
-        return list(dict.fromkeys([*self._models.get(name, ()), *suggested, *plan]))
+        listed = self._learned[provider.list_topic].ids
+        plan = listed if provider.name == SIGN_IN else ()  # a plan's list is short, and made for a picker
+        suggested = catalog.current(SUGGESTED.get(provider.name, ()), listed)
+        return list(dict.fromkeys([*provider.models, *suggested, *plan]))
 
-    def _has_own_address(self, name: str) -> bool:
-        return any(
-            "baseUrl" in each for each in (self._written.get(name, {}), *self._models.get(name, {}).values())
-        )
-
-    def _written_key(self, name: str) -> str | None:
-        """Return a provider's `apiKey`, which may be blank, or None if it is to be sent no key."""
-        fields = self._providers[name]
-        return None if fields.get("auth") == "none" else str(fields.get("apiKey") or "")
-
-    def _given_key(self, name: str) -> str | None:
-        """Name the variable or file that gives a provider's key, if one does."""
-        found, variable = self.keys.read(written := self._written_key(name) or "")
-        return variable or "models.yml" if found or written.startswith("!") else None
-
-    def _has_account(self, name: str) -> bool:
-        return name in self.built_in and self.built_in[name].has_account
-
-    def _has_cloud_account(self, name: str) -> bool:
-        """Guess whether a credential library would find an account. Vertex resolves only with a project."""
+    def _needs_key(self, provider: _Provider) -> bool:
+        name, has_account = provider.name, provider.row.has_account
+        # Guess whether a credential library would find an account. Vertex resolves only with a project.
         is_set_up = name != "bedrock" or any(map(self._env.get, ("AWS_PROFILE", "AWS_ACCESS_KEY_ID")))
-        return name in CLOUDS and self._has_account(name) and is_set_up
+        if has_account and name in CLOUDS and is_set_up:
+            return False
+        return bool(provider.key or (has_account and name == SIGN_IN))
 
     @cached_property
     def _written_secrets(self) -> set[str]:
-        written = []
-        for name, provider in self._providers.items():
-            for fields in (provider, *self._models.get(name, {}).values()):
-                query = query_of(str(fields.get("baseUrl", "")))
-                named = [("key", fields.get("apiKey", "")), *fields.get("headers", {}).items(), *query]
-                written += named_like_keys(named)
-        written += (name for name in _SECRET_VARIABLES if name in self._env)
+        written = [name for name in _SECRET_VARIABLES if name in self._env]
+        for provider in self._providers.values():
+            for fields in (provider.preset | provider.written, *provider.models.values()):
+                named = [*fields.get("headers", {}).items(), *query_of(fields.get("baseUrl", ""))]
+                written += named_like_keys([("key", fields.get("apiKey", "")), *named])
         found = {key for value in written if (key := self.keys.read(str(value))[0])}
         return found | set(named_like_keys(custom_headers("anthropic", self._env).items()))
-
-
-def _is_local(model: Model) -> bool:
-    """Say whether a server's window is whatever it was started with, so that each run must ask."""
-    return model.provider in BUILT_IN and BUILT_IN[model.provider].local
 
 
 def _host(url: str) -> str | None:
@@ -381,10 +358,9 @@ def near_name(providers: Providers, ref: str) -> str | None:
 
     provider, _, model_id = ref.partition("/")
     listed = [model.id for model in providers.usable() if model.provider == provider]
-    if model_id in listed or family_name(model_id) in known_ids():
+    if model_id in listed or family_name(model_id) in catalog.known_ids():
         return None
     vendor, slash, bare = model_id.rpartition("/")
-    close = difflib.get_close_matches(
-        model_id, [*listed, *(vendor + slash + each for each in known_ids())], 1, 0.8
-    )
+    listed += (vendor + slash + each for each in catalog.known_ids())
+    close = difflib.get_close_matches(model_id, listed, 1, 0.8)
     return f"{provider}/{close[0]}" if close and not known(bare).get("contextWindow") else None
