@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -322,3 +323,10 @@ def _is_anyone_left(leader: int) -> bool:
             if not Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"Z"):
                 return True
     return False
+
+
+def open_browser(url: str, env: Mapping[str, str]) -> None:
+    """Start it apart from us: it must outlive the session, and keep off our terminal and pipes."""
+    env = {name: value for name, value in env.items() if name != "TERM"}  # so no text browser is chosen
+    argv, quiet = [sys.executable, "-I", "-m", "webbrowser", url], subprocess.DEVNULL
+    subprocess.Popen(argv, env=env, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

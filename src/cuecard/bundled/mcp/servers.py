@@ -3,8 +3,6 @@
 import asyncio
 import os
 import re
-import subprocess
-import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -15,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread
+from cuecard.base.processes import open_browser
 from cuecard.base.style import count
 from cuecard.bundled.mcp.connection import ServerConnection
 from cuecard.bundled.mcp.entries import Server, tool_name
@@ -291,20 +290,13 @@ async def _sign(ctx: Context, servers: Servers, server: Server, verb: str) -> st
 
     async def open_url(url: str) -> None:
         ctx.notify(f"To sign in to {server.name}, open this in a browser on this machine: {url}")
-        _open_browser(ctx, url)
+        open_browser(url, ctx.env)
 
     account = Account(ctx, server, servers.hide)
     if verb == "login":
         await account.sign_in(open_url)
         return "Signed in.\n"
     return "Signed out.\n" if await account.sign_out() else "You were not signed in.\n"
-
-
-def _open_browser(ctx: Context, url: str) -> None:
-    """Start it apart from us: it must outlive the session, and keep off our terminal and pipes."""
-    env = {name: value for name, value in ctx.env.items() if name != "TERM"}  # so no text browser is chosen
-    argv, quiet = [sys.executable, "-I", "-m", "webbrowser", url], subprocess.DEVNULL
-    subprocess.Popen(argv, env=env, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 def _named(servers: Sequence[Server], name: str) -> Server:

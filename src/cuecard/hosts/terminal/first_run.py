@@ -3,11 +3,11 @@
 import asyncio
 import getpass
 import sys
-import threading
 from collections.abc import Sequence
 from contextlib import aclosing, closing, suppress
 
 from cuecard.base.errors import ConfigError
+from cuecard.base.processes import open_browser
 from cuecard.base.style import one_line, style_for
 from cuecard.loader.flags import Flags
 from cuecard.loader.settings import save_default_model
@@ -71,8 +71,6 @@ class ModelSetup:
         return True
 
     def sign_in(self) -> bool:
-        import webbrowser
-
         from cuecard.models.providers.chatgpt import RedirectListener, SignIn
 
         env = self._workspace.flags.env
@@ -80,9 +78,7 @@ class ModelSetup:
             attempt = SignIn(self._providers.keys.store, env, listener.uri)
             print(f"Sign in at this address:\n\n{attempt.url}\n")
             print("If the browser is on another machine, paste the address that it ends on here.", flush=True)
-            # With no display, Python would start a text browser in this terminal.
-            if sys.platform == "darwin" or any(map(env.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-                threading.Thread(target=webbrowser.open, args=(attempt.url,), daemon=True).start()
+            open_browser(attempt.url, env)
             login = attempt.finish(listener.wait(attempt.state, sys.stdin))
         print(f"Signed in{f' as {one_line(login.account)}' if login.account else ''}.", end=" ")
         print("The chatgpt/ models use your ChatGPT plan; its settings show and limit that use.")
