@@ -6,11 +6,20 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
+
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import MIB, entries, real, size_of, temporary_beside
 
 KEPT_OUTPUT_LIMIT = 128 * MIB
 _PREFIX = "cuecard-scratch-"
+
+
+def json_line(value: object) -> bytes:
+    """Encode a record of ours for a file of JSON lines."""
+    import json  # unlike msgspec, it can write a file name that is not UTF-8
+
+    return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode() + b"\n"
 
 
 def write_atomic(path: Path | str, data: bytes, mode: int | None = None) -> None:

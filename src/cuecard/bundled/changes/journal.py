@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from cuecard.base.files import entries
-from cuecard.base.writing import make_private_directory, private
+from cuecard.base.writing import json_line, make_private_directory, private
 from cuecard.models.messages import Message, ToolResult, UserMessage, typed_text
 from cuecard.sessions.entries import SessionError
 from cuecard.workspace.snapshots.store import ContentStore
@@ -144,8 +144,7 @@ class Journal:
     def add(self, entry: AnyEntry) -> None:
         """Add an entry, which reaches the disk with the next `save`."""
         self._apply(entry)
-        # Unlike msgspec, json can write a file name that is not UTF-8.
-        self._unwritten += json.dumps(msgspec.to_builtins(entry), separators=(",", ":")).encode() + b"\n"
+        self._unwritten += json_line(entry)
 
     def save(self) -> None:
         """Write the new entries. After an OSError, the next call goes on where this one stopped."""

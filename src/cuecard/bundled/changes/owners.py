@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from cuecard.base.files import entries, inside
-from cuecard.base.writing import make_private_directory, private
+from cuecard.base.writing import json_line, make_private_directory, private
 from cuecard.workspace.snapshots.store import ContentStore
 from cuecard.workspace.snapshots.versions import Comparison, Transition, is_within
 
@@ -51,7 +51,7 @@ class Inboxes:
     def announce(self, roots: Sequence[str], named: Collection[str]) -> None:
         with suppress(OSError):
             if own := self._open():
-                own.write(_line(Running(time.time(), list(roots), list(named))))
+                own.write(json_line(Running(time.time(), list(roots), list(named))))
 
     def take(self) -> list[Written]:
         """Return what others have written since the last call."""
@@ -73,7 +73,7 @@ class Inboxes:
             places = {*running.roots, *running.named}
             if changes := [change for change in comparison.changes if is_within(change.path, places)]:
                 with suppress(OSError):
-                    inbox.write(_line(Written(since, str(store.directory), changes, comparison.appeared)))
+                    inbox.write(json_line(Written(since, str(store.directory), changes, comparison.appeared)))
 
     def named_by_others(self, roots: Sequence[str]) -> set[str] | None:
         """Return what others' running commands name, or None if there is none in these folders."""
@@ -158,10 +158,6 @@ def _is_locked(inbox: IO[bytes]) -> bool:
     except BlockingIOError:
         return True
     return False
-
-
-def _line(message: Running | Written) -> bytes:
-    return json.dumps(msgspec.to_builtins(message)).encode() + b"\n"
 
 
 def _parse(data: bytes) -> Iterator[Running | Written]:

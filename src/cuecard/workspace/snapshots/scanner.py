@@ -19,7 +19,7 @@ from msgspec import Struct, field
 
 from cuecard.base.files import entries, inside
 from cuecard.base.git import GitError
-from cuecard.base.writing import make_private_directory, private
+from cuecard.base.writing import json_line, make_private_directory, private
 from cuecard.workspace.snapshots import limits
 from cuecard.workspace.snapshots.baseline import Baseline, IndexCopy
 from cuecard.workspace.snapshots.history import History
@@ -260,8 +260,7 @@ class Scanner:
         saved = Saved(None if plain == self._saved_setup else setup, paths)
         self._copies.flush()
         with open(self.directory / "state", "ab", opener=private) as file:
-            # Unlike msgspec, json can write a file name that is not UTF-8.
-            file.write(json.dumps(msgspec.to_builtins(saved)).encode() + b"\n")
+            file.write(json_line(saved))
         self._unsaved, self._saved_setup = set(), plain
 
     def close(self) -> None:
