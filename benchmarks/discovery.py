@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cuecard.base.paths import locate
 from cuecard.inspection.survey import survey
-from cuecard.instructions.catalog import load
+from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.options import Options
 from cuecard.instructions.render import Facts, render
 
@@ -45,7 +45,7 @@ def skills(count):
 
 
 def start(repo):
-    instructions = load(locate(repo, repo.parent, {}), Options())
+    instructions = Instructions(locate(repo, repo.parent, {}), Options())
     render(instructions, Facts(date=datetime.date.today()), {})
     return instructions
 

@@ -4,7 +4,7 @@ import pytest
 
 from cuecard.base.paths import locate
 from cuecard.inspection.survey import survey
-from cuecard.instructions.catalog import load
+from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.commands import expand
 from cuecard.instructions.options import Options
 from cuecard.instructions.render import Facts, render
@@ -22,7 +22,7 @@ class Loaded:
         box.path(cwd).mkdir(parents=True, exist_ok=True)
         home = options.pop("home", box.home)
         self.place = locate(box.path(cwd), home, box.env | dict(env), boundary=boundary, profile=profile)
-        self.instructions = load(self.place, Options(**options))
+        self.instructions = Instructions(self.place, Options(**options))
         self.prompt = render(
             self.instructions,
             FACTS,

@@ -149,7 +149,7 @@ def test_plain_files_import_no_heavy_library(box):
 import datetime, pathlib, sys
 from cuecard.base import paths
 from cuecard.instructions import catalog, options, render
-found = catalog.load(paths.locate(pathlib.Path.cwd(), None, {}), options.Options())
+found = catalog.Instructions(paths.locate(pathlib.Path.cwd(), None, {}), options.Options())
 prompt = render.render(found, render.Facts(date=datetime.date.today()), {})
 print(len(prompt.sources), len(found.governing([pathlib.Path("a.ts")]).documents))
 print(*{"markdown_it", "regex", "dotpromptz_handlebars", "subprocess"} & set(sys.modules))

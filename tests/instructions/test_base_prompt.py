@@ -3,9 +3,10 @@
 import pytest
 
 from cuecard.base.errors import ConfigError
+from cuecard.instructions.formats import SHIPPED
 from cuecard.instructions.options import given
+from cuecard.instructions.render import PERSONALITIES
 from cuecard.instructions.spans import Span
-from cuecard.instructions.template import PERSONALITIES, SHIPPED
 
 
 @pytest.mark.parametrize("personality", PERSONALITIES)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from cuecard.instructions.catalog import load, trust_requests_below
+from cuecard.instructions.catalog import Instructions, trust_requests_below
 from cuecard.instructions.options import Options
 
 
@@ -106,7 +106,7 @@ def test_starting_never_looks_below_the_working_directory(box, start, monkeypatc
     place, listed, scandir = start().place, [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
     monkeypatch.setattr("subprocess.Popen", lambda *args, **_: pytest.fail(f"ran {args}"))
-    load(place, Options())
+    Instructions(place, Options())
     assert [path for path in listed if path.startswith(str(box.repo))] == [str(box.repo)]
 
 

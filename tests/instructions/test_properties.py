@@ -12,13 +12,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cuecard.base.errors import FileError
 from cuecard.base.files import Unreadable
 from cuecard.instructions import front_matter
 from cuecard.instructions.discover.imports import mentions
 from cuecard.instructions.documents import Document
 from cuecard.instructions.globs import compile_globs, split_list
 from cuecard.instructions.spans import Span
-from cuecard.instructions.template import TemplateError, Tracer
+from cuecard.instructions.template import Tracer
 
 DIRECTORIES = ["", "a/", "a/b/", "a/b/c/", "d/"]
 CONTEXT = ["AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md", ".cursorrules", ".claude/rules/r.md"]
@@ -144,7 +145,7 @@ def test_any_template_renders_or_names_its_line(source):
         spans = tracer.render(
             Document("/t", "t", "template", (Span(source, "template", "/t", 1),)), {"a": value, "xs": [value]}
         )
-    except TemplateError as error:
+    except FileError as error:
         spans, line = (), int(str(error).split(":")[1])
         assert 1 <= line <= source.count("\n") + 1
     for span in spans:

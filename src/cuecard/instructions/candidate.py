@@ -1,7 +1,7 @@
 """A file that might be an instruction: discovery fills in what it holds, and resolving gives it a status."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 
@@ -88,17 +88,19 @@ class Candidate(Struct, eq=False):
     def decide(self, status: Status, reason: str, remedy: str = "", code: str = "") -> None:
         self.status, self.reason, self.remedy, self.code = status, reason, remedy, code
 
-    def skip(self, reason: str, remedy: str = "", code: str = "") -> None:
+    def skip(self, reason: str, remedy: str = "", code: str = "") -> Self:
         self.decide("skipped", reason, remedy, code)
+        return self
 
-    def refuse(self, reason: str, remedy: str = "", code: str = "") -> None:
+    def refuse(self, reason: str, remedy: str = "", code: str = "") -> Self:
         """Skip it for something that the user should mend."""
-        self.skip(reason, remedy, code)
         self.warn(f"{reason}, so it is skipped" + (f"; {remedy}" if remedy else ""))
+        return self.skip(reason, remedy, code)
 
-    def warn(self, problem: str) -> None:
+    def warn(self, problem: str) -> Self:
         if (notice := f"{self.shown} {printable(problem)}") not in self.notices[-20:]:
             self.notices.append(notice)
+        return self
 
     def source(self) -> Source:
         assert self.status, f"{self.path} has no status"

@@ -16,26 +16,25 @@ from cuecard.instructions.candidate import Candidate, Plugin
 from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.plugins import Plugins
 from cuecard.instructions.discover.reader import Reader
-from cuecard.instructions.discover.tool_settings import (
-    apply_own_switches,
-    named_files,
-    read_tool_settings,
-    switch_off_unlisted_kilo_rules,
-)
+from cuecard.instructions.discover.tool_settings import read_tool_settings, with_settings_applied
 from cuecard.instructions.documents import Document, FileCommand
 from cuecard.instructions.globs import PathSet
 from cuecard.instructions.nested import Nested
 from cuecard.instructions.options import Options, PromptFlag
-from cuecard.instructions.resolve.agent_types import AgentType, resolve_agent_types
+from cuecard.instructions.resolve.by_name import (
+    AgentType,
+    Skill,
+    resolve_agent_types,
+    resolve_commands,
+    resolve_skills,
+)
 from cuecard.instructions.resolve.dedupe import note_cost
 from cuecard.instructions.resolve.rules import Trigger
-from cuecard.instructions.resolve.skills import Skill, resolve_commands, resolve_skills
 from cuecard.instructions.resolve.system_prompt_files import SystemPromptFiles, undecided
 from cuecard.instructions.sources import Source, TrustRequest, estimate_tokens
 from cuecard.instructions.spans import Span
-from cuecard.instructions.template import SHIPPED
 
-__all__ = ["AgentType", "Document", "FileCommand", "Governed", "Governing", "Instructions", "Trigger", "load"]
+__all__ = ["AgentType", "Document", "FileCommand", "Governed", "Governing", "Instructions", "Trigger"]
 
 _KINDS = ("system", "template", "personality", "sticky", "rule", "context", "append", "import")
 _STRENGTH = {"loaded": 2, "deferred": 1}
@@ -57,26 +56,35 @@ class Governing(Struct, frozen=True):
         return [item.document for item in self.items]
 
 
-class Instructions(Struct, frozen=True):
-    dirs: ProjectPaths
-    options: Options
-    sources: tuple[Source, ...]
-    trust_requests: tuple[TrustRequest, ...]
-    system_files: SystemPromptFiles
-    nested: Nested
-    skills: dict[str, Skill]
-    commands: dict[str, FileCommand]
-    agent_types: dict[str, AgentType]
-    plugins: tuple[Plugin, ...]
-    candidates: tuple[Candidate, ...]  # the files behind `sources`, with their text and imports
+class Instructions:
+    """Making one reads the user's files and those of the walk. The rest are read as paths are named."""
 
-    @property
-    def title_prompt(self) -> Document | None:
-        return self.system_files.title
+    def __init__(self, dirs: ProjectPaths, options: Options) -> None:
+        if options.system_prompt and options.system_template:
+            raise ConfigError("give --system-prompt or --system-prompt-template, not both")
+        options, flag_sources = _with_flag_files_reread(options)
+        self.dirs, self.options = dirs, options
+        # The candidates are the files behind `sources`, with their text and imports.
+        self.candidates, self.plugins = _find_candidates(dirs, options)
+        reader = Reader(dirs, options)
+        reader.read_all(self.candidates)
+        self.trust_requests = tuple(reader.trust_requests)
 
-    @property
-    def triggers(self) -> tuple[Trigger, ...]:
-        return tuple(self.system_files.triggers)
+        files = self.system_files = SystemPromptFiles(self.candidates, options)
+        self.title_prompt, self.triggers = files.title, files.triggers
+        self.skills = resolve_skills(undecided(self.candidates, "skill"), dirs, options)
+        self.commands = resolve_commands(undecided(self.candidates, "command"))
+        self.agent_types = resolve_agent_types(undecided(self.candidates, "agent"))
+        if options.skill_settings.enable_skill_commands:
+            self.commands |= {s.command.name: s.command for s in self.skills.values() if s.invocable}
+        self.listed_skills = [skill.document for skill in self.skills.values() if skill.listed]
+        catalog = sum(estimate_tokens(skill.description) for skill in self.listed_skills)
+        note_cost([*self.candidates, *reader.imported.values()], catalog, dirs)
+
+        self.candidates.sort(key=_listing_order)
+        self.sources = merged((*flag_sources, *sources_of(self.candidates, reader.imported.values())))
+        known = {candidate.path for candidate in self.candidates}
+        self.nested = Nested(dirs, options, files.seen_texts, known, reader.spent, self.skills)
 
     def governing(self, paths: Iterable[Path]) -> Governing:
         """Find what must arrive before a tool call acts on `paths`, with each text once."""
@@ -184,49 +192,7 @@ class Instructions(Struct, frozen=True):
             return None
         path = os.path.normpath(self.dirs.cwd / name)
         self.governing([Path(path)])  # it may be in a rule folder that no tool call has come near yet
-        return next(
-            (rule for rule in (self.nested.addresses | addresses).values() if rule.path == path), None
-        )
-
-
-def load(dirs: ProjectPaths, options: Options) -> Instructions:
-    if options.system_prompt and options.system_template:
-        raise ConfigError("give --system-prompt or --system-prompt-template, not both")
-    options, flag_sources = _with_flag_files_reread(options)
-    candidates, plugins = _find_candidates(dirs, options)
-    reader = Reader(dirs, options)
-    reader.read_all(candidates)
-
-    system_files = SystemPromptFiles(candidates, options)
-    shipped = Span(read_text(SHIPPED).text, "template", str(SHIPPED), 1)
-    system_files.bases.append(Document(str(SHIPPED), "shipped", "template", (shipped,)))
-    skills = resolve_skills(undecided(candidates, "skill"), dirs, options)
-    commands = resolve_commands(undecided(candidates, "command"))
-    agent_types = resolve_agent_types(undecided(candidates, "agent"))
-    if options.skill_settings.enable_skill_commands:
-        commands |= {skill.command.name: skill.command for skill in skills.values() if skill.invocable}
-    catalog = sum(estimate_tokens(skill.document.description) for skill in skills.values() if skill.listed)
-    note_cost([*candidates, *reader.imported.values()], catalog, dirs)
-
-    candidates.sort(key=_listing_order)
-    sources = merged((*flag_sources, *sources_of(candidates, reader.imported.values())))
-    nested = Nested(
-        dirs, options, system_files.seen_texts, {c.path for c in candidates}, reader.spent, skills
-    )
-    trust_requests = tuple(reader.trust_requests)
-    return Instructions(
-        dirs,
-        options,
-        sources,
-        trust_requests,
-        system_files,
-        nested,
-        skills,
-        commands,
-        agent_types,
-        plugins,
-        tuple(candidates),
-    )
+        return {rule.path: rule for rule in (self.nested.addresses | addresses).values()}.get(path)
 
 
 def trust_requests_below(instructions: Instructions) -> tuple[TrustRequest, ...]:
@@ -290,7 +256,7 @@ def _unknown(kind: str, name: str, names: Iterable[str]) -> str:
     return f"There is no {kind} named {name!r}. {choices}."
 
 
-def _find_candidates(dirs: ProjectPaths, options: Options) -> tuple[list[Candidate], tuple[Plugin, ...]]:
+def _find_candidates(dirs: ProjectPaths, options: Options) -> tuple[list[Candidate], list[Plugin]]:
     """Return the candidates, each path once, and the enabled plugins."""
     found, all_settings = listing.on_the_walk(dirs, options), read_tool_settings(dirs)
     plugins = Plugins(all_settings, dirs)
@@ -298,13 +264,8 @@ def _find_candidates(dirs: ProjectPaths, options: Options) -> tuple[list[Candida
     for root in plugins.among_skills.values():
         found = [each for each in found if each.path.parent == root or not inside(each.path, root)]
     found += plugins.candidates()
-    if all_settings:
-        named = list(named_files(all_settings, dirs))
-        switch_off_unlisted_kilo_rules(found, named, all_settings)
-        found += named
-        for settings in all_settings:
-            apply_own_switches(found, settings)
+    found = with_settings_applied(found, all_settings, dirs)
     unique: dict[Path, Candidate] = {}
     for candidate in found:
         unique.setdefault(candidate.path, candidate)
-    return list(unique.values()), tuple(plugins.enabled)
+    return list(unique.values()), plugins.enabled

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct, json, structs
 
@@ -171,7 +171,7 @@ def rule_list(rules: Iterable[Document]) -> Spans:
 class FileCommand(Struct, frozen=True):
     name: str
     description: str
-    source: Literal["file", "skill"]
+    source: str  # "file" or "skill"
     document: Document
     syntax: Syntax = "plain"
     parameters: dict[str, str | None] = {}  # the named arguments that it declares, with their defaults

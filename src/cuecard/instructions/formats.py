@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cuecard.base.paths import ProjectPaths
 
+SHIPPED = Path(__file__).with_name("base_prompt.hbs")  # the base prompt, where no file replaces it
 ANY_FILE = ("",)  # as a row's `suffixes`
 
 Syntax = Literal[

@@ -17,9 +17,9 @@ from cuecard.instructions.discover import listing
 from cuecard.instructions.discover.reader import Reader
 from cuecard.instructions.documents import Document, rule_list, separated, skill_list
 from cuecard.instructions.options import Options
+from cuecard.instructions.resolve.by_name import Skill, skill_of, usable_skills
 from cuecard.instructions.resolve.dedupe import SeenTexts
 from cuecard.instructions.resolve.rules import Scoped, classify, when_it_arrives
-from cuecard.instructions.resolve.skills import Skill, skill_of, usable_skills
 from cuecard.instructions.resolve.system_prompt_files import hide_rivals, undecided
 from cuecard.instructions.sources import DUPLICATE, NEAR_MISS, OUTSIDE, TrustRequest
 
@@ -38,38 +38,32 @@ class Folder(Struct, frozen=True):
     trust_requests: tuple[TrustRequest, ...]
 
 
-class Nested:
-    def __init__(
-        self,
-        dirs: ProjectPaths,
-        options: Options,
-        seen_texts: SeenTexts,
-        known: set[Path],
-        spent: int,
-        skills: Mapping[str, Skill],
-    ) -> None:
-        self._dirs, self._options = dirs, options
-        self._seen_texts = seen_texts  # what the system prompt holds
-        self._known = known  # the files that already have their status
-        self._spent = spent
-        self._walk = {str(directory) for directory in dirs.walk}
-        self._ignored: dict[Path, bool] = {}
-        self.region = dirs.project or dirs.cwd
-        self.addresses: dict[str, Document] = {}  # of the rules met so far
-        self._walk_skills = skills
-        self.skills: dict[str, Skill] = {}  # those met so far
+class Nested(Struct, eq=False):
+    _dirs: ProjectPaths
+    _options: Options
+    _seen_texts: SeenTexts  # what the system prompt holds
+    _known: set[Path]  # the files that already have their status
+    _spent: int
+    _walk_skills: Mapping[str, Skill]
+    _ignored: dict[Path, bool] = {}
+    addresses: dict[str, Document] = {}  # of the rules met so far
+    skills: dict[str, Skill] = {}  # those met so far
+
+    @property
+    def region(self) -> Path:
+        return self._dirs.project or self._dirs.cwd
 
     def around(self, paths: Iterable[str], within: Collection[str] = ()) -> list[Folder]:
         """Read the directories at and above `paths`, and those above and below the folders `within`."""
-        directories: set[str] = set()
+        directories, walk = set[str](), set(map(str, self._dirs.walk))
         for path in (*paths, *within):
-            while path not in self._walk and path not in directories and self._region_of(path):
+            while path not in walk and path not in directories and self._region_of(path):
                 directories.add(path)
                 path = os.path.dirname(path)
         directories.discard(str(self.region))
         holding = {d for d in directories if listing.may_hold_any(d)} | self._marked_below(within)
         # A directory that is spelled through a link is also here by its real path, if that is in the project.
-        holding = {d for d in holding - self._walk if os.path.realpath(d) == d and "/.git/" not in f"{d}/"}
+        holding = {d for d in holding - walk if os.path.realpath(d) == d and "/.git/" not in f"{d}/"}
         return self.folders(sorted(Path(d) for d in holding if not self.is_users(Path(d))))
 
     @property
@@ -144,21 +138,18 @@ class Nested:
         return [self._folder(d, candidates, d in ignored) for d, candidates in found.items()]
 
     def _folder(self, directory: Path, candidates: list[Candidate], is_ignored: bool) -> Folder:
+        start_there = f"start in {directory}"
         for candidate in candidates:
             if is_ignored:
                 candidate.notices.clear()
                 candidate.skip(
-                    "is in a git-ignored directory, so it is somebody else's",
-                    f"start in {directory}",
-                    OUTSIDE,
+                    "is in a git-ignored directory, so it is somebody else's", start_there, OUTSIDE
                 )
             elif directory.name in formats.TOOL_FOLDERS and candidate.format.location.startswith("."):
                 reason = f"a near miss: it lies inside {directory.name}, where no tool looks for it"
                 candidate.skip(reason, f"move it up to {directory.parent}", NEAR_MISS)
             elif candidate.kind not in _DELIVERED:
-                candidate.skip(
-                    "applies only to a run that starts in its directory or below", f"start in {directory}"
-                )
+                candidate.skip("applies only to a run that starts in its directory or below", start_there)
         reader = Reader(self._dirs, self._options, self._spent)
         reader.read_all(candidates)
         scoped = self._resolve(directory, candidates)
@@ -206,11 +197,8 @@ class Nested:
                 candidate.skip(f"a duplicate: the same text as {outer.document.path}", code=DUPLICATE)
                 continue
             if (rival := outer or self.skills.get(candidate.name)) and rival.document.path != candidate.shown:
-                top = (
-                    self.region
-                    if inside(directory, self.region)
-                    else Path(self._region_of(directory) or "/").parent
-                )
+                region = Path(self._region_of(directory) or "/")
+                top = region if region == self.region else region.parent  # an added directory's name counts
                 candidate.name = ":".join((*directory.relative_to(top).parts, candidate.name))
             skill = skill_of(candidate)
             self.skills[skill.document.name] = skill
@@ -223,25 +211,19 @@ class Nested:
 def ignored_among(directories: Collection[Path], dirs: ProjectPaths) -> set[Path]:
     if not directories:
         return set()
-    found = _ask_git(dirs.repo, [dirs.cwd, *directories]) if dirs.repo else None
-    if found is None:
+    found = _ask_git(dirs.repo, {dirs.cwd, *directories} - {dirs.repo}, "--no-index") if dirs.repo else None
+    if found is None or not dirs.repo:
         return {d for d in directories if "node_modules" in Path(os.path.relpath(d, dirs.cwd)).parts}
+    # A directory that holds a tracked file is the project's, whatever the patterns say. Asking that is
+    # slow in a large repository, and git refuses it for a path in a submodule.
+    if found and (untracked := _ask_git(dirs.repo, found)) is not None:
+        found = untracked
     # Someone who starts inside an ignored directory means to work there.
     return {d for d in found if dirs.cwd not in found or not inside(d, dirs.cwd)}
 
 
-def _ask_git(repo: Path, directories: list[Path]) -> set[Path] | None:
+def _ask_git(repo: Path, directories: Collection[Path], *options: str) -> set[Path] | None:
     """Ask git which directories it ignores. Return None where git is missing or will not answer."""
-    matching = _check_ignore(repo, [d for d in directories if d != repo], "--no-index")
-    if not matching:
-        return matching
-    # A directory that holds a tracked file is the project's, whatever the patterns say. Asking that is
-    # slow in a large repository, and git refuses it for a path in a submodule.
-    untracked = _check_ignore(repo, matching)
-    return matching if untracked is None else untracked
-
-
-def _check_ignore(repo: Path, directories: Collection[Path], *options: str) -> set[Path] | None:
     try:
         output = run_git(
             repo, "check-ignore", "--stdin", "-z", *options, stdin=join_names(directories), ok=(0, 1)

@@ -61,8 +61,7 @@ def _of_the_user(dirs: ProjectPaths, options: Options) -> Iterator[Candidate]:
             yield from _search(root, formats.CUSTOM_SKILLS, make)
         else:
             missing = make(root, formats.CUSTOM_SKILLS, root.name)
-            missing.refuse("is not a directory", "correct skills.customDirectories")
-            yield missing
+            yield missing.refuse("is not a directory", "correct skills.customDirectories")
     if dirs.home:
         for directory in dirs.user_dirs:
             yield from listed(directory, formats.AGENT_DIR, make)
@@ -83,17 +82,20 @@ def listed(directory: Path, rows: Iterable[Format], make: Make) -> Iterator[Cand
             listings[folder] = entries(directory / folder) if name in names_in(parent) else {}
         return listings[folder]
 
-    if listings[""]:
-        for row in rows:
-            folder, _, name = row.location.rpartition("/")
-            if name in names_in(folder):
-                found = at(directory / row.location, row, make)
-                yield from _unless_replaced(found, directory, row) if row.replaced_by else found
-            elif name[-1] == "*":
-                for match in sorted(each for each in names_in(folder) if each.startswith(name[:-1])):
-                    for candidate in at(directory / folder / match, row, make):
-                        candidate.for_agent = match[len(name) - 1 :]
-                        yield candidate
+    for row in rows:
+        folder, _, name = row.location.rpartition("/")
+        if name in names_in(folder):
+            rival = next(filter(_holds_a_file, (directory / each for each in row.replaced_by)), None)
+            for candidate in at(directory / row.location, row, make):
+                if rival:
+                    reason = f"{rival} takes its place, as in its own tool"
+                    candidate.skip(reason, f"move its text to {rival}", HIDDEN)
+                yield candidate
+        elif name[-1] == "*":
+            for match in sorted(each for each in names_in(folder) if each.startswith(name[:-1])):
+                for candidate in at(directory / folder / match, row, make):
+                    candidate.for_agent = match[len(name) - 1 :]
+                    yield candidate
 
 
 def at(path: Path, row: Format, make: Make) -> Iterator[Candidate]:
@@ -102,21 +104,9 @@ def at(path: Path, row: Format, make: Make) -> Iterator[Candidate]:
         yield from _search(path, row, make)
     elif row.suffixes and row.location != ".clinerules" and os.path.isfile(path):
         misplaced = make(path, row, path.name)
-        misplaced.skip("is a file where a folder is expected", "make it a folder, or a link to one")
-        yield misplaced
+        yield misplaced.skip("is a file where a folder is expected", "make it a folder, or a link to one")
     elif not (row.location == ".rules" and os.path.isdir(path)):  # projects use that name for folders too
         yield make(path, row, path.name.removesuffix(".md").removeprefix("."))
-
-
-def _unless_replaced(found: Iterable[Candidate], directory: Path, row: Format) -> Iterator[Candidate]:
-    rivals = (directory / location for location in row.replaced_by)
-    rival = next((path for path in rivals if _holds_a_file(path)), None)
-    for candidate in found:
-        if rival:
-            candidate.skip(
-                f"{rival} takes its place, as in its own tool", f"move its text to {rival}", HIDDEN
-            )
-        yield candidate
 
 
 def _holds_a_file(path: Path) -> bool:
@@ -129,9 +119,7 @@ def _search(root: Path, row: Format, make: Make) -> Iterator[Candidate]:
     folders, visited = [root], {os.path.realpath(root)}
     for folder in folders:  # grows as subfolders turn up
         if not os.access(folder, os.R_OK | os.X_OK):
-            unlistable = make(folder, row, folder.name)
-            unlistable.refuse("cannot be listed: Permission denied")
-            yield unlistable
+            yield make(folder, row, folder.name).refuse("cannot be listed: Permission denied")
         may_descend = not of_skills or len(folder.parts) - len(root.parts) < SKILL_DEPTH
         for name, entry in sorted(entries(folder).items()):
             path = folder / name
@@ -145,10 +133,8 @@ def _search(root: Path, row: Format, make: Make) -> Iterator[Candidate]:
             elif (row.suffixes != ANY_FILE and name.endswith(row.suffixes)) or not os.path.isdir(path):
                 yield _file(path, root, row, make)
             elif len(visited) > FOLDER_LIMIT:
-                too_wide = make(root, row, root.name)
-                too_wide.skip(f"has more than {FOLDER_LIMIT:,} subfolders; the rest are not searched")
-                too_wide.warn(too_wide.reason)
-                yield too_wide
+                fault = f"has more than {FOLDER_LIMIT:,} subfolders; the rest are not searched"
+                yield make(root, row, root.name).skip(fault).warn(fault)
                 return
             elif may_descend and (target := os.path.realpath(path)) not in visited:
                 visited.add(target)

@@ -8,12 +8,12 @@ from typing import Any
 
 from cuecard.base.data_files import read_data
 from cuecard.base.errors import ConfigError
-from cuecard.base.files import entries, inside, printable
+from cuecard.base.files import entries, inside, printable, real
 from cuecard.base.paths import ProjectPaths
 from cuecard.instructions import formats
 from cuecard.instructions.candidate import Candidate, Plugin
 from cuecard.instructions.discover import listing
-from cuecard.instructions.discover.tool_settings import ToolSettings, read_tool_settings, texts
+from cuecard.instructions.discover.tool_settings import ToolSettings, read_tool_settings, texts, value_at
 from cuecard.instructions.formats import Format
 from cuecard.instructions.sources import FAILED
 
@@ -61,30 +61,26 @@ class Plugins:
     def _in_skill_folders(self) -> Iterator[tuple[str, Path]]:
         folders = [self._store.parent / "skills"] if self._store else []
         for folder in (*folders, *(directory / ".claude/skills" for directory in self._dirs.walk)):
-            if os.path.isdir(folder):
-                for name in sorted(entries(folder)):
-                    if os.path.isfile(f"{folder}/{name}/{_MANIFEST}"):
-                        yield f"{name}@skills-dir", folder / name
+            for name in sorted(entries(folder)):
+                if os.path.isfile(f"{folder}/{name}/{_MANIFEST}"):
+                    yield f"{name}@skills-dir", folder / name
 
     def _installed(self) -> dict[str, Path]:
         """Return the root of each plugin that is installed for the user or, which wins, for this project."""
         listed = self._read(self._store / "installed_plugins.json").get("plugins") if self._store else None
         roots: dict[str, Path] = {}
-        if isinstance(listed, dict):
-            for id, installs in listed.items():
-                for install in installs if isinstance(installs, list) else [installs]:
-                    if not isinstance(install, dict) or not os.path.isdir(
-                        root := str(install.get("installPath"))
-                    ):
-                        continue
+        if not isinstance(listed, dict):
+            return roots
+        for id, installs in listed.items():
+            for install in installs if isinstance(installs, list) else [installs]:
+                for root in filter(os.path.isdir, texts(value_at(install, "installPath"))):
                     if install.get("scope") not in ("project", "local"):
                         roots.setdefault(id, Path(root))
-                    elif (project := install.get("projectPath")) and self._is_here(str(project)):
+                    elif any(
+                        inside(self._dirs.cwd, real(each)) for each in texts(install.get("projectPath"))
+                    ):
                         roots[id] = Path(root)
         return roots
-
-    def _is_here(self, project: str) -> bool:
-        return "\0" not in project and inside(self._dirs.cwd, os.path.realpath(project))
 
     def _enable(self, id: str, root: Path) -> None:
         manifest = self._read(root / _MANIFEST)
@@ -97,9 +93,7 @@ class Plugins:
         try:
             return read_data(path) if os.path.lexists(path) else {}
         except ConfigError as error:
-            row = self._row(path)
-            row.skip(str(error), code=FAILED)
-            row.notices.append(printable(f"{error}; it is skipped"))
+            self._row(path).skip(str(error), code=FAILED).notices.append(printable(f"{error}; it is skipped"))
             return {}
 
     def _row(self, path: Path) -> Candidate:
@@ -108,7 +102,7 @@ class Plugins:
 
 
 def claude_plugins(dirs: ProjectPaths) -> Plugins:
-    return Plugins(read_tool_settings(dirs, only="claude"), dirs)
+    return Plugins(read_tool_settings(dirs, ["claude"]), dirs)
 
 
 def _contents(plugin: Plugin, dirs: ProjectPaths) -> Iterator[Candidate]:
@@ -123,10 +117,8 @@ def _contents(plugin: Plugin, dirs: ProjectPaths) -> Iterator[Candidate]:
             path = Path(os.path.normpath(plugin.root / place))
             if not inside(path, plugin.root) or not os.path.exists(path):
                 if place in places:
-                    row_of_fault = make(plugin.root / _MANIFEST, _ROW, plugin.name)
-                    row_of_fault.skip(f"names {place}, which is not in the plugin")
-                    row_of_fault.warn(row_of_fault.reason)
-                    yield row_of_fault
+                    fault = f"names {place}, which is not in the plugin"
+                    yield make(plugin.root / _MANIFEST, _ROW, plugin.name).skip(fault).warn(fault)
             elif row.kind == "skill" and os.path.isfile(path / "SKILL.md"):
                 yield make(path / "SKILL.md", row, path.name)
             elif os.path.isfile(path):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -82,9 +82,8 @@ def texts(value: Any) -> list[str]:
     return [item for item in items if isinstance(item, str) and item and "\0" not in item]
 
 
-def read_tool_settings(dirs: ProjectPaths, only: str = "") -> list[ToolSettings]:
-    """Read the user's settings, then those of the walk, outermost first. `only` names one provider."""
-    providers = [only] if only else list(_FILES)
+def read_tool_settings(dirs: ProjectPaths, providers: Collection[str] = _FILES) -> list[ToolSettings]:
+    """Read the user's settings, then those of the walk, outermost first."""
     places: list[tuple[str, str, Path | None]] = []
     if dirs.home:
         places += ((p, f"{user_home(p, dirs)}/{name}", None) for p in providers for name in _FILES[p][1])
@@ -92,40 +91,55 @@ def read_tool_settings(dirs: ProjectPaths, only: str = "") -> list[ToolSettings]
     found: dict[str, ToolSettings] = {}
     for provider, path, directory in places:
         if path not in found and os.path.isfile(path):
-            found[path] = _parsed(provider, Path(path), directory)
+            try:
+                found[path] = ToolSettings(provider, Path(path), directory, read_data(Path(path)))
+            except ConfigError as error:
+                found[path] = ToolSettings(provider, Path(path), directory, {}, str(error))
     return list(found.values())
 
 
-def _parsed(provider: str, path: Path, directory: Path | None) -> ToolSettings:
-    try:
-        return ToolSettings(provider, path, directory, read_data(path))
-    except ConfigError as error:
-        return ToolSettings(provider, path, directory, {}, str(error))
+def with_settings_applied(
+    found: list[Candidate], all_settings: Sequence[ToolSettings], dirs: ProjectPaths
+) -> list[Candidate]:
+    """Add the files that settings name, and skip those of its own that each tool's settings switch off."""
+    named = [candidate for settings in all_settings for candidate in _named_files(settings, dirs)]
+    listed = {candidate.path for candidate in named}
+    # Where Kilo's settings have a list, it sends no other rule.
+    lists = {s.directory: s for s in all_settings if s.provider == "kilo" and "instructions" in s.values}
+    for candidate in (*found, *named):
+        is_kilos = candidate.format.location == ".kilo/rules" and not candidate.is_user_owned
+        if is_kilos and candidate.base in lists and candidate.path not in listed:
+            candidate.skip(f"is not among the `instructions` in {lists[candidate.base].path}", "add it there")
+        for settings in all_settings:
+            is_its_own = candidate.format.provider == settings.provider
+            # A project's settings apply only to the project's files.
+            if candidate.status or not is_its_own or (candidate.is_user_owned and settings.directory):
+                continue
+            if key := _switch(candidate, settings):
+                candidate.skip(f"switched off by `{key}` in {settings.path}", "remove it from that setting")
+            elif settings.get("skillOverrides", candidate.name) == "user-invocable-only":
+                candidate.unlisted_by = f"`skillOverrides` in {settings.path}"
+    return found + named
 
 
-def named_files(all_settings: Sequence[ToolSettings], dirs: ProjectPaths) -> Iterator[Candidate]:
+def _named_files(settings: ToolSettings, dirs: ProjectPaths) -> Iterator[Candidate]:
     """Yield the context files that the settings name. A settings file with a fault is a candidate too."""
-    for settings in all_settings:
-        report = _candidate(settings.path, settings, dirs.cwd, dirs, "settings")
-        if settings.error and settings.provider != "claude":  # its guards report that file
-            report.skip(settings.error, code=FAILED)
-            report.notices.append(printable(f"{settings.error}; the files that it names are left out"))
-        yield from _by_name(settings, dirs)
-        yield from _by_path(settings, dirs, report)
-        if keys := _unsent_keys(settings):
-            reason = f"holds instructions under {' and '.join(keys)}, which are not sent"
-            report.skip(reason, "move them to AGENTS.md, or to a file in .cuecard/", UNSUPPORTED)
-        if report.notices and not report.status:
-            report.decide("loaded", "names instruction files")
-        if report.status:
-            yield report
-
-
-def _unsent_keys(settings: ToolSettings) -> list[str]:
+    report = _candidate(settings.path, settings, dirs.cwd, dirs, "settings")
+    if settings.error and settings.provider != "claude":  # its guards report that file
+        report.skip(settings.error, code=FAILED)
+        report.notices.append(printable(f"{settings.error}; the files that it names are left out"))
+    for path, base in (*_by_name(settings, dirs), *_by_path(settings, dirs, report)):
+        yield _candidate(path, settings, base, dirs, "context")
     keys = [key for key in _TEXT_KEYS.get(settings.provider, ()) if settings.get(key)]
-    if any(isinstance(item, dict) and item.get("text") for item in settings.items(_VS_CODE)):
+    if any(value_at(item, "text") for item in settings.items(_VS_CODE)):
         keys.append(_VS_CODE)
-    return [f"`{key}`" for key in keys]
+    if keys:
+        reason = f"holds instructions under `{'` and `'.join(keys)}`, which are not sent"
+        report.skip(reason, "move them to AGENTS.md, or to a file in .cuecard/", UNSUPPORTED)
+    if report.notices and not report.status:
+        report.decide("loaded", "names instruction files")
+    if report.status:
+        yield report
 
 
 def _candidate(path: Path, settings: ToolSettings, base: Path, dirs: ProjectPaths, kind: str) -> Candidate:
@@ -136,23 +150,20 @@ def _candidate(path: Path, settings: ToolSettings, base: Path, dirs: ProjectPath
     return Candidate(path, row, base, is_users, rank, path.name, printable(settings.path))
 
 
-def _by_name(settings: ToolSettings, dirs: ProjectPaths) -> Iterator[Candidate]:
+def _by_name(settings: ToolSettings, dirs: ProjectPaths) -> Iterator[tuple[Path, Path]]:
+    """Yield each file, with the directory that it governs. So does `_by_path`."""
     names = [name for keys in _NAME_KEYS.get(settings.provider, ()) for name in settings.texts(*keys)]
-    if names:
-        for directory in dirs.walk:
-            paths = [Path(absolute(name, directory, None)) for name in names]
-            paths = [path for path in paths if os.path.isfile(path)]
-            if (
-                settings.provider == "codex"
-            ):  # it falls back on the first of these, where there is no AGENTS.md
-                paths = [] if os.path.exists(directory / "AGENTS.md") else paths[:1]
-            yield from (_candidate(path, settings, directory, dirs, "context") for path in paths)
+    for directory in dirs.walk:
+        paths = [path for name in names if os.path.isfile(path := absolute(name, directory, None))]
+        if paths and settings.provider == "codex":  # it falls back on the first, where there is no AGENTS.md
+            paths = [] if os.path.exists(directory / "AGENTS.md") else paths[:1]
+        yield from ((Path(path), directory) for path in paths)
     if settings.provider == "gemini" and settings.directory is None:
-        paths = [user_home("gemini", dirs) / name for name in names]
-        yield from (_candidate(p, settings, dirs.cwd, dirs, "context") for p in paths if os.path.isfile(p))
+        users = (user_home("gemini", dirs) / name for name in names)
+        yield from ((path, dirs.cwd) for path in users if os.path.isfile(path))
 
 
-def _by_path(settings: ToolSettings, dirs: ProjectPaths, report: Candidate) -> Iterator[Candidate]:
+def _by_path(settings: ToolSettings, dirs: ProjectPaths, report: Candidate) -> Iterator[tuple[Path, Path]]:
     patterns = settings.texts(*_PATH_KEYS[settings.provider]) if settings.provider in _PATH_KEYS else []
     patterns += (str(i["file"]) for i in settings.items(_VS_CODE) if isinstance(i, dict) and "file" in i)
     base = settings.directory or dirs.project or dirs.cwd
@@ -160,12 +171,10 @@ def _by_path(settings: ToolSettings, dirs: ProjectPaths, report: Candidate) -> I
         if re.match(r"https?://|.*\{(?:env|file):", pattern):
             report.warn("names a URL or a substitution, which is not followed; name a file instead")
             continue
-        try:
-            paths = list(_matches(absolute(pattern, base, dirs.home), base, settings))
+        try:  # as a list, since a search that fails gives none of its files
+            yield from [(path, base) for path in _matches(absolute(pattern, base, dirs.home), base, settings)]
         except Unreadable as error:
             report.warn(f"names {pattern}, which {error}")
-            continue
-        yield from (_candidate(path, settings, base, dirs, "context") for path in paths)
 
 
 def _matches(pattern: str, base: Path, settings: ToolSettings) -> Iterator[Path]:
@@ -193,32 +202,6 @@ def _matches(pattern: str, base: Path, settings: ToolSettings) -> Iterator[Path]
                     yield Path(entry.path)
             elif "**" in glob or folder.count("/") < glob.count("/"):
                 folders.append(f"{folder}{name}/")
-
-
-def switch_off_unlisted_kilo_rules(
-    candidates: Sequence[Candidate], named: Sequence[Candidate], all_settings: Sequence[ToolSettings]
-) -> None:
-    """Switch off the rules that Kilo's settings leave out of their list, if they have one."""
-    lists = {s.directory: s for s in all_settings if s.provider == "kilo" and "instructions" in s.values}
-    listed = {candidate.path for candidate in named}
-    for rule in candidates:
-        settings = (
-            lists.get(rule.base) if rule.format.location == ".kilo/rules" and not rule.is_user_owned else None
-        )
-        if settings and rule.path not in listed:
-            rule.skip(f"is not among the `instructions` in {settings.path}", "add it there")
-
-
-def apply_own_switches(candidates: Sequence[Candidate], settings: ToolSettings) -> None:
-    """Skip what a tool's settings switch off among that tool's files. A project's apply only to its own."""
-    for candidate in candidates:
-        is_its_own = candidate.format.provider == settings.provider
-        if candidate.status or not is_its_own or (candidate.is_user_owned and settings.directory):
-            continue
-        if key := _switch(candidate, settings):
-            candidate.skip(f"switched off by `{key}` in {settings.path}", "remove it from that setting")
-        elif settings.get("skillOverrides", candidate.name) == "user-invocable-only":
-            candidate.unlisted_by = f"`skillOverrides` in {settings.path}"
 
 
 def _switch(candidate: Candidate, settings: ToolSettings) -> str | None:
