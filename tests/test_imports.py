@@ -30,7 +30,7 @@ UNUSED = (
     "cuecard.hosts.commands",
     "cuecard.hosts.rpc",
     "cuecard.hosts.terminal",
-    "cuecard.instructions.handlebars",
+    "cuecard.instructions.template",
     "cuecard.models.apis.anthropic",
     "cuecard.workspace.shell*",
 )

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -68,6 +69,14 @@ class Connection:
         if reply is None:
             raise PeerError(self.failure)
         return reply
+
+    async def until(self, is_done: Callable[[], object], seconds: float) -> None:
+        """Wait for a state, for at most `seconds`. Raises PeerError if the program fails first."""
+        deadline = time.monotonic() + seconds
+        while not is_done() and time.monotonic() < deadline:
+            if self.failure:
+                raise PeerError(self.failure)
+            await asyncio.sleep(0.005)
 
     def resolve(self, id: int, reply: Message | None) -> None:
         if (waiting := self._replies.get(id)) and not waiting.done():

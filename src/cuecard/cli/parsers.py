@@ -128,7 +128,7 @@ def configure_template(parser: argparse.ArgumentParser) -> None:
 
 
 def run_template(args: argparse.Namespace) -> int:
-    from cuecard.instructions.template import SHIPPED
+    from cuecard.instructions.formats import SHIPPED
 
     print(f"{SHIPPED}\n" if args.path else SHIPPED.read_text("utf-8"), end="")
     return 0

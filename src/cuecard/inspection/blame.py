@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from cuecard.base.style import Style, short, visible, width
+from cuecard.instructions.formats import SHIPPED
 from cuecard.instructions.spans import Prompt, Span, joined
-from cuecard.instructions.template import SHIPPED
 
 _WIDEST_LABEL = 44
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from cuecard.base.paths import shorten
 from cuecard.base.style import count, one_line, short, table, width
+from cuecard.instructions.formats import SHIPPED
 from cuecard.instructions.spans import Span
-from cuecard.instructions.template import SHIPPED
 from cuecard.models.messages import AssistantMessage, Image, Message, Text, Thinking, ToolResult, text_of
 from cuecard.models.requests import ToolSpec
 from cuecard.sessions.snapshots import Snapshot, size_of, traced

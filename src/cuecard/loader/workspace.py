@@ -16,7 +16,7 @@ from cuecard.base.redaction import to_hide
 from cuecard.extension.registry import Registry
 from cuecard.extension.run_info import RunInfo
 from cuecard.extension.trust import TrustStore
-from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.discover.plugins import claude_plugins
 from cuecard.instructions.sources import NEEDS_TRUST
 from cuecard.loader.flags import Flags
@@ -114,7 +114,7 @@ class Workspace:
         if choices:
             base = {"system_prompt": choices.system_prompt, "system_template": choices.system_template}
             options = replace(options, append=choices.append, **base)
-        return load(self.dirs, options)
+        return Instructions(self.dirs, options)
 
     def switched_off(self, key: str) -> Collection[str]:
         """List what is off among things that are not a project's files, such as features and models."""

@@ -94,11 +94,10 @@ class Adapters:
         for adapter in installed:
             if adapter.name == name or (not name and adapter.entry.handles(kind)):
                 return adapter
-        suited = [
-            entry.command for entry in self._entries.values() if entry.handles(kind) and not entry.disabled
-        ]
-        if name in self._entries and not self._entries[name].disabled:
-            problem = f"The command {self._entries[name].command!r} of the adapter {name} was not found."
+        usable = {name: entry for name, entry in self._entries.items() if not entry.disabled}
+        suited = [entry.command for entry in usable.values() if entry.handles(kind)]
+        if name in usable:
+            problem = f"The command {usable[name].command!r} of the adapter {name} was not found."
         elif name:
             problem = f"There is no debug adapter named {name}."
         elif suited:
@@ -121,25 +120,21 @@ class Adapters:
         )
 
     def _add(self, rig: Rig, file: ProgramFile) -> Source:
-        named = {
-            name: overridden(self._entries.get(name, AdapterEntry()), each)
-            for name, each in file.entries.items()
-        }
         source = partial(Source, str(file.path), "native", "dap")
-        notices = list(unknown_keys(file, AdapterEntry))
-        for name in [name for name, entry in named.items() if not (entry.command or entry.disabled)]:
-            notices.append(f"{file.path}: {name} is left out: it needs a command")
-            del named[name]
-        notices += (
-            f"{file.path}: the command {entry.command!r} of the adapter {name} was not found"
-            for name, entry in named.items()
-            if "command" in file.entries[name] and not (entry.disabled or self._find(entry.command))
-        )
+        named, notices = {}, list(unknown_keys(file, AdapterEntry))
+        for name, written in file.entries.items():
+            entry = overridden(self._entries.get(name, AdapterEntry()), written)
+            if not (entry.command or entry.disabled):
+                notices.append(f"{file.path}: {name} is left out: it needs a command")
+                continue
+            if "command" in written and not (entry.disabled or self._find(entry.command)):
+                lost = f"the command {entry.command!r} of the adapter {name}"
+                notices.append(f"{file.path}: {lost} was not found")
+            named[name] = entry
         commands = [shlex.join([each.command, *each.args]) for each in named.values() if not each.disabled]
         what = f"runs the debug adapter {' and '.join(commands)}"
-        if commands and not (
-            file.is_users or rig.trust(trust_request(file.path, what, msgspec.json.encode(file.entries)))
-        ):
+        request = trust_request(file.path, what, msgspec.json.encode(file.entries))
+        if commands and not (file.is_users or rig.trust(request)):
             self._entries |= {name: entry for name, entry in named.items() if entry.disabled}
             reason = "a project's debug adapters do not run until they are trusted"
             notices.append(f"{file.path}: {reason}; {TRUST_REMEDY}")
@@ -156,10 +151,9 @@ def _kind_of(program: Path | None) -> Path:
     if os.path.isdir(program):
         return next(program.glob("*.go"), Path(_PYTHON) if (program / "__main__.py").exists() else program)
     first_line = b""
-    with suppress(OSError):
-        if program.is_file():
-            with program.open("rb") as file:
-                first_line = file.readline(200)
+    if os.path.isfile(program):
+        with suppress(OSError), program.open("rb") as file:
+            first_line = file.readline(200)
     if first_line.startswith(b"#!") and b"python" in first_line:
         return Path(_PYTHON)
     return Path(_NATIVE) if first_line.startswith((b"\x7fELF", b"\xcf\xfa\xed\xfe")) else program

@@ -2,11 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from types import GenericAlias
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -23,7 +21,6 @@ LAUNCH_SECONDS = 120  # some adapters compile the program first
 OUTPUT_LIMIT = 128 * 1024  # characters
 _END_SECONDS = 1
 
-Body = TypeVar("Body")
 Place = tuple[Path, int] | tuple[None, str]  # a file and a line, or a function
 
 
@@ -42,21 +39,13 @@ class Frame(Shape, frozen=True):
     source: SourceFile | None = None
 
 
-class Scope(Shape, frozen=True):
-    name: str = ""
-    variables_reference: int = 0
-    presentation_hint: str = ""
-
-
 class Variable(Shape, frozen=True):
+    """A variable, or a scope of them."""
+
     name: str = ""
     value: str = ""
     variables_reference: int = 0
-
-
-class Evaluation(Shape, frozen=True):
-    result: str = ""
-    variables_reference: int = 0
+    presentation_hint: object = None  # a scope's is a word
 
 
 class Placed(Shape, frozen=True):
@@ -74,22 +63,35 @@ class Stop(Shape, frozen=True):
     text: str | None = None
 
 
-class Thread(Shape, frozen=True):
-    id: int
+class Filter(Shape, frozen=True):
+    filter: str
+    default: bool | None = None
+
+
+class Answer(Shape, frozen=True):
+    """The body of any response. Each request fills in fields of its own."""
+
+    threads: list[Frame] = []  # of which only the `id` is read
+    stack_frames: list[Frame] = []
+    scopes: list[Variable] = []
+    variables: list[Variable] = []
+    breakpoints: list[Placed] = []
+    result: str = ""
+    variables_reference: int = 0
+    exception_breakpoint_filters: list[Filter] | None = None
+    supports_configuration_done_request: bool | None = None
 
 
 class Session:
     def __init__(self, adapter: Adapter, process: Process) -> None:
         self.adapter = adapter
-        self.capabilities: dict[str, Any] = {}
         self.stop: Stop | None = None  # None while the program runs
         self.shown_stop: Stop | None = None  # the last one that the model was told of
         self.exit_status: int | None = None
         self.has_launched = self.has_ended = False
         self._output, self._taken = Tail(OUTPUT_LIMIT), 0
         self._is_initialized = False
-        self._changed = asyncio.Event()
-        self.connection = Connection(process, self._receive, self._changed.set)
+        self.connection = Connection(process, self._receive, lambda: None)
 
     @classmethod
     async def start(cls, ctx: Context, adapter: Adapter, cwd: Path) -> Self:
@@ -102,41 +104,40 @@ class Session:
         process = await ctx.spawn(argv, origin="model", cwd=cwd, env=env, merge_stderr=bool(port))
         session = cls(adapter, process)
         try:
-            session.connection.open(await session._connect(process, port) if port else None)
+            if port:
+                await session._connect(process, port)
+            else:
+                session.connection.open()
         except BaseException:
             await session.connection.aclose()
             raise
         return session
 
-    async def launch(self, arguments: Message, configure: Callable[[], Awaitable[None]]) -> None:
-        """Start the program. `configure` sets the breakpoints, at the moment when the adapter takes them."""
+    async def launch(self, arguments: Message, breakpoints: "Breakpoints") -> None:
         hello = {"clientID": "cuecard", "adapterID": self.adapter.name, "pathFormat": "path"}
-        counting = {"linesStartAt1": True, "columnsStartAt1": True}
-        self.capabilities |= await self.request("initialize", hello | counting, dict[str, Any])
+        offered = await self.request("initialize", hello | {"linesStartAt1": True, "columnsStartAt1": True})
         # Many adapters answer `launch` only once they are configured, and others fail it before that.
-        launching = asyncio.create_task(self.request("launch", arguments, object, LAUNCH_SECONDS))
-        launching.add_done_callback(lambda _: self._changed.set())
+        launching = asyncio.create_task(self.request("launch", arguments, LAUNCH_SECONDS))
         try:
             await asyncio.sleep(0)  # so that it is sent first
-            await self._until(lambda: self._is_initialized or _has_failed(launching), LAUNCH_SECONDS)
-            if not _has_failed(launching):
-                await configure()
-                filters = self.capabilities.get("exceptionBreakpointFilters") or ()
-                if usual := [each["filter"] for each in filters if each.get("default")]:
-                    await self.request("setExceptionBreakpoints", {"filters": usual}, object)
-                if self.capabilities.get("supportsConfigurationDoneRequest"):
-                    await self.request("configurationDone", {}, object)
+            await self.connection.until(lambda: self._is_initialized or _failure(launching), LAUNCH_SECONDS)
+            if not _failure(launching):
+                await breakpoints.send_all(self)
+                if usual := [
+                    each.filter for each in offered.exception_breakpoint_filters or () if each.default
+                ]:
+                    await self.request("setExceptionBreakpoints", {"filters": usual})
+                if offered.supports_configuration_done_request:
+                    await self.request("configurationDone", {})
             await launching
             self.has_launched = True
         finally:
-            if launching.done() and not launching.cancelled() and (error := launching.exception()):
+            if error := _failure(launching):
                 raise error  # it says more than what then went wrong in configuring
             launching.cancel()
 
-    async def request(
-        self, command: str, arguments: Message, shape: type[Body], seconds: float = REQUEST_SECONDS
-    ) -> Body:
-        """Return the body of the answer as `shape`. Raises PeerError."""
+    async def request(self, command: str, arguments: Message, seconds: float = REQUEST_SECONDS) -> Answer:
+        """Raises PeerError."""
         id = self.connection.next_id()
         message = {"seq": id, "type": "request", "command": command, "arguments": arguments}
         reply = await self.connection.request(id, message, seconds)
@@ -146,25 +147,20 @@ class Session:
                     raise PeerError(f"answered: {cause.strip()}")
             raise PeerError(f"refused {command}")
         try:
-            return msgspec.convert(reply.get("body") or {}, shape)
+            return msgspec.convert(reply.get("body") or {}, Answer)
         except msgspec.ValidationError as problem:
             raise PeerError(f"gave an answer to {command} that cannot be read ({problem})") from None
-
-    async def listed(self, command: str, arguments: Message, key: str, item: type[Body]) -> list[Body]:
-        """Return the list that the answer has under `key`. Raises PeerError."""
-        shape = msgspec.defstruct("Answer", [(key, GenericAlias(list, item), [])])
-        return list(getattr(await self.request(command, arguments, shape), key))
 
     async def thread_id(self) -> int:
         if self.stop and self.stop.thread_id is not None:
             return self.stop.thread_id
-        return next((each.id for each in await self.listed("threads", {}, "threads", Thread)), 1)
+        return next((each.id for each in (await self.request("threads", {})).threads), 1)
 
     async def resume(self, command: str) -> None:
         thread, stop = await self.thread_id(), self.stop
         self.stop = None  # before the request, since the next stop can come ahead of its answer
         try:
-            await self.request(command, {"threadId": thread}, object)
+            await self.request(command, {"threadId": thread})
         except PeerError:
             self.stop = self.stop or stop
             if not self.has_ended:
@@ -172,10 +168,10 @@ class Session:
 
     async def wait(self, seconds: float) -> None:
         """Wait until the program stops or ends, for at most `seconds`."""
-        await self._until(lambda: bool(self.stop or self.has_ended), seconds)
+        await self.connection.until(lambda: self.stop or self.has_ended, seconds)
         if self.has_ended:
             with suppress(PeerError):
-                await self._until(lambda: self.exit_status is not None, 0.1)
+                await self.connection.until(lambda: self.exit_status is not None, 0.1)
 
     def take_output(self, *, whole: bool = False) -> tuple[str, int]:
         """Return the output since the last call, and how many characters before it were not kept."""
@@ -186,26 +182,15 @@ class Session:
     async def end(self) -> None:
         try:
             with suppress(PeerError):
-                await self.request("disconnect", {"terminateDebuggee": True}, object, _END_SECONDS)
+                await self.request("disconnect", {"terminateDebuggee": True}, _END_SECONDS)
         finally:
             self.stop, self.has_ended = None, True
             await self.connection.aclose()
 
-    async def _until(self, is_done: Callable[[], bool], seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while not is_done():
-                    if self.connection.failure:
-                        raise PeerError(self.connection.failure)
-                    self._changed.clear()
-                    await self._changed.wait()
-
-    async def _connect(
-        self, process: Process, port: int
-    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def _connect(self, process: Process, port: int) -> None:
         for _ in range(200):
             with suppress(OSError):
-                return await asyncio.open_connection("127.0.0.1", port)
+                return self.connection.open(await asyncio.open_connection("127.0.0.1", port))
             if await process.wait(0.05) is not None:
                 raise PeerError(await self.connection.describe_exit())
         raise PeerError(f"could not be reached on port {port}, as happens in a sandbox with no network")
@@ -228,11 +213,10 @@ class Session:
                 self.stop, self.has_ended = None, True
             case _, "output" if body.get("category") != "telemetry":
                 self._output.add(str(body.get("output", "")))
-        self._changed.set()
 
 
-def _has_failed(task: asyncio.Task[object]) -> bool:
-    return task.done() and task.exception() is not None
+def _failure(task: asyncio.Task[Answer]) -> BaseException | None:
+    return task.exception() if task.done() and not task.cancelled() else None
 
 
 def _free_port() -> int:
@@ -279,7 +263,6 @@ class Breakpoints:
                 each["condition"] = self.conditions[place]
         command = "setBreakpoints" if file else "setFunctionBreakpoints"
         arguments: Message = {"breakpoints": listed, **({"source": {"path": str(file)}} if file else {})}
-        answers = await session.listed(command, arguments, "breakpoints", Placed)
-        placed = dict(zip(places, answers, strict=False))
+        placed = dict(zip(places, (await session.request(command, arguments)).breakpoints, strict=False))
         self._moved |= {(file, each.line): place for place, each in placed.items() if file and each.line}
         return placed

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from cuecard.base.files import Unreadable, inside, read_text, real
 from cuecard.base.framing import PeerError
-from cuecard.bundled.debug.session import Frame, Scope, Session, Variable
+from cuecard.bundled.debug.session import Frame, Session
 from cuecard.extension.context import Context
 from cuecard.extension.results import Output
+from cuecard.extension.toolkit.pages import first_rows
 
 MAX_FRAMES, MAX_VARIABLES = 50, 100
 _MAX_VALUE, _MAX_LINE, _MAX_NEW_OUTPUT = 200, 200, 2000
@@ -18,13 +19,9 @@ async def state(ctx: Context, session: Session) -> Output:
     if stop := session.stop:
         session.shown_stop = stop
         frame = next(iter(await frames(session)), None)
-        cause = (
-            ": ".join(filter(None, (stop.text, stop.description)))
-            if stop.reason in ("exception", "signal")
-            else ""
-        )
-        summary = f"Stopped ({stop.reason}){f' at {_place(ctx, frame)}' if frame else ''}"
-        rows = [summary, cause]
+        rows = [summary := f"Stopped ({stop.reason}){f' at {_place(ctx, frame)}' if frame else ''}"]
+        if stop.reason in ("exception", "signal"):
+            rows.append(": ".join(filter(None, (stop.text, stop.description))))
         if frame:
             rows.append(_source_line(ctx, frame))
             with suppress(PeerError):  # before the program's own code, a frame may have no scope
@@ -50,7 +47,7 @@ def new_output(ctx: Context, session: Session) -> str:
 async def frames(session: Session) -> list[Frame]:
     arguments = {"threadId": await session.thread_id(), "levels": MAX_FRAMES + 1}
     try:
-        return await session.listed("stackTrace", arguments, "stackFrames", Frame)
+        return (await session.request("stackTrace", arguments)).stack_frames
     except PeerError:
         if session.stop and session.stop.reason == "entry":  # Delve stops before there is any stack
             return []
@@ -66,26 +63,20 @@ async def stack_trace(ctx: Context, session: Session) -> str:
 
 
 async def local_variables(ctx: Context, session: Session, frame_id: int) -> list[str]:
-    scopes = await session.listed("scopes", {"frameId": frame_id}, "scopes", Scope)
+    scopes = (await session.request("scopes", {"frameId": frame_id})).scopes
     local = [scope for scope in scopes if scope.presentation_hint in ("arguments", "locals")]
     chosen = local or [scope for scope in scopes[:1] if scope.presentation_hint != "registers"]
-    found = [each for scope in chosen for each in await children(session, scope.variables_reference)]
-    return variable_rows(ctx, found)
+    return await variables(ctx, session, *(scope.variables_reference for scope in chosen))
 
 
-async def children(session: Session, reference: int) -> list[Variable]:
-    return await session.listed("variables", {"variablesReference": reference}, "variables", Variable)
-
-
-def variable_rows(ctx: Context, variables: list[Variable]) -> list[str]:
+async def variables(ctx: Context, session: Session, *references: int) -> list[str]:
     rows = []
-    for each in variables[:MAX_VARIABLES]:
-        value = " ".join(ctx.redact(each.value).splitlines())
-        value = value if len(value) <= _MAX_VALUE else f"{value[:_MAX_VALUE]}…"
-        rows.append(f"{each.name} = {value}{reference_note(each.variables_reference)}")
-    if len(variables) > MAX_VARIABLES:
-        rows.append(f"[{len(variables) - MAX_VARIABLES:,} more are left out.]")
-    return rows or ["(none)"]
+    for reference in references:
+        for each in (await session.request("variables", {"variablesReference": reference})).variables:
+            value = " ".join(ctx.redact(each.value).splitlines())
+            value = value if len(value) <= _MAX_VALUE else f"{value[:_MAX_VALUE]}…"
+            rows.append(f"{each.name} = {value}{reference_note(each.variables_reference)}")
+    return first_rows(rows, MAX_VARIABLES) or ["(none)"]
 
 
 def reference_note(reference: int) -> str:

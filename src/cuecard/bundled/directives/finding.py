@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cuecard.base.files import Unreadable, inside
 from cuecard.base.paths import locate
 from cuecard.instructions.candidate import Candidate
-from cuecard.instructions.catalog import Instructions, load
+from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.directives import Directive, Scope, parse_directives
 from cuecard.instructions.discover.imports import mentions
 from cuecard.instructions.documents import may_hold_directives
@@ -76,7 +76,7 @@ def before(instructions: Instructions, changes: Sequence[Change]) -> list[Direct
         for directory in (cwd, Path(copy, ".git")):
             directory.mkdir(parents=True, exist_ok=True)
         options = replace(instructions.options, system_prompt=None, system_template=None, append=None)
-        found = everywhere(load(locate(cwd, None, {}), options))
+        found = everywhere(Instructions(locate(cwd, None, {}), options))
 
     def moved(path: str) -> str:
         return root + path.removeprefix(copy)

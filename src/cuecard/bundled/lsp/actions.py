@@ -6,29 +6,25 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from msgspec import Struct
-
 from cuecard.base.files import inside, real
 from cuecard.base.framing import Message, PeerError
 from cuecard.base.style import count
 from cuecard.bundled.lsp.catalog import Server
-from cuecard.bundled.lsp.client import Client
+from cuecard.bundled.lsp.client import Client, about, text_on_disk
 from cuecard.bundled.lsp.diagnostics import describe
 from cuecard.bundled.lsp.protocol import (
     WARNING,
     Diagnostic,
-    Hover,
     Lines,
     Location,
     Position,
-    Range,
     Symbol,
     TextEdit,
     WorkspaceEdit,
     apply_edits,
     path_of,
 )
-from cuecard.bundled.lsp.servers import Instance, Pool, open_file, text_on_disk
+from cuecard.bundled.lsp.servers import Instance, Pool
 from cuecard.extension.context import Context
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.toolkit.edits import require_encodable
@@ -40,45 +36,35 @@ MAX_ROWS = 200
 MAX_RENAMED_FILES = 500
 _MAX_LINE = 200
 _FUNCTIONS = ("function", "method", "constructor")
+_Nested = tuple[tuple[str, ...], Symbol]
 
 
-class Query(Struct, frozen=True):
-    action: str
-    file: str  # "*" for the whole project
-    symbol: str
-    line: int | None
-    new_name: str
-
-
-async def run(ctx: Context, pool: Pool, query: Query) -> Output:
-    if query.file == "*" or (query.action == "symbols" and ctx.path(query.file).is_dir()):
-        return await _search_project(ctx, pool, query)
-    if query.action == "rename" and not query.new_name.strip():
+async def run(
+    ctx: Context, pool: Pool, action: str, file: str, symbol: str, line: int | None, new_name: str
+) -> Output:
+    if action == "symbols" and (file == "*" or ctx.path(file).is_dir()):
+        return await _search_project(ctx, pool, symbol)
+    if file == "*":
+        raise ToolError(f"{action} needs `file`. To find a symbol's file, use the action symbols.")
+    if action == "rename" and not new_name:
         raise ToolError("Give `new_name`.")
-    text = text_on_disk(path := real(ctx.path(query.file)))
-    servers = pool.catalog.servers_for(path)
-    instances = await _open(ctx, pool, servers, query.file, linters=query.action == "diagnostics")
-    if query.action == "diagnostics":
+    text = text_on_disk(path := real(ctx.path(file)))
+    instances = await _open(ctx, pool, pool.catalog.servers_for(path), file, linters=action == "diagnostics")
+    if action == "diagnostics":
         return await _diagnostics(ctx, instances, path, text)
-    async with _ready(
-        instances[0], "documentSymbol" if query.action == "symbols" else query.action, path
-    ) as client:
-        if query.action == "symbols":
+    async with _ready(instances[0], "documentSymbol" if action == "symbols" else action, path) as client:
+        if action == "symbols":
             return _listing(await _outline_rows(client, path), "symbol")
-        position = await _find_position(
-            client, path, query.symbol, query.line, exact=query.action == "rename"
-        )
-        place = {"textDocument": {"uri": path.as_uri()}, "position": position}
-        if query.action != "rename":
-            return await _look_up(ctx, client, query.action, place)
-        new_name, plan = query.new_name.strip(), Plan(ctx)
-        places = await _plan_rename(plan, client, place | {"newName": new_name})
+        position = await _find_position(client, path, symbol, line, exact=action == "rename")
+        place = about(path) | {"position": position}
+        if action != "rename":
+            return await _look_up(ctx, client, action, place)
+        places = await _plan_rename(plan := Plan(ctx), client, place | {"newName": new_name})
     await ctx.authorize(plan.parts)
     summary = f"{count(sum(places.values()), 'place')} in {count(len(places), 'file')}"
     files = ", ".join(f"{name} ({number})" for name, number in places.items())
-    return plan.save(
-        lambda diffs: [f"Renamed {query.symbol} to {new_name}, at {summary}: {files}."], summary=summary
-    )
+    told = f"Renamed {symbol} to {new_name}, at {summary}: {files}."
+    return plan.save(lambda diffs: [told], summary=summary)
 
 
 async def _open(
@@ -99,7 +85,7 @@ async def _ready(instance: Instance, feature: str = "", path: Path | None = None
             if feature and not client.offers(feature):
                 raise PeerError(f"does not offer {feature}")
             if path:
-                open_file(client, path)
+                client.open(path)
             if not await client.finish_loading():
                 raise PeerError("is still loading the project, so its answer could be incomplete")
             yield client
@@ -109,8 +95,10 @@ async def _ready(instance: Instance, feature: str = "", path: Path | None = None
 
 async def _look_up(ctx: Context, client: Client, action: str, place: Message) -> Output:
     if action == "hover":
-        hover = await client.request("textDocument/hover", place, Hover | None)
-        return Output.of((hover.text.strip() if hover else "") or "The server knows nothing about it.")
+        hover = await client.request("textDocument/hover", place, Message | None) or {}
+        parts = contents if isinstance(contents := hover.get("contents", ""), list) else [contents]
+        text = "\n".join(str(part.get("value", "") if isinstance(part, dict) else part) for part in parts)
+        return Output.of(text.strip() or "The server knows nothing about it.")
     params = place | ({"context": {"includeDeclaration": True}} if action == "references" else {})
     found = await client.request(f"textDocument/{action}", params, Location | list[Location] | None)
     locations = [found] if isinstance(found, Location) else sorted(found or ())
@@ -125,16 +113,14 @@ async def _outline_rows(client: Client, path: Path) -> list[str]:
             functions.add((*outer, symbol.name))
         elif outer in functions and symbol.kind_name != "class":
             continue
-        first, last = _span_of(symbol).start.line + 1, _span_of(symbol).end.line + 1
+        first, last = symbol.span.start.line + 1, symbol.span.end.line + 1
         lines = f"{first}-{last}" if last > first else first
         rows.append(f"{'  ' * len(outer)}{symbol.kind_name} {symbol.name}: {lines}")
     return rows
 
 
-async def _search_project(ctx: Context, pool: Pool, query: Query) -> Output:
-    if query.action != "symbols":
-        raise ToolError(f"{query.action} needs `file`. To find a symbol's file, use the action symbols.")
-    if not query.symbol:
+async def _search_project(ctx: Context, pool: Pool, name: str) -> Output:
+    if not name:
         raise ToolError("Give `file` to outline, or `symbol` to search the project for.")
     groups: dict[tuple[Path, str], list[Server]] = {}  # servers for one language stand in for each other
     for server in pool.catalog.known:
@@ -143,13 +129,11 @@ async def _search_project(ctx: Context, pool: Pool, query: Query) -> Output:
     found: list[Symbol] = []
     for instance in instances or await _open(ctx, pool, pool.catalog.known, "this project"):
         async with _ready(instance, "workspaceSymbol", await instance.any_file()) as client:
-            found += (
-                await client.request("workspace/symbol", {"query": query.symbol}, list[Symbol] | None) or ()
-            )
+            found += await client.request("workspace/symbol", {"query": name}, list[Symbol] | None) or ()
     # Servers match loosely, and some search libraries too. Such matches count only if there is no other.
-    found = [each for each in found if query.symbol.lower() in each.name.lower()] or found
+    found = [each for each in found if name.lower() in each.name.lower()] or found
     found = [each for each in found if _is_in_project(ctx, each)] or found
-    found.sort(key=lambda each: each.name != query.symbol)
+    found.sort(key=lambda each: each.name != name)
     labelled = ((each.location, f"{each.kind_name} {each.name}") for each in found if each.location)
     return _listing(_rows_of(ctx, labelled), "symbol")
 
@@ -256,22 +240,16 @@ async def _find_position(
     return on_line[int(nth) - 1]
 
 
-async def _outline(client: Client, path: Path) -> list[tuple[tuple[str, ...], Symbol]]:
+async def _outline(client: Client, path: Path) -> list[_Nested]:
     """List an open file's symbols in order, each with the names of those that enclose it."""
 
-    def walk(
-        symbols: list[Symbol] | None, outer: tuple[str, ...]
-    ) -> Iterator[tuple[tuple[str, ...], Symbol]]:
-        for symbol in sorted(symbols or (), key=_span_of):
+    def walk(symbols: list[Symbol] | None, outer: tuple[str, ...]) -> Iterator[_Nested]:
+        for symbol in sorted(symbols or (), key=lambda symbol: symbol.span):
             yield outer, symbol
             yield from walk(symbol.children, (*outer, symbol.name))
 
-    params = {"textDocument": {"uri": path.as_uri()}}
-    return list(walk(await client.request("textDocument/documentSymbol", params, list[Symbol] | None), ()))
-
-
-def _span_of(symbol: Symbol) -> Range:
-    return symbol.range or (symbol.location.range if symbol.location else Range())
+    symbols = await client.request("textDocument/documentSymbol", about(path), list[Symbol] | None)
+    return list(walk(symbols, ()))
 
 
 def _rows_of(ctx: Context, found: Iterable[tuple[Location, str]]) -> list[str]:
@@ -306,7 +284,7 @@ def _occurrences(lines: Lines, name: str, word: str) -> list[Position]:
     pattern, shift = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])"), name.rindex(word)
     return [
         lines.position(number, found.start() + shift)
-        for number, line in enumerate(lines.lines())
+        for number, line in enumerate(lines.all)
         for found in list(pattern.finditer(line))[:100]
     ]
 
@@ -316,7 +294,7 @@ async def _definitions(client: Client, path: Path, words: list[str], lines: Line
     named = [(outer, symbol) for outer, symbol in symbols if symbol.name.rpartition(".")[2] == words[-1]]
     named = [(outer, symbol) for outer, symbol in named if list(outer[-1:]) == words[-2:-1]] or named
     places = _occurrences(lines, words[-1], words[-1])
-    spans = (symbol.selection_range or _span_of(symbol) for _, symbol in named)
+    spans = (symbol.selection_range or symbol.span for _, symbol in named)
     firsts = (next((place for place in places if span.start <= place <= span.end), None) for span in spans)
     return [place for place in dict.fromkeys(firsts) if place]
 

@@ -48,13 +48,8 @@ class ServerEntry(Program, frozen=True, kw_only=True):
 
 def _entry(command: str, file_types: str, root_markers: str, **fields: Any) -> ServerEntry:
     program, *args = command.split()
-    return ServerEntry(
-        command=program,
-        args=tuple(args),
-        file_types=tuple(file_types.split()),
-        root_markers=tuple(root_markers.split()),
-        **fields,
-    )
+    fields |= {"file_types": tuple(file_types.split()), "root_markers": tuple(root_markers.split())}
+    return ServerEntry(command=program, args=tuple(args), **fields)
 
 
 _PYTHON = "pyproject.toml setup.py setup.cfg requirements.txt Pipfile"
@@ -315,10 +310,8 @@ def _using(server: Server, venv: Path) -> Server:
     if not server.trust:  # nobody has agreed to run the project's interpreter, so it gets only the packages
         packages = {"analysis": {"extraPaths": list(map(printable, venv.glob("lib/*/site-packages")))}}
         settings, env = {"python": packages, "basedpyright": packages}, {}
-    entry = replace(
-        server.entry, settings=merged(settings, server.entry.settings), env=env | server.entry.env
-    )
-    return replace(server, entry=entry, venv=venv)
+    settings, env = merged(settings, server.entry.settings), env | server.entry.env
+    return replace(server, entry=replace(server.entry, settings=settings, env=env), venv=venv)
 
 
 def _has_marker(names: Collection[str], markers: tuple[str, ...]) -> bool:

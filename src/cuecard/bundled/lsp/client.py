@@ -4,17 +4,21 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from cuecard.base.files import printable
+from cuecard.base.files import FILE_LIMIT, Unreadable, printable, read_bytes
 from cuecard.base.framing import Connection, Message, PeerError
 from cuecard.base.processes import Process
 from cuecard.bundled.lsp.catalog import LANGUAGE_IDS, Server
 from cuecard.bundled.lsp.protocol import Diagnostic, DiagnosticReport, Published, path_of
+from cuecard.extension.results import ToolError
+from cuecard.extension.toolkit.files import decode
+from cuecard.workspace.text_files import readable
 
 REQUEST_SECONDS = 20
 START_SECONDS = 60
@@ -72,14 +76,21 @@ class Client:
         self.documents: dict[Path, Document] = {}  # the least recently used comes first
         self.connection = Connection(process, self._receive, on_close)
         self.connection.open()
-        self._version = 0  # shared by all documents, so that a reopened one never repeats a number
+        self._versions = count(1)  # shared by all documents, so that a reopened one never repeats a number
         self._changed_at = 0.0
         self._has_reported = False  # its first report can take far longer than the others
         self._working: set[str | int] = set()  # the tokens of work in progress, such as indexing
         self._window_start, self._window_count = 0.0, 0
 
     async def initialize(self) -> None:
-        params = _introduction(self.server)
+        params = {
+            "processId": None,  # in a sandbox, it could not see ours and would exit
+            "clientInfo": {"name": "cuecard"},
+            "rootUri": self.server.root.as_uri(),
+            "workspaceFolders": _folders(self.server),
+            "capabilities": _CAPABILITIES,
+            "initializationOptions": self.server.entry.init_options,
+        }
         answer = await self.request("initialize", params, dict[str, Any], START_SECONDS)
         self.capabilities = answer.get("capabilities") or {}
         self.notify("initialized", {})
@@ -119,19 +130,17 @@ class Client:
         if old and old.text == text:
             self.documents[path] = old
             return old
-        self._version += 1
+        version = next(self._versions)
         self._changed_at = time.monotonic()
         was_clean = bool(old and (old.was_clean if old.pushed is None else not old.pushed))
-        document = self.documents[path] = Document(text, self._version, was_clean)
-        named = {"uri": path.as_uri(), "version": document.version}
+        document = self.documents[path] = Document(text, version, was_clean)
         if old:
-            self.notify("textDocument/didChange", {"textDocument": named, "contentChanges": [{"text": text}]})
+            changes = {"contentChanges": [{"text": text}]}
+            self.notify("textDocument/didChange", about(path, version=version) | changes)
         else:
             suffix = path.suffix[1:].lower() or path.name.lower()
             language = self.server.entry.language_id or LANGUAGE_IDS.get(suffix, suffix)
-            self.notify(
-                "textDocument/didOpen", {"textDocument": named | {"languageId": language, "text": text}}
-            )
+            self.notify("textDocument/didOpen", about(path, version=version, languageId=language, text=text))
         return document
 
     def files_changed(self, changed: Mapping[Path, int]) -> None:
@@ -139,24 +148,25 @@ class Client:
         changes = [{"uri": path.as_uri(), "type": kind} for path, kind in changed.items()]
         self.notify("workspace/didChangeWatchedFiles", {"changes": changes})
 
-    def saved(self, path: Path) -> None:
-        """Say that the open text is on disk. Some servers run their slower checks only then."""
+    def open(self, path: Path) -> Document:
+        """Show the server a file as it is on disk. Raises ToolError."""
+        old, document = self.documents.get(path), self.show(path, text_on_disk(path))
         sync = self.capabilities.get("textDocumentSync")
-        if isinstance(sync, dict) and sync.get("save") not in (None, False):
-            text = self.documents[path].text
-            self.notify("textDocument/didSave", {"textDocument": {"uri": path.as_uri()}, "text": text})
+        # Some servers run their slower checks only when they hear that the text is saved.
+        if old is not document and isinstance(sync, dict) and sync.get("save") not in (None, False):
+            self.notify("textDocument/didSave", about(path) | {"text": document.text})
+        return document
 
     def close_document(self, path: Path) -> None:
         if self.documents.pop(path, None):
-            self.notify("textDocument/didClose", {"textDocument": {"uri": path.as_uri()}})
+            self.notify("textDocument/didClose", about(path))
 
     async def diagnose(self, path: Path, document: Document) -> list[Diagnostic] | None:
         """Return the diagnostics of this version of an open file, or None if the server gives none."""
         if not self.offers("diagnostic"):
             await self._wait_for_push(document)
         if self.offers("diagnostic"):  # it may have registered that meanwhile
-            params = {"textDocument": {"uri": path.as_uri()}}
-            report = await self.request("textDocument/diagnostic", params, DiagnosticReport | None)
+            report = await self.request("textDocument/diagnostic", about(path), DiagnosticReport | None)
             if self.documents.get(path) is document:
                 document.pulled = report.items if report else []
         return document.diagnostics
@@ -175,31 +185,24 @@ class Client:
             with suppress(PeerError):
                 await self.request("shutdown", None, Any, _SHUTDOWN_SECONDS)
                 self.notify("exit", None)
-                await self._until(lambda: False, _SHUTDOWN_SECONDS)
+                await self.connection.until(lambda: False, _SHUTDOWN_SECONDS)
         finally:
             await self.connection.aclose()
 
     async def finish_loading(self) -> bool:
         """Wait for work such as indexing, during which answers may be partial. Returns whether it ended."""
-        await self._until(lambda: not self._working, REQUEST_SECONDS)
+        await self.connection.until(lambda: not self._working, REQUEST_SECONDS)
         return not self._working
 
     async def _wait_for_push(self, document: Document) -> None:
         def is_known() -> bool:
             return document.diagnostics is not None or self.offers("diagnostic")
 
-        await self._until(is_known, _PUSH_SECONDS if self._has_reported else REQUEST_SECONDS)
+        await self.connection.until(is_known, _PUSH_SECONDS if self._has_reported else REQUEST_SECONDS)
         self._has_reported = True
         if self._working:  # what it has said so far may be only the errors of syntax
             await self.finish_loading()
-            await self._until(is_known, _PUSH_SECONDS)
-
-    async def _until(self, is_done: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not is_done() and time.monotonic() < deadline:
-            if self.connection.failure:
-                raise PeerError(self.connection.failure)
-            await asyncio.sleep(0.01)
+            await self.connection.until(is_known, _PUSH_SECONDS)
 
     def _receive(self, message: Message) -> None:
         self._count_message()
@@ -237,20 +240,25 @@ class Client:
             document.settles_at = time.monotonic() + QUIET_SECONDS if published.version is None else 0
 
 
+def about(path: Path, **fields: object) -> Message:
+    """Make the parameters that name a file."""
+    return {"textDocument": {"uri": path.as_uri(), **fields}}
+
+
+def text_on_disk(path: Path) -> str:
+    try:
+        return text_of(read_bytes(path, FILE_LIMIT), path)
+    except Unreadable as error:
+        raise ToolError(f"{path} {error}.") from None
+
+
+def text_of(data: bytes, path: Path) -> str:
+    """Decode a file for a server. A byte that is not UTF-8 becomes one character, so positions still hold."""
+    return readable(decode(data, str(path)).text)
+
+
 def _message(method: str, params: Message | None) -> Message:
     return {"jsonrpc": "2.0", "method": method} | ({} if params is None else {"params": params})
-
-
-def _introduction(server: Server) -> Message:
-    """Make the parameters of `initialize`."""
-    return {
-        "processId": None,  # in a sandbox, it could not see ours and would exit
-        "clientInfo": {"name": "cuecard"},
-        "rootUri": server.root.as_uri(),
-        "workspaceFolders": _folders(server),
-        "capabilities": _CAPABILITIES,
-        "initializationOptions": server.entry.init_options,
-    }
 
 
 def _answer(server: Server, method: str, params: Any) -> Message:

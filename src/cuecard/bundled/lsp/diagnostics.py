@@ -11,9 +11,9 @@ from pathlib import Path
 from cuecard.base.files import FILE_LIMIT
 from cuecard.base.framing import PeerError
 from cuecard.base.style import count
-from cuecard.bundled.lsp.client import Document
+from cuecard.bundled.lsp.client import Document, text_of, text_on_disk
 from cuecard.bundled.lsp.protocol import ERROR, Diagnostic, Lines
-from cuecard.bundled.lsp.servers import MAX_OPEN_FILES, Instance, Pool, open_file, text_of, text_on_disk
+from cuecard.bundled.lsp.servers import MAX_OPEN_FILES, Instance, Pool
 from cuecard.extension.context import Context
 from cuecard.extension.events import AfterToolCall, Event, StepEnd
 from cuecard.extension.results import Change, ToolError
@@ -72,7 +72,7 @@ class Check:
                     found = await client.diagnose(self.path, client.show(self.path, self._before)) or []
                     self._known = _signatures([each for each in found if each.level == ERROR], self._before)
                     self._before = None
-                document = open_file(client, self.path)
+                document = client.open(self.path)
             if document.text == self.text:
                 self._document, self._listens_until = document, float("inf")
                 await client.diagnose(self.path, document)

@@ -86,9 +86,9 @@ class LanguageServers:
     ) -> Output:
         """Ask the language server about `symbol`, as written on `line` of `file`. rename edits every use.
         symbols outlines a file or, with no file, searches the project."""
-        from cuecard.bundled.lsp.actions import Query, run
+        from cuecard.bundled.lsp.actions import run
 
-        return await run(ctx, self._pool, Query(action, file, symbol, line, new_name))
+        return await run(ctx, self._pool, action, file, symbol, line, new_name.strip())
 
     def offer_if_useful(self, ctx: Context, tools: dict[str, Tool]) -> None:
         """Withdraw the tool unless a server that can navigate is installed, and is or could be trusted."""

@@ -36,15 +36,6 @@ class Location(Struct, frozen=True, order=True):
     range: Range = Range()
 
 
-class Hover(Struct, frozen=True):
-    contents: Any
-
-    @property
-    def text(self) -> str:
-        parts = self.contents if isinstance(self.contents, list) else [self.contents]
-        return "\n".join(str(part.get("value", "") if isinstance(part, dict) else part) for part in parts)
-
-
 class Diagnostic(Struct, frozen=True):
     range: Range
     message: str
@@ -75,6 +66,10 @@ class Symbol(Struct, frozen=True, rename="camel"):
     selection_range: Range | None = None
     location: Location | None = None
     children: list["Symbol"] | None = None
+
+    @property
+    def span(self) -> Range:
+        return self.range or (self.location.range if self.location else Range())
 
     @property
     def kind_name(self) -> str:
@@ -108,21 +103,12 @@ class Lines:
     """A text, split where the protocol splits it."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
-        self._starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text))]
-
-    def __len__(self) -> int:
-        return len(self._starts)
+        self.all = re.split(r"\r\n?|\n", text)
+        self._starts = [0, *(end.end() for end in re.finditer(r"\r\n?|\n", text)), len(text)]
 
     def line(self, number: int) -> str:
         """Return a line without its ending, counting from 0. One that does not exist is empty."""
-        if not 0 <= number < len(self):
-            return ""
-        end = self._starts[number + 1] if number + 1 < len(self) else len(self._text)
-        return self._text[self._starts[number] : end].rstrip("\r\n")
-
-    def lines(self) -> list[str]:
-        return [self.line(number) for number in range(len(self))]
+        return self.all[number] if 0 <= number < len(self.all) else ""
 
     def position(self, line: int, column: int) -> Position:
         return Position(line, len(self.line(line)[:column].encode("utf-16-le", "surrogatepass")) // 2)
@@ -132,9 +118,7 @@ class Lines:
         return len(units.decode("utf-16-le", "surrogatepass"))
 
     def offset(self, position: Position) -> int:
-        if position.line >= len(self):
-            return len(self._text)
-        return self._starts[position.line] + self.column(position)
+        return self._starts[min(position.line, len(self.all))] + self.column(position)
 
 
 def apply_edits(file: TextFile, edits: list[TextEdit]) -> str:

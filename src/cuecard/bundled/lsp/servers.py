@@ -1,7 +1,6 @@
 """Running language servers: starting them with the user's trust, and keeping them in step with the disk."""
 
 import asyncio
-import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
@@ -9,18 +8,16 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from cuecard.base.callbacks import run_in_thread
-from cuecard.base.files import FILE_LIMIT, Unreadable, entries, read_bytes
+from cuecard.base.files import FILE_LIMIT, entries
 from cuecard.base.framing import PeerError
 from cuecard.base.processes import without_keys
 from cuecard.bundled.lsp.catalog import PACKAGE_FOLDERS, Catalog, Server
-from cuecard.bundled.lsp.client import Client, Document
+from cuecard.bundled.lsp.client import Client
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
 from cuecard.extension.events import Event
 from cuecard.extension.results import ToolError, start_failure
-from cuecard.extension.toolkit.files import decode
 from cuecard.instructions.sources import TrustRequest
-from cuecard.workspace.text_files import readable
 
 MAX_STARTS = 3  # of one server that keeps failing
 _CHOICES = (
@@ -77,12 +74,9 @@ class Instance:
         await asyncio.wait([self._starting])
         if not self._client or self._client.documents:
             return None
-        files = (
-            Path(name) for name, stamp in (self._stamps or {}).items() if stamp and stamp[-1] < FILE_LIMIT
-        )
-        return min(
-            filter(self.server.entry.handles, files), key=lambda path: "src" not in path.parts, default=None
-        )
+        small = (name for name, stamp in (self._stamps or {}).items() if stamp and stamp[-1] < FILE_LIMIT)
+        files = filter(self.server.entry.handles, map(Path, small))
+        return min(files, key=lambda path: "src" not in path.parts, default=None)
 
     async def stop(self) -> None:
         self.failure = self.failure or "was stopped"
@@ -125,7 +119,7 @@ class Instance:
             client.close_document(path)
         for path in [path for path in client.documents if path != leave]:
             try:
-                open_file(client, path)
+                client.open(path)
             except ToolError:
                 client.close_document(path)
 
@@ -228,26 +222,6 @@ def _best(servers: Iterable[Server]) -> list[Server]:
     return [chosen[name] for name in sorted(chosen)]
 
 
-def open_file(client: Client, path: Path) -> Document:
-    """Show the server a file as it is on disk. Raises ToolError."""
-    old, document = client.documents.get(path), client.show(path, text_on_disk(path))
-    if old is not document:
-        client.saved(path)
-    return document
-
-
-def text_on_disk(path: Path) -> str:
-    try:
-        return text_of(read_bytes(path, FILE_LIMIT), path)
-    except Unreadable as error:
-        raise ToolError(f"{path} {error}.") from None
-
-
-def text_of(data: bytes, path: Path) -> str:
-    """Decode a file for a server. A byte that is not UTF-8 becomes one character, so positions still hold."""
-    return readable(decode(data, str(path)).text)
-
-
 def _scan(server: Server) -> Stamps | None:
     """Stamp the server's files below its root. Returns None if there are too many to look at.
 
@@ -268,15 +242,12 @@ def _scan(server: Server) -> Stamps | None:
                     if name[0] != "." and name not in _GENERATED:
                         folders.append(item.path)
                 elif name.endswith(endings):
-                    stamps[item.path] = _stamp(item.stat())
+                    status = item.stat()
+                    stamps[item.path] = status.st_mtime_ns, status.st_ctime_ns, status.st_size
     # Installing a package changes what an import means. The packages' names are enough to show that.
     for folder in (root / "node_modules", *(server.venv.glob("lib/*/site-packages") if server.venv else ())):
         stamps |= {item.path: () for item in entries(folder).values()}
     return stamps
-
-
-def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
 def _differences(old: Stamps, new: Stamps) -> dict[Path, int]:
