@@ -49,6 +49,16 @@ def each_line(text: str, is_closed: bool = False) -> Iterator[str]:
     yield from text[start:].split("\n")[: -1 if is_closed else None]
 
 
+def numbered_rows(diff: str) -> Iterator[tuple[int, str]]:
+    """Yield each row of a diff with the number that it has in the new text, or else that the next one has."""
+    number = 1
+    for row in filter(None, each_line(diff)):
+        if row.startswith("@@"):
+            number = max(int(row.split()[2].partition(",")[0]), 1)
+        yield number, row
+        number += row[0] in " +"
+
+
 def _hunks(old: Sequence[str], new: Sequence[str]) -> list[list[Change]]:
     hunks: list[list[Change]] = []
     for change in refined_changes(old, new):

@@ -9,7 +9,7 @@ import pytest
 
 from cuecard import Agent, Blocked
 from support.agents import read, results, write
-from support.server import Call
+from support.server import KEY, Call
 
 CODE = "class A:\n    def f():\n        return 1\n\nclass B:\n    def f():\n        return 1\n"
 LETTERS = "a\nb\nc\nd\ne\n"
@@ -366,3 +366,9 @@ async def test_any_diff_applies_as_a_patch(box, server, patches):
         lines += [f"*** Update File: {name}", *list(difflib.unified_diff(old, new, n=9, lineterm=""))[2:]]
     await results(server, patch(*lines))
     assert {name: box.path(name).read_bytes() for name in expected} == expected
+
+
+async def test_a_patch_does_not_replace_a_file_that_holds_a_hidden_key(box, server, patches):
+    box.write({"a": f"KEY={KEY}\nDEBUG=0\n"})
+    assert "holds a key" in (await results(server, read("a"), patch("*** Add File: a", "+DEBUG=1")))[-1]
+    assert KEY in box.path("a").read_text()

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from typing import Literal
 
 import xxhash
 from msgspec import Struct
@@ -35,11 +34,12 @@ Registers = dict[str, list[str]]
 class Operation(Struct):
     """Lines count from 1. An insertion has the line that it goes beside as both `first` and `last`."""
 
-    verb: Literal["replace", "before", "after", "append", "cut"]
+    verb: str  # PUT or CUT
+    side: str  # of an insertion: "<", ">", or "$" for the file's end
     first: int
     last: int
     rows: list[str] | None  # None where the lines come from, or go to, the register
-    register: str = ""
+    register: str
 
 
 class Section(Struct):
@@ -55,74 +55,32 @@ def tag_of(text: str) -> str:
     return f"{xxhash.xxh32_intdigest(plain.encode(errors='surrogateescape')) & 0xFFFF:04X}"
 
 
-def parse(input: str) -> list[Section]:
-    """Parse edits into sections, one for each version of a file. Raises ToolError with a mistake's line."""
-    sections: dict[tuple[str, str], Section] = {}
-    section: Section | None = None
-    rows: list[str] | None = None  # of the PUT that is being read
-    blanks = 0
-    for number, line in enumerate(input.replace("\r\n", "\n").split("\n"), 1):
-        if not (bare := line.strip()) or bare in ("*** Begin Patch", "*** End Patch"):
-            if not bare:
-                blanks += 1
-            continue
-        problem = None
-        if line.startswith("+") and rows is not None:
-            if rows:  # empty lines between two rows belong to the text
-                rows += [""] * blanks
-            rows.append(line[1:])
-        elif heading := _HEADING.fullmatch(bare):
-            key, rows = (heading[1], heading[2].upper()), None
-            section = sections.setdefault(key, Section(*key))
-        elif section:
-            count = len(section.operations)
-            problem = _add_operation(section, bare)
-            rows = section.operations[-1].rows if len(section.operations) > count else None
-        else:
-            problem = "start with [PATH#TAG], as read gave it"
-        if problem:
-            raise ToolError(f"Line {number} of the input, {line[:80]!r}: {problem}. No file was changed.")
-        blanks = 0
-    if not sections:
-        raise ToolError("The input is empty. Start with [PATH#TAG], as read gave it.")
-    for section in sections.values():
-        if any(operation.rows == [] for operation in section.operations):
-            raise ToolError(f"A PUT for {section.path} has no rows that start with +. To delete, use CUT.")
-        if section.removes and section.destination:
-            raise ToolError(f"{section.path} cannot be both removed and moved.")
-    return list(sections.values())
-
-
-def _add_operation(section: Section, line: str) -> str | None:
-    """Add an operation to its section, or say what is wrong with it."""
+def _add_operation(section: Section, line: str) -> list[str] | None:
+    """Add an operation to its section, and return its rows to be filled. Raises ValueError for a mistake."""
     if line == "REM":
         section.removes = True
-    elif line.startswith("MV "):
+        return None
+    if line.startswith("MV "):
         section.destination = line[3:].strip()
-    elif not (found := _OPERATION.fullmatch(line)):
-        if re.match(r"(PUT|CUT) +>?\d+\*", line):
-            return "blocks (N*) are not supported, so give the lines as N.=M"
-        return f"expected {_FORMS}, or after a PUT a row that starts with +"
-    elif (found["verb"] == "CUT" and found["side"]) or (found["register"] and found["colon"]):
-        return f"expected {_FORMS}"
-    else:
-        first = int(found["first"] or found["line"].replace("$", "0"))
-        last = int(found["last"] or first)
-        if last < first:
-            return "the range ends before it starts"
-        verb: Literal["replace", "before", "after", "append", "cut"] = "replace"
-        if found["verb"] == "CUT":
-            verb = "cut"
-        elif found["side"]:
-            verb = "before" if found["side"] == "<" else "append" if found["line"] == "$" else "after"
-        if verb == "replace" and not (found["colon"] or found["register"]):
-            return "end it with a colon, or name a register"
-        rows: list[str] | None = [] if found["colon"] and verb != "cut" else None
-        section.operations.append(Operation(verb, first, last, rows, found["register"] or ""))
-    return None
+        return None
+    if re.match(r"(PUT|CUT) +>?\d+\*", line):
+        raise ValueError("blocks (N*) are not supported, so give the lines as N.=M")
+    if not (found := _OPERATION.fullmatch(line)):
+        raise ValueError(f"expected {_FORMS}, or after a PUT a row that starts with +")
+    verb, side, beside, start, end, register, colon = found.groups("")
+    if (verb == "CUT" and side) or (register and colon):
+        raise ValueError(f"expected {_FORMS}")
+    first = int(start or beside.replace("$", "0"))
+    if (last := int(end or first)) < first:
+        raise ValueError("the range ends before it starts")
+    if verb == "PUT" and not (side or colon or register):
+        raise ValueError("end it with a colon, or name a register")
+    rows: list[str] | None = [] if colon and verb == "PUT" else None
+    section.operations.append(Operation(verb, "$" if beside == "$" else side, first, last, rows, register))
+    return rows
 
 
-class Hashline(PlannedTool):
+class Hashline(PlannedTool[Section]):
     name = "edit"
     description = (
         "Edit files by line, all or none. For each, write [PATH#TAG] as its latest result gave it, then "
@@ -135,7 +93,6 @@ class Hashline(PlannedTool):
     separator = ":"
 
     def __init__(self) -> None:
-        super().__init__()
         labels = LineLabels(self.separator, "a colon", self.header)
         self._relabelled = cache(lambda with_labels: with_labels(labels))
         self._snapshots: dict[tuple[str, str], str] = {}  # by real path and tag, oldest first
@@ -158,11 +115,41 @@ class Hashline(PlannedTool):
             del self._snapshots[next(iter(self._snapshots))]
         return f"[{name}#{key[1]}]"
 
-    def paths(self, input: str) -> list[str]:
-        return [path for section in parse(input) for path in (section.path, section.destination) if path]
+    def parse(self, input: str) -> list[Section]:
+        """Return one section for each version of a file."""
+        sections: dict[tuple[str, str], Section] = {}
+        section, rows, blanks = None, None, 0  # `rows` are those of the PUT that is being read
+        for number, line in enumerate(input.replace("\r\n", "\n").split("\n"), 1):
+            if (bare := line.strip()) in ("", "*** Begin Patch", "*** End Patch"):
+                blanks += not bare
+                continue
+            if line.startswith("+") and rows is not None:
+                if rows:  # empty lines between two rows belong to the text
+                    rows += [""] * blanks
+                rows.append(line[1:])
+            elif heading := _HEADING.fullmatch(bare):
+                key, rows = (heading[1], heading[2].upper()), None
+                section = sections.setdefault(key, Section(*key))
+            else:
+                try:
+                    if not section:
+                        raise ValueError("start with [PATH#TAG], as read gave it")
+                    rows = _add_operation(section, bare)
+                except ValueError as problem:
+                    where = f"Line {number} of the input, {line[:80]!r}"
+                    raise ToolError(f"{where}: {problem}. No file was changed.") from None
+            blanks = 0
+        if not sections:
+            raise ToolError("The input is empty. Start with [PATH#TAG], as read gave it.")
+        for each in sections.values():
+            if any(operation.rows == [] for operation in each.operations):
+                raise ToolError(f"A PUT for {each.path} has no rows that start with +. To delete, use CUT.")
+            if each.removes and each.destination:
+                raise ToolError(f"{each.path} cannot be both removed and moved.")
+        return list(sections.values())
 
-    def plan(self, ctx: Context, input: str) -> Plan:
-        plan, sections, registers = Plan(ctx), parse(input), dict(self._registers)
+    def plan(self, ctx: Context, sections: list[Section]) -> Plan:
+        plan, registers = Plan(ctx), dict(self._registers)
         files = Counter(real(ctx.path(section.path)) for section in sections)
         if twice := [section.path for section in sections if files[real(ctx.path(section.path))] > 1]:
             raise ToolError(f"{twice[0]} has two sections. Put its operations under one [PATH#TAG].")
@@ -200,7 +187,7 @@ class Hashline(PlannedTool):
     def _stale(self, ctx: Context, section: Section, text: str) -> str:
         problem = f"No file was changed: {section.path} is not the version #{section.tag}."
         # Keeping this version under the same tag would let a second try through with the old numbers.
-        if not may_quote(ctx, ctx.path(section.path)) or tag_of(text) == section.tag:
+        if not may_quote(ctx, section.path) or tag_of(text) == section.tag:
             return f"{problem} Read it again."
         lines = lines_of(readable(text))
         near = (
@@ -216,28 +203,22 @@ def _bare_lines(text: str) -> list[str]:
 
 
 def _splices(section: Section, lines: list[str], offset: int, registers: Registers) -> Iterator[Splice]:
-    def span(operation: Operation) -> tuple[int, int]:
-        first, last = operation.first + offset, operation.last + offset
-        if operation.verb == "append" or (operation.verb == "before" and first == 1 and not lines):
-            return len(lines), len(lines)
-        if first < 1 or last > len(lines):
-            wrong = operation.first if first < 1 else operation.last
+    for each in section.operations:
+        first, last = each.first + offset, each.last + offset
+        if each.side == "$" or (each.side == "<" and first == 1 and not lines):
+            start = end = len(lines)
+        elif first < 1 or last > len(lines):
+            wrong = each.first if first < 1 else each.last
             raise ToolError(f"No file was changed: {section.path} has no line {wrong}; it has {len(lines)}.")
-        return {"before": (first - 1, first - 1), "after": (last, last)}.get(
-            operation.verb, (first - 1, last)
-        )
-
-    for operation in section.operations:
-        start, end = span(operation)
-        if operation.verb == "cut":
-            registers[operation.register] = lines[start:end]
+        else:
+            start, end = {"<": (first - 1, first - 1), ">": (last, last), "": (first - 1, last)}[each.side]
+        if each.verb == "CUT":
+            registers[each.register] = lines[start:end]
             yield Splice(start, end, [])
-        elif (rows := operation.rows or registers.get(operation.register)) is not None:
+        elif (rows := each.rows or registers.get(each.register)) is not None:
             yield Splice(start, end, rows)
         else:
-            missing = (
-                f"no CUT has filled @{operation.register}" if operation.register else "no CUT comes first"
-            )
+            missing = f"no CUT has filled @{each.register}" if each.register else "no CUT comes first"
             raise ToolError(f"No file was changed: a PUT has no colon and rows, and {missing}.")
 
 
@@ -248,7 +229,7 @@ def _common_offset(old: list[str], new: list[str], operations: list[Operation]) 
         moved_by += [came.start - went.start] * (went.start - len(moved_by)) + [None] * len(went)
     moved_by += [len(new) - len(old)] * (len(old) - len(moved_by))
     offsets, counts = set[int | None](), Counter(old) | Counter(new)
-    for operation in (each for each in operations if each.verb != "append"):
+    for operation in (each for each in operations if each.side != "$"):
         start, end = operation.first - 1, operation.last
         if start < 0 or end > len(old):
             return None

@@ -6,12 +6,12 @@ from itertools import groupby, islice, product
 
 from cuecard.extension.context import Context
 from cuecard.extension.results import ToolError
-from cuecard.extension.toolkit.edits import LOOSE_NOTE, explain_miss, may_quote, with_plain_punctuation
+from cuecard.extension.toolkit.edits import LOOSE_NOTE, explain_miss, with_plain_punctuation
 from cuecard.extension.toolkit.plans import Plan, PlannedTool, Splice, lines_of
 from cuecard.workspace.patches import Chunk, PatchError, Section, parse
 
 
-class ApplyPatch(PlannedTool):
+class ApplyPatch(PlannedTool[Section]):
     name = "apply_patch"
     description = (
         "Change files, all or none. Paths are followed by their lines:\n"
@@ -21,12 +21,15 @@ class ApplyPatch(PlannedTool):
         "Start each change with @@, and give it enough context to be unique."
     )
 
-    def paths(self, input: str) -> list[str]:
-        return [path for section in _parse(input) for path in (section.path, section.destination) if path]
+    def parse(self, input: str) -> list[Section]:
+        try:
+            return parse(input)
+        except PatchError as error:
+            raise ToolError(str(error)) from None
 
-    def plan(self, ctx: Context, input: str) -> Plan:
+    def plan(self, ctx: Context, sections: list[Section]) -> Plan:
         plan = Plan(ctx, "`*** Update File` in apply_patch")
-        for section in _parse(input):
+        for section in sections:
             if section.action == "Add File":
                 rows = (row for chunk in section.chunks for row in chunk.rows)
                 plan.create(section.path, "".join(f"{row[1:]}\n" for row in rows))
@@ -80,8 +83,7 @@ class _Placer:
                 raise self._miss(f"could be at line {found[0] + 1} or {found[1] + 1}. Give more context.")
         where = f"from line {start + 1} on" if start else "there"
         new = "\n".join(row[1:] for row in chunk.rows if row[0] != "-")
-        is_open = may_quote(self._plan.ctx, self._plan.ctx.path(self._name))
-        why = explain_miss(self._text, "\n".join(old), new) if is_open else ""
+        why = explain_miss(self._plan.ctx, self._name, self._text, "\n".join(old), new)
         raise self._miss(f"has lines, starting with {old[0][:80]!r}, that are not {where}. {why}".strip())
 
     def _indented(self, rows: list[str], at: int) -> list[str]:
@@ -125,13 +127,6 @@ class _Placer:
         return ToolError(f"No file was changed. A change to {self._name} {problem}")
 
 
-def _parse(patch: str) -> list[Section]:
-    try:
-        return parse(patch)
-    except PatchError as error:
-        raise ToolError(str(error)) from None
-
-
 def _loosely(line: str) -> str:
     return with_plain_punctuation(line).rstrip(" \t")
 
@@ -142,10 +137,7 @@ def _indent(line: str) -> str:
 
 _NEAR_MATCHES = (
     (_loosely, LOOSE_NOTE),
-    (
-        lambda line: _loosely(line).lstrip(),
-        "The match differed in indentation, so check the new lines.",
-    ),
+    (lambda line: _loosely(line).lstrip(), "The match differed in indentation, so check the new lines."),
 )
 
 

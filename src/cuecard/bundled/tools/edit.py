@@ -65,12 +65,9 @@ async def edit(
         edited, replaced, is_loose = _apply(ctx, file, path, edits)
         change = change_of(ctx, path, file.text, edited)
         saved = save_file(ctx, Write(path, before, file.encode(edited)))
-    sentences = [
-        f"Replaced {count(replaced, 'occurrence')} in {path}.",
-        LOOSE_NOTE if is_loose else "",
-        saved.note,
-    ]
-    text = "\n".join([" ".join(filter(None, sentences)), *changed_lines(ctx, change)])
+    summary = f"Replaced {count(replaced, 'occurrence')} in {path}."
+    sentences = filter(None, [summary, LOOSE_NOTE if is_loose else "", saved.note])
+    text = "\n".join([" ".join(sentences), *changed_lines(ctx, change)])
     return saved_output(text, [saved], diffs=(change,))
 
 
@@ -112,18 +109,16 @@ def _preview_one(ctx: Context, path: str, edits: Sequence[Replacement], index: i
 
 def _apply(ctx: Context, file: TextFile, path: str, edits: Sequence[Replacement]) -> tuple[str, int, bool]:
     """Return the new text, the number of replacements, and whether any match was not exact."""
-    from cuecard.extension.toolkit.edits import Miss, may_quote, replace_text
+    from cuecard.extension.toolkit.edits import replace_text
 
     replaced, is_loose = 0, False
     for number, each in enumerate(edits, 1):
+        old, new = each["old_text"], each["new_text"]
         try:
-            done = replace_text(
-                file, path, each["old_text"], each["new_text"], each.get("replace_all", False)
-            )
+            done = replace_text(ctx, file, path, old, new, each.get("replace_all", False))
         except ToolError as error:
-            is_private = isinstance(error, Miss) and not may_quote(ctx, ctx.path(path))
             which = f"Edit {number} of {len(edits)} failed, so none was made: " if len(edits) > 1 else ""
-            raise ToolError(which + (f"old_text is not in {path}." if is_private else str(error))) from None
+            raise ToolError(f"{which}{error}") from None
         file = replace(file, text=done.text)
         replaced += done.count
         is_loose |= done.is_loose

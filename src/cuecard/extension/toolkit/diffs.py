@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cuecard.base.diffs import unified_diff
+from cuecard.base.diffs import numbered_rows, unified_diff
 from cuecard.base.files import Unreadable
 from cuecard.extension.context import Context
 from cuecard.extension.judging import Line
@@ -43,14 +43,7 @@ def _lines(change: Change) -> list[Line]:
         before, after = (TextFile.decode(data or b"").plain for data in (change.before(), change.after()))
     except Unreadable:
         return []
-    lines, number = [], 0
-    for row in filter(None, unified_diff(before, after).split("\n")):
-        if row.startswith("@@"):
-            number = int(row.split()[2].partition(",")[0])
-            lines.append(Line(" ", row))
-        elif row[0] == "-":
-            lines.append(Line("-", row[1:]))
-        else:
-            lines.append(Line(row[0], row[1:], number))
-            number += 1
-    return lines
+    return [
+        Line(" ", row) if row[0] == "@" else Line(row[0], row[1:], None if row[0] == "-" else number)
+        for number, row in numbered_rows(unified_diff(before, after))
+    ]

@@ -4,11 +4,10 @@ import heapq
 import re
 from collections.abc import Iterator
 from itertools import groupby, islice, pairwise
-from pathlib import Path
 
 from msgspec import Struct
 
-from cuecard.base.diffs import changes, common_ends, each_line
+from cuecard.base.diffs import changes, common_ends, numbered_rows
 from cuecard.base.style import count
 from cuecard.extension.context import Context
 from cuecard.extension.results import FileChange, ToolError
@@ -33,10 +32,6 @@ class Replaced(Struct, frozen=True):
     is_loose: bool = False
 
 
-class Miss(ToolError):
-    """The text is not in the file. The message quotes what is."""
-
-
 def with_plain_punctuation(text: str) -> str:
     """Turn typographic quotes, dashes and spaces into ASCII, one character for one."""
     return text if text.isascii() else text.translate(_TO_ASCII)
@@ -47,7 +42,7 @@ def require_encodable(file: TextFile, name: str, new: str) -> None:
         raise ToolError(f"{name} is not UTF-8, so only ASCII text can be put into it safely.")
 
 
-def replace_text(file: TextFile, name: str, old: str, new: str, everywhere: bool) -> Replaced:
+def replace_text(ctx: Context, file: TextFile, name: str, old: str, new: str, everywhere: bool) -> Replaced:
     """Replace `old` in a file's text, whatever its line endings. Raises ToolError if it cannot."""
     old, new = (text.replace("\r\n", "\n") for text in (old, new))
     if not old:
@@ -65,13 +60,13 @@ def replace_text(file: TextFile, name: str, old: str, new: str, everywhere: bool
             f"old_text occurs {matches} times in {name} (lines {_lines_of(pattern, file.text)}). "
             "Add more of the text around it, or set replace_all."
         )
-    return Replaced(edited, matches) if matches else _replace_loosely(file, name, old, new)
+    return Replaced(edited, matches) if matches else _replace_loosely(ctx, file, name, old, new)
 
 
-def _replace_loosely(file: TextFile, name: str, old: str, new: str) -> Replaced:
+def _replace_loosely(ctx: Context, file: TextFile, name: str, old: str, new: str) -> Replaced:
     plain, pattern = with_plain_punctuation(file.text), _loose_pattern(old)
     if not (old.strip() and (found := pattern.search(plain))):
-        raise Miss(f"old_text is not in {name}. {explain_miss(file.text, old, new)}")
+        raise ToolError(f"old_text is not in {name}. {explain_miss(ctx, name, file.text, old, new)}".rstrip())
     if pattern.search(plain, found.start() + 1 + found[0].startswith("\r")):
         raise ToolError(
             f"old_text is not in {name} exactly, and nearly matches in several places "
@@ -124,9 +119,11 @@ def _lines_of(pattern: re.Pattern[str], text: str) -> str:
     return ", ".join(str(text.count("\n", 0, start) + 1) for start in starts)
 
 
-def explain_miss(text: str, old: str, new: str) -> str:
+def explain_miss(ctx: Context, name: str, text: str, old: str, new: str) -> str:
     import difflib
 
+    if not may_quote(ctx, name):
+        return ""
     lines, wanted = readable(text).replace("\r\n", "\n").split("\n"), old.strip("\n").split("\n")
     bare, bare_wanted = (["".join(line.split()) for line in side] for side in (lines, wanted))
 
@@ -161,38 +158,29 @@ def clipped(line: str, limit: int = 300) -> str:
     return re.sub(r"^[\w./+=-]*", "", kept, flags=re.ASCII)[::-1] + " [line cut]"
 
 
-def may_quote(ctx: Context, path: Path) -> bool:
-    """Say whether a file's text may appear in an edit's result.
-
-    Permission to edit does not imply permission to read.
-    """
-    return not ctx.withheld(path, "search")
+def may_quote(ctx: Context, name: str) -> bool:
+    """Say whether a file's text may appear in a result, since leave to edit is not leave to read."""
+    return not ctx.withheld(ctx.path(name), "search")
 
 
 def changed_lines(ctx: Context, change: FileChange, separator: str = "\t") -> list[str]:
     """Return the new lines, each after its number."""
-    if change.before is None or not may_quote(ctx, Path(change.path)):
+    if change.before is None or not may_quote(ctx, change.path):
         return []
     rows = list(islice(_rows(change.diff, separator), _MAX_ROWS + 1))
     return rows if len(rows) <= _MAX_ROWS else [*rows[:_MAX_ROWS], "[More lines changed.]"]
 
 
 def _rows(diff: str, separator: str) -> Iterator[str]:
-    number = 1  # of the next line in the new text
-    for is_change, group in groupby(each_line(diff), lambda row: row.startswith(("+", "-"))):
-        rows = list(group)
+    for is_change, group in groupby(numbered_rows(diff), lambda each: each[1].startswith(("+", "-"))):
         if not is_change:
-            for row in rows:
-                hunk = re.fullmatch(r"@@ \S+ \+(\d+)\S* @@", row)
-                number = max(int(hunk[1]), 1) if hunk else number + 1
             continue
-        added = list(enumerate((row[1:] for row in rows if row[0] == "+"), number))
-        if not added:
-            place = f"after line {number - 1}" if number > 1 else "at the start"
+        rows = list(group)
+        if not (added := [(number, row[1:]) for number, row in rows if row[0] == "+"]):
+            place = f"after line {rows[0][0] - 1}" if rows[0][0] > 1 else "at the start"
             yield f"[{count(len(rows), 'line')} removed {place}.]"
         half, is_long = _MAX_RUN // 2, len(added) > _MAX_RUN + 1
-        for index, (at, line) in enumerate(added[:half] + added[-half:] if is_long else added):
+        for index, (number, line) in enumerate(added[:half] + added[-half:] if is_long else added):
             if is_long and index == half:
                 yield f"[{len(added) - _MAX_RUN:,} more changed lines.]"
-            yield f"{at}{separator}{clipped(line)}"
-        number += len(added)
+            yield f"{number}{separator}{clipped(line)}"

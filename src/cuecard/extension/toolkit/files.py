@@ -79,11 +79,11 @@ def load(path: Path, name: str) -> bytes:
         raise ToolError(f"{name} {error}.{_similar(path)}") from None
 
 
-def decode(data: bytes, name: str) -> TextFile:
+def decode(data: bytes, name: str, advice: str = "") -> TextFile:
     try:
         return TextFile.decode(data)
     except Unreadable as error:
-        raise ToolError(f"{name} {error}.") from None
+        raise ToolError(f"{name} {error}.{advice}") from None
 
 
 def _is_same_file(path: Path, target: Path) -> bool:

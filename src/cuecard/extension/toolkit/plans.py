@@ -5,30 +5,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, Protocol, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.diffs import common_ends
 from cuecard.base.files import real
+from cuecard.base.redaction import HIDDEN_KEY
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import SubCall
 from cuecard.extension.results import FileChange, Output, ToolError
 from cuecard.extension.toolkit.edits import changed_lines, may_quote, require_encodable
 from cuecard.extension.toolkit.files import change_of, decode, load, named_path, require_unnumbered
-from cuecard.extension.toolkit.saving import (
-    PartlySaved,
-    Write,
-    present_content,
-    save_all,
-    saved_output,
-)
+from cuecard.extension.toolkit.saving import PartlySaved, Write, present_content, save_all, saved_output
 from cuecard.extension.toolkit.seen import require_seen
 from cuecard.extension.tools import Arguments, Tool, tool_from
 from cuecard.workspace.text_files import TextFile, readable
 
-_REMEMBERED_CALLS = 64
+
+class FileSection(Protocol):
+    """The part of a tool's input that is about one file."""
+
+    path: str
+    destination: str
+
+
+Section = TypeVar("Section", bound=FileSection)
 
 
 class Splice(Struct, frozen=True):
@@ -109,16 +112,18 @@ class Plan:
         old, new = lines_of(file.text), lines_of(text)
         head, tail = common_ends(old, new)
         splice = Splice(head, len(old) - tail, new[head : len(new) - tail])
-        change = change_of(self.ctx, name, file.text, text)
-        self.parts.append(SubCall("edit", _as_edit(name, file.plain, old, splice), lambda: change))
+        preview = partial(change_of, self.ctx, name, file.text, text)
+        self.parts.append(SubCall("edit", _as_edit(name, file.plain, old, splice), preview))
         self._draft(name).file = replace(file, text=text)
 
-    def create(self, name: str, text: str) -> None:
+    def create(self, name: str, text: str, approved: bytes | None = None) -> Draft:
+        """Make or replace a whole file. `approved` is content that the user has agreed to have replaced."""
         require_unnumbered(self.ctx, name, text)
-        draft = self._replaceable(name)
+        draft = self._replaceable(name, approved)
         old = draft.file or draft.original or TextFile()
         self._note_write(name, old.text if draft.file or draft.original else None, text)
         draft.file, draft.is_whole = replace(old, text=old.with_own_endings(text)), True
+        return draft
 
     def delete(self, name: str) -> None:
         if os.path.islink(self.ctx.path(name)):
@@ -128,52 +133,61 @@ class Plan:
 
     def move(self, name: str, destination: str) -> None:
         source, file = self._draft(name), self.file(name)
-        if self._draft(destination) is not source:
-            if may_quote(self.ctx, self.ctx.path(destination)) and not may_quote(
-                self.ctx, self.ctx.path(name)
-            ):
-                raise ToolError(f"{name} is kept from you, and would not be as {destination}. Use a command.")
-            draft = self._replaceable(destination)
-            self._note_write(destination, draft.file.text if draft.file else None, file.text)
-            self.delete(name)
-            draft.file = file
-            draft.mode = source.mode if source.data is None else self.ctx.path(name).stat().st_mode
+        if self._draft(destination) is source:
+            return
+        if may_quote(self.ctx, destination) and not may_quote(self.ctx, name):
+            raise ToolError(f"{name} is kept from you, and would not be as {destination}. Use a command.")
+        draft = self._replaceable(destination)
+        self._note_write(destination, draft.file.text if draft.file else None, file.text)
+        self.delete(name)
+        draft.file = file
+        draft.mode = source.mode if source.data is None else self.ctx.path(name).stat().st_mode
 
     def save(self, report: Callable[[Sequence[FileChange]], Iterable[str]], **fields: Any) -> Output:
         """Save every file that differs, or none. `report` then gives the result's lines, from the diffs."""
-        writes = [
-            Write(each.name, each.data, each.new_data, each.is_whole, each.mode) for each in self.changed
-        ]
+        changed = self.changed
+        writes = [Write(each.name, each.data, each.new_data, each.is_whole, each.mode) for each in changed]
         try:
             saved = save_all(self.ctx, writes)
         except PartlySaved as error:
             return error.output
         self.on_saved()
         notes = dict.fromkeys([*self.notes, *(each.note for each in saved if each.note)])
-        diffs = tuple(draft.diff(self.ctx) for draft in self.changed)
+        diffs = tuple(draft.diff(self.ctx) for draft in changed)
         return saved_output("\n".join([*report(diffs), *notes]), saved, diffs=diffs, **fields)
 
-    def _draft(self, name: str) -> Draft:
+    def _draft(self, name: str, advice: str = "") -> Draft:
         (path,) = named_path(self.ctx, {"path": name})
         if (key := str(real(path))) not in self._drafts:
             data = present_content(path, name)
-            file = None if data is None else decode(data, name)
+            file = None if data is None else decode(data, name, advice)
             self._drafts[key] = Draft(name, data, file, file)
         return self._drafts[key]
 
-    def _replaceable(self, name: str) -> Draft:
-        draft = self._draft(name)
+    def _replaceable(self, name: str, approved: bytes | None = None) -> Draft:
+        """Refuse a file with bytes that the model has not seen, and so could not write back."""
         if name.endswith("/") or os.path.isdir(self.ctx.path(name)):
             raise ToolError(f"{name} names a directory, not a file.")
-        if draft.original and not draft.original.is_unicode:
-            raise ToolError(f"{name} is not UTF-8, so replacing it would lose bytes that you cannot see.")
-        if draft.data:
+        draft = self._draft(name, advice=" If it is to be replaced, delete it first.")
+        if not (draft.data and (old := draft.original)):
+            return draft
+        if not old.is_unicode:
+            raise ToolError(
+                f"{name} is not UTF-8, so writing it would lose the bytes that you cannot see. "
+                f"Use {self._edit}, or convert the file first."
+            )
+        if self.ctx.redact(old.text) != old.text:
+            raise ToolError(
+                f"{name} holds a key that you see as {HIDDEN_KEY}. "
+                f"Use {self._edit}, and leave that part alone."
+            )
+        if draft.data != approved:
             require_seen(self.ctx, name, draft.data, self._edit)
         return draft
 
     def _note_write(self, name: str, before: str | None, after: str) -> None:
-        change = change_of(self.ctx, name, before, after)
-        self.parts.append(SubCall("write", {"path": name, "content": readable(after)}, lambda: change))
+        preview = partial(change_of, self.ctx, name, before, after)
+        self.parts.append(SubCall("write", {"path": name, "content": readable(after)}, preview))
 
     def _preview(self, name: str, file: TextFile, splice: Splice) -> FileChange:
         return change_of(self.ctx, name, file.text, _spliced(file, [splice]))
@@ -198,30 +212,24 @@ def _as_edit(name: str, text: str, lines: list[str], splice: Splice) -> Argument
         tail = lines[splice.end : splice.end + around]
         old = readable("\n".join([*head, *lines[splice.start : splice.end], *tail]))
         if around >= len(lines) or (old and text.find(old, text.find(old) + 1) < 0):
-            return {
-                "path": name,
-                "old_text": old,
-                "new_text": readable("\n".join([*head, *splice.lines, *tail])),
-            }
+            new = readable("\n".join([*head, *splice.lines, *tail]))
+            return {"path": name, "old_text": old, "new_text": new}
         around = 2 * around or 1
 
 
-class PlannedTool(ABC):
+class PlannedTool(ABC, Generic[Section]):
     """A tool whose one argument describes changes to files. Guards see each as an `edit` or a `write`."""
 
     name: str
     description: str
     separator = "\t"  # between a line's number and its text
 
-    def __init__(self) -> None:
-        self._judged: dict[str, list[SubCall]] = {}  # what the guards were shown, by call
+    @abstractmethod
+    def parse(self, input: str) -> list[Section]:
+        """Raises ToolError for bad syntax, and reads no file."""
 
     @abstractmethod
-    def paths(self, input: str) -> list[str]:
-        """Return the files that the input names. Raises ToolError for bad syntax, and reads no file."""
-
-    @abstractmethod
-    def plan(self, ctx: Context, input: str) -> Plan:
+    def plan(self, ctx: Context, sections: list[Section]) -> Plan:
         """Work out the changes, and change nothing."""
 
     def heading(self, ctx: Context, draft: Draft) -> str:
@@ -235,47 +243,38 @@ class PlannedTool(ABC):
         tool = tool_from(self._run, parts=self._parts, title=self._title, kind="edit", reports_changes=True)
         return replace(tool, spec=replace(tool.spec, name=self.name, description=self.description))
 
+    def _paths(self, input: str) -> list[str]:
+        return [path for section in self.parse(input) for path in (section.path, section.destination) if path]
+
     def _title(self, arguments: Arguments) -> str:
-        return ", ".join(dict.fromkeys(self.paths(arguments["input"])))
+        return ", ".join(dict.fromkeys(self._paths(arguments["input"])))
 
     def _parts(self, ctx: Context, arguments: Arguments) -> list[SubCall]:
-        paths = self.paths(arguments["input"])
+        paths = self._paths(arguments["input"])
         try:
-            parts = self._plan_a_change(ctx, arguments["input"]).parts
+            return self._plan_a_change(ctx, arguments["input"]).parts
         except ToolError as error:
             # The error may quote a file, so the model gets it only after the guards have passed that file.
             nothing = {"old_text": "", "new_text": ""}
-            parts = [SubCall("edit", {"path": path, **nothing}, partial(_fail, error)) for path in paths]
-        self._judged[_call_id(ctx)] = parts
-        if len(self._judged) > _REMEMBERED_CALLS:  # a refused call never runs, so its entry stays
-            del self._judged[next(iter(self._judged))]
-        return parts
+            return [SubCall("edit", {"path": path, **nothing}, partial(_fail, error)) for path in paths]
 
     async def _run(self, ctx: Context, input: str) -> Output:
-        plan = self._plan_a_change(ctx, input)
-        if _calls(plan.parts) != _calls(self._judged.pop(_call_id(ctx), ())):  # a file has changed since
-            await ctx.authorize(plan.parts)
-        return plan.save(partial(self._report, plan))
+        def report(diffs: Sequence[FileChange]) -> Iterator[str]:
+            for draft, diff in zip(plan.changed, diffs, strict=True):
+                yield self.heading(ctx, draft)
+                if draft.file:
+                    yield from changed_lines(ctx, diff, self.separator)
 
-    def _report(self, plan: Plan, diffs: Sequence[FileChange]) -> Iterator[str]:
-        for draft, diff in zip(plan.changed, diffs, strict=True):
-            yield self.heading(plan.ctx, draft)
-            if draft.file:
-                yield from changed_lines(plan.ctx, diff, self.separator)
+        plan, judged = self._plan_a_change(ctx, input), [(part.tool_name, part.args) for part in ctx.parts]
+        if [(part.tool_name, part.args) for part in plan.parts] != judged:  # a file has changed since
+            await ctx.authorize(plan.parts)
+        return plan.save(report)
 
     def _plan_a_change(self, ctx: Context, input: str) -> Plan:
-        plan = self.plan(ctx, input)
+        plan = self.plan(ctx, self.parse(input))
         if not plan.changed:
             raise ToolError("This would change nothing: the files are like that already.")
         return plan
-
-
-def _call_id(ctx: Context) -> str:
-    return f"{ctx.subagent} {ctx.call and ctx.call.id}"
-
-
-def _calls(parts: Iterable[SubCall]) -> list[tuple[str, Arguments]]:
-    return [(part.tool_name, part.args) for part in parts]
 
 
 def _fail(error: ToolError) -> NoReturn:
