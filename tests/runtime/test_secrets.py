@@ -287,13 +287,22 @@ async def test_words_in_a_urls_password_are_hidden_only_there(box, server):
     assert await results(server, read("a.py")) == [f"1\taccess_token = 'https://me:{HIDDEN_KEY}@host'"]
 
 
-async def test_the_model_is_told_that_a_saved_diff_lacks_a_withheld_file(box, server):
-    commit(box, {".npmrc": "a=1\n", "logo": "\0a"})
-    box.write({".npmrc": "a=2\n", "logo": "\0b"})
-    saves = bash("git -c diff.context=9 diff > a.patch"), bash("git diff logo > b.patch")
-    whole, other = await results(server, *saves)
+@pytest.mark.parametrize("line", ["git diff | cat > a.patch", "git commit -qam b; git show > a.patch"])
+async def test_the_model_is_told_that_a_saved_diff_lacks_a_withheld_file(box, server, line):
+    commit(box, {".npmrc": "a=1\n", "logo": "\0a", "save.sh": line})
+    box.write({".npmrc": "a=2\n", "logo": "\0b", "~/.gitconfig": "[user]\nname=a\nemail=a@b\n"})
+    other, whole = await results(server, bash("git diff logo > b.patch"), bash("sh save.sh"))
     assert "a.patch will not apply: it lacks the changes to .npmrc" in whole
     assert "will not apply" not in other
+
+
+async def test_a_diff_that_a_script_saves_through_a_pipe_cannot_be_applied(box, server):
+    commit(box, {".npmrc": "a=1\n", "a.py": "1\n", "save.sh": "git diff | tee ../p"})
+    box.write({".npmrc": "a=2\n", "a.py": "2\n"})
+    applying = ("git apply -R ../p", "patch -R -p1 < ../p")
+    shown, *told = await results(server, bash("sh save.sh"), *(bash(f"{c} || echo FAILED") for c in applying))
+    assert ("+2" in shown, "a=2" in shown) == (True, False)
+    assert ["FAILED" in text for text in told] == [True, True]
 
 
 def test_an_edit_of_a_file_of_secrets_shows_no_other_line_and_copies_no_marker(box, server):
@@ -449,16 +458,35 @@ def test_a_file_that_git_is_asked_for_by_its_hash_needs_approval(box, server):
         "git add -A && git diff --cached > p && git reset --hard",
         "{ git diff; } > p; git checkout .",
         'p=$(git diff); git checkout .; echo "$p" | git apply',
+        "git -c diff.context=9 diff > p; git checkout .",
+        "timeout 20 git diff --no-ext-diff > p; git checkout .",
+        "git show > p; git checkout .",
+        "sh save.sh; git checkout .",
     ],
 )
 async def test_a_diff_is_not_saved_without_a_withheld_file(box, server, command):
-    commit(box, {".npmrc": "a=1\n", "a.py": "1\n"})
+    commit(box, {".npmrc": "a=1\n", "a.py": "1\n", "save.sh": "git diff > ../p\ngit reset --hard\n"})
     box.write({".npmrc": "a=2\n", "a.py": "2\n"})
-    others = "git diff -- . ':!.npmrc' > q; git diff --stat > r; git diff 2>/dev/null | cat"
-    refused, _ = await results(server, bash(command), bash(others))
+    others = "git diff HEAD -- . ':!.npmrc' > q; git diff HEAD --stat > r; echo END"
+    refused, shown = await results(server, bash(command), bash(others))
     assert (box.path(".npmrc").read_text(), box.path("a.py").read_text()) == ("a=2\n", "2\n")
     assert "would lack the changes to .npmrc" in refused
-    assert "+2" in box.path("q").read_text()
+    assert ("+2" in box.path("q").read_text(), shown) == (True, "END")
+
+
+async def test_the_model_is_told_why_a_command_that_hides_its_errors_was_stopped(box, server):
+    commit(box, {".npmrc": "a=1\n"})
+    box.write({".npmrc": "a=2\n"})
+    (stopped,) = await results(server, bash("git diff > p 2>/dev/null; git checkout ."))
+    assert "its saved diff would lack a file" in stopped
+
+
+async def test_a_diff_is_not_saved_without_a_withheld_file_that_the_same_command_stages(box, server):
+    commit(box, {"a.py": "1\n"})
+    box.write({".npmrc": "a=2\n"})
+    (refused,) = await results(server, bash("git add -A && git diff --cached > p && git reset --hard"))
+    assert "would lack the changes to .npmrc" in refused
+    assert box.path(".npmrc").exists()
 
 
 async def test_git_withholds_what_an_ignore_file_lists_and_its_exceptions_lift_no_more(box, server):
@@ -487,3 +515,34 @@ async def test_an_exception_for_folders_does_not_show_the_listed_files_in_them(b
     commit(box, {".cursorignore": lines} | dict.fromkeys(names, "old\n"))
     box.write({name: f"IN {name}\n" for name in names})
     assert await results(server, bash("git diff | grep ^+IN")) == ["+IN src/c.py"]
+
+
+IGNORE_NAMES = "a.dat src/b.dat src2/c.dat src/build/x a/src/d.dat a/b/x data/keep data/sub/e build f"
+IGNORE_LINES = (
+    "*.dat src src/ src* /* * */ data/** data/* data/keep **/build build/ src/build/x a/**/x ** /a/"
+)
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_diffs_and_searches_leave_out_just_what_git_would_ignore(box, server, seed):
+    names = IGNORE_NAMES.split()
+    chance = random.Random(seed)
+    lines = [chance.choice(["", "!"]) + line for line in chance.choices(IGNORE_LINES.split(), k=6)]
+    lines = [["*.dat", "!src*"], ["data/", "!data/keep"], ["build", "!src"], lines][min(seed, 3)]
+    commit(box, {".cursorignore": "\n".join(lines)} | dict.fromkeys(names, "old\n"))
+    box.write({name: f"IN {name}\n" for name in names})
+    commands = bash("git ls-files -ci -X .cursorignore"), bash("git diff | grep ^+IN")
+    ignored, diff, *reads = await results(server, *commands, *map(read, names))
+    shown = [name for name in names if name not in ignored.split()]
+    assert [name for name in names if f"+IN {name}" in diff.split("\n")] == shown, lines
+    assert [name for name, text in zip(names, reads, strict=True) if f"IN {name}" in text] == shown, lines
+
+
+async def test_an_exception_lifts_no_other_files_denial_in_a_diff(box, server):
+    denials = {"permissions": {"deny": ["Read(*.py)", "Read(!*.yml)", "Read(!b*)"]}}
+    box.write({".claude/settings.json": json.dumps(denials)})
+    box.write({".cuecard/config.yml": "permissions: {deny: [Read(vault/**), 'Read(!vault/open)']}"})
+    names = ("a.py", "b.py", "secrets.yml", "vault/b", "vault/open")
+    commit(box, dict.fromkeys(names, "old\n"))
+    box.write({name: f"IN {name}\n" for name in names})
+    assert await results(server, bash("git diff | grep ^+IN")) == ["+IN b.py\n+IN vault/open"]

@@ -77,11 +77,8 @@ class PermissionRules(Protocol):
     def denies(self, path: str, is_directory: bool, use: Literal["read", "write"]) -> bool:
         """Judge a normalised path by its spelling alone, which is quick enough for a walk."""
 
-    def withheld_patterns(self) -> Iterable[tuple[str, str]]:
-        """List what may not be read unasked, as folders with a line for a `.gitignore` in each."""
-
-    def ignored_patterns(self) -> Iterable[tuple[str, str]]:
-        """List the lines of ignore files in the same way."""
+    def withheld_patterns(self) -> Iterable[tuple[str, list[str], bool]]:
+        """List what may not be read unasked: a folder, gitignore lines, and if they are an ignore file."""
 
     def denials(self) -> Sequence[object]:
         """List the deny rules, to tell when they change, as when a package's are first read."""

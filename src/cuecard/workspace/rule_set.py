@@ -28,6 +28,7 @@ from cuecard.workspace.rules import (
 
 Use = Literal["read", "write"]
 _TOOLS = {"read": "read", "write": "edit"}  # whose rules govern each use
+_FILE, _FOLDER = "\uf8f0", "\uf8f1"  # marks for the end of a path, from a range that no script uses
 
 
 class RuleSet:
@@ -165,32 +166,49 @@ class PathPatterns:
     def __init__(self, rules: Iterable[Rule], dirs: ProjectPaths) -> None:
         from pathspec import GitIgnoreSpec
 
-        self._groups: list[tuple[str, list[Rule], GitIgnoreSpec]] = []
-        for _, of_one_file in groupby(rules, lambda rule: rule.origin):
-            by_base: dict[str, list[tuple[Rule, str]]] = {}
-            for rule in of_one_file:
-                for base, pattern in locations(rule, dirs):
-                    by_base.setdefault(base, []).append((rule, _folded(rule, pattern)))
-            for base, pairs in by_base.items():
-                spec = GitIgnoreSpec.from_lines([pattern for _, pattern in pairs], backend="simple")
-                self._groups.append((base, [rule for rule, _ in pairs], spec))
+        self._groups: list[tuple[str, list[Rule], GitIgnoreSpec, bool]] = []
+        for base, of_base, lines in grouped(rules, dirs):
+            is_by_height = of_base[0].is_ignore_line and any(line.startswith("!") for line in lines)
+            lines = [_folded(of_base[0], _for_itself(line) if is_by_height else line) for line in lines]
+            spec = GitIgnoreSpec.from_lines(lines, backend="simple")
+            self._groups.append((_folded(of_base[0], base), of_base, spec, is_by_height))
 
     def match(self, path: str, is_directory: bool) -> Rule | None:
         """Return the rule that matches a normalised absolute path, going by its spelling."""
-        for base, rules, spec in self._groups:
-            spelled, base = _folded(rules[0], path), _folded(rules[0], base)
-            if inside(spelled, base) and (relative := spelled[len(base) :].lstrip("/")):
-                found = spec.check_file(f"{relative}/" if is_directory else relative)
+        for base, rules, spec, is_by_height in self._groups:
+            spelled = _folded(rules[0], path)
+            if not (inside(spelled, base) and (relative := spelled[len(base) :].lstrip("/"))):
+                continue
+            tried = [f"{relative}/" if is_directory else relative]
+            if is_by_height:  # as in git, no exception reaches into a folder that is listed
+                tried = [relative[: slash.start()] + _FOLDER for slash in re.finditer("/", tried[0])]
+                tried += [] if is_directory else [relative + _FILE]
+            for found in map(spec.check_file, tried):
                 if found.include and found.index is not None:
                     return rules[found.index]
         return None
+
+
+def _for_itself(line: str) -> str:
+    """Respell a line so that it matches a path with its mark, and nothing that merely lies below one."""
+    return line.rstrip("/") + (_FOLDER if line.endswith("/") else f"[{_FILE}{_FOLDER}]")
+
+
+def grouped(rules: Iterable[Rule], dirs: ProjectPaths) -> Iterator[tuple[str, list[Rule], list[str]]]:
+    """Yield each file's rules for each directory, and the lines that a `.gitignore` there would have."""
+    for _, of_one_file in groupby(rules, lambda rule: rule.origin):
+        located = [(rule, *each) for rule in of_one_file for each in locations(rule, dirs)]
+        for base in dict.fromkeys(base for _, base, _ in located):
+            here = [(rule, line) for rule, there, line in located if there == base]
+            yield base, [rule for rule, _ in here], [line for _, line in here]
 
 
 def locations(rule: Rule, dirs: ProjectPaths) -> Iterator[tuple[str, str]]:
     """Yield each directory from which a rule applies, with its pattern for a `.gitignore` there."""
     origin, written = rule.origin, rule.pattern or ""
     if rule.is_ignore_line:
-        yield str(origin.base), written
+        line = re.sub(r"(?<!\\) +$", "", written)
+        yield str(origin.base), re.sub(r"(^!?|/)\*\*(?=/?$)", r"\1**/*", line)  # which is all that it matches
         return
     negation, written = ("!", written[1:]) if written.startswith("!") else ("", written)
     project, restricts = dirs.project or dirs.cwd, rule.verdict != "allow"
