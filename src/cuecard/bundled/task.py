@@ -58,14 +58,9 @@ def setup(rig: Rig) -> None:
         if agent not in (*kinds, "", _GENERAL, _EXPLORER):
             names = ", ".join(dict.fromkeys([_GENERAL, _EXPLORER, *kinds]))
             raise ToolError(f"There is no agent {agent!r}. Leave it out, or use one of: {names}.")
-        kind = kinds.get(agent or _GENERAL)
-        if kind:
-            _report_what_is_lost(ctx, kind)
+        subagent = _subagent(ctx, prompt, agent or _GENERAL)
         async with places[ctx.subagent]:
-            is_explorer = agent == _EXPLORER and not kind
-            return await _run(
-                ctx, _explorer(ctx, prompt) if is_explorer else _subagent(ctx, prompt, kind), running
-            )
+            return await _run(ctx, subagent, running)
 
     def stop(ctx: Context, args: str) -> None:
         """Stop a subagent, and let the turn go on: /stop [NAME|all]"""
@@ -89,14 +84,6 @@ def setup(rig: Rig) -> None:
     rig.find_trust(_trust_requests)
 
 
-def _report_what_is_lost(ctx: Context, kind: AgentType) -> None:
-    path = kind.document.path
-    if unknown := kind.unknown_tools(ctx.tool_names):
-        ctx.warn_once(f"{path}: there is no tool named {', '.join(unknown)}")
-    if kind.document.ignored_keys:
-        ctx.warn_once(f"{path} has keys that cuecard ignores: {', '.join(kind.document.ignored_keys)}")
-
-
 def _trust_requests(ctx: Context, thorough: bool) -> Iterator[TrustRequest]:
     return filter(None, (_model_request(ctx, kind) for kind in ctx.instructions.agent_types.values()))
 
@@ -112,27 +99,28 @@ def _catalog(ctx: Context) -> Spans | None:
     kinds = ctx.instructions.agent_types
     if not kinds or "task" not in ctx.tool_names:
         return None
-    lines = separated((_line(kinds[name]) for name in sorted(kinds)), "\n")
-    return (wrapper("Kinds of subagent, for the `agent` argument of `task`:\n"), *lines)
+    lines: list[Spans] = [(wrapper("Kinds of subagent, for the `agent` argument of `task`:"),)]
+    for _, kind in sorted(kinds.items()):
+        text = f"{kind.name}: {' '.join(kind.description.split())}"
+        lines.append((wrapper("- "), Span(text, "agent", kind.document.path)))
+    return separated(lines, "\n")
 
 
-def _line(kind: AgentType) -> Spans:
-    text = f"{kind.name}: {' '.join(kind.description.split())}"
-    return (wrapper("- "), Span(text, "agent", kind.document.path))
-
-
-def _subagent(ctx: Context, prompt: str, kind: AgentType | None) -> Subagent:
-    tools = [name for name in ctx.tool_names if name != "task" or ctx.depth + 1 < MAX_DEPTH]
-    role: Spans = (Span(_ROLE, "extension:subagent"),)
-    if not kind:
-        return Subagent(prompt, _GENERAL, role, tuple(tools))
-    role = separated((role, kind.document.spans, *_preloaded_skills(ctx, kind)))
-    return Subagent(prompt, kind.name, role, tuple(filter(kind.allows, tools)), _model(ctx, kind))
-
-
-def _explorer(ctx: Context, prompt: str) -> Subagent:
-    tools = tuple(name for name in ctx.tool_names if name in ("read", "grep", "glob"))
-    return Subagent(prompt, _EXPLORER, (Span(_ROLE + _EXPLORING, "extension:subagent"),), tools)
+def _subagent(ctx: Context, prompt: str, agent: str) -> Subagent:
+    tools = tuple(name for name in ctx.tool_names if name != "task" or ctx.depth + 1 < MAX_DEPTH)
+    role = Span(_ROLE, "extension:subagent")
+    if kind := ctx.instructions.agent_types.get(agent):
+        path = kind.document.path
+        if unknown := kind.unknown_tools(ctx.tool_names):
+            ctx.warn_once(f"{path}: there is no tool named {', '.join(unknown)}")
+        if kind.document.ignored_keys:
+            ctx.warn_once(f"{path} has keys that cuecard ignores: {', '.join(kind.document.ignored_keys)}")
+        spans = separated(((role,), kind.document.spans, *_preloaded_skills(ctx, kind)))
+        return Subagent(prompt, kind.name, spans, tuple(filter(kind.allows, tools)), _model(ctx, kind))
+    if agent == _EXPLORER:
+        role = Span(_ROLE + _EXPLORING, role.source)
+        tools = tuple(name for name in tools if name in ("read", "grep", "glob"))
+    return Subagent(prompt, agent, (role,), tools)
 
 
 def _preloaded_skills(ctx: Context, kind: AgentType) -> Iterator[Spans]:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 
 from msgspec import Struct
@@ -42,22 +42,22 @@ class Row(Struct, frozen=True):
     text: str = ""
 
 
-class Found(Struct, frozen=True):
-    rows: list[Row]
-    is_partial: bool  # the search was stopped, as it had found too much
-    is_plain: bool  # the pattern is no regular expression, and was taken as text
-
-
 async def search(ctx: Context, query: Query, labels: LineLabels) -> Output:
-    found = await _find(ctx, query)
-    if not found.rows:
+    rows, is_partial, is_plain = await _find(ctx, query)
+    if not rows:
         return Output.of("No matches.", summary="no matches")
-    if query.files_only:
-        return _file_listing(ctx, found)
-    return _line_listing(ctx, found, labels, has_context=query.context > 0)
+    (lines, shown), count = _listing(ctx, query, rows, labels), sum(row.is_match for row in rows)
+    one, many = ("file", "files") if query.files_only else ("match", "matches")
+    total, notes = f"{'over ' if is_partial else ''}{count:,} {many if count > 1 else one}", []
+    if is_plain:
+        notes.append("[The pattern is not a regular expression, so it was taken as text.]")
+    if shown < count or is_partial:
+        notes.append(f"[{shown} of {total}. Narrow the pattern, path or glob to see the rest.]")
+    return Output.of_lines(lines, " ".join(notes), summary=total)
 
 
-async def _find(ctx: Context, query: Query) -> Found:
+async def _find(ctx: Context, query: Query) -> tuple[list[Row], bool, bool]:
+    """Return the rows, whether there were too many to finish, and whether the pattern was taken as text."""
     target = ctx.path(query.path)
     if os.path.isdir(target):
         directory, prefix, only = target, query.path, ""
@@ -95,22 +95,21 @@ async def _find(ctx: Context, query: Query) -> Found:
             ctx.warn_once(f"grep leaves out {name}: {reason}")
         return None if reason else name
 
-    def rows() -> Iterator[Row]:
-        if query.files_only:
-            yield from map(Row, filter(None, map(name_of, done.output.split(b"\0")[:-1])))
-            return
-        for found in (_RIPGREP_ROW if has_ripgrep else _GIT_ROW).finditer(done.output):
-            if name := name_of(found[1]):
-                yield Row(name, int(found[2]), bool(found[3]), found[4].decode(errors="replace"))
-
-    result = Found(list(rows()), bool(done.stopped), is_plain=bool(failure))
-    if not result.rows and failure:
+    if query.files_only:
+        rows = [Row(name) for name in map(name_of, done.output.split(b"\0")[:-1]) if name]
+    else:
+        rows = [
+            Row(name, int(found[2]), bool(found[3]), found[4].decode(errors="replace"))
+            for found in (_RIPGREP_ROW if has_ripgrep else _GIT_ROW).finditer(done.output)
+            if (name := name_of(found[1]))
+        ]
+    if not rows and failure:
         raise ToolError(f"The search failed: {failure}")
-    if not result.rows and done.stopped:
+    if not rows and done.stopped:
         raise ToolError("The search found too much to show. Narrow the pattern, path or glob.")
-    if not result.rows and only and done.output:
+    if not rows and only and done.output:
         raise ToolError(f"{query.path} matches, but is a binary file.")
-    return result
+    return rows, bool(done.stopped), bool(failure)
 
 
 def _options(query: Query) -> list[str]:
@@ -143,32 +142,26 @@ def _pathspecs(glob: str) -> list[str]:
     return [f"{magic}{'' if '/' in each else '**/'}{each}" for each in bracex.expand(glob) if each]
 
 
-def _file_listing(ctx: Context, found: Found) -> Output:
-    lines, room = list[str](), ctx.result_limit - _NOTES
-    for row in found.rows[:MAX_FILES]:
-        lines.append(row.name)
-        if (room := room - len(row.name) - 1) < 0:
-            break
-    return _output(lines, len(lines), len(found.rows), found, ("file", "files"))
-
-
-def _line_listing(ctx: Context, found: Found, labels: LineLabels, *, has_context: bool) -> Output:
-    """List rows as grep does. Where the labels have a heading, it takes the place of the file's name."""
+def _listing(ctx: Context, query: Query, rows: list[Row], labels: LineLabels) -> tuple[list[str], int]:
+    """List as many rows as fit, as grep does, and count their matches. A heading replaces the file's name."""
     lines, matches, room = list[str](), 0, ctx.result_limit - _NOTES
-    previous = Row("")
-    for row in found.rows:
-        if room < 0 or (row.is_match and matches == MAX_MATCHES):
+    previous, most = Row(""), MAX_FILES if query.files_only else MAX_MATCHES
+    for row in rows:
+        if room < 0 or (row.is_match and matches == most):
             break
-        if labels.heading and row.name != previous.name:
-            lines.append(_heading(ctx, row.name, labels.heading))
-            room -= len(lines[-1])
-        elif has_context and lines and (row.name, row.number - 1) != (previous.name, previous.number):
-            lines.append("--")
-        mark, text = ":" if row.is_match else "-", ctx.redact(row.text).removesuffix("\r")
-        text = text if len(text) <= _LINE_LIMIT else f"{text[:_LINE_LIMIT]} [line cut]"
-        lines.append(f"{'' if labels.heading else row.name + mark}{row.number}{mark}{text}")
+        if query.files_only:
+            lines.append(row.name)
+        else:
+            if labels.heading and row.name != previous.name:
+                lines.append(_heading(ctx, row.name, labels.heading))
+                room -= len(lines[-1])
+            elif query.context and lines and (row.name, row.number - 1) != (previous.name, previous.number):
+                lines.append("--")
+            mark, text = ":" if row.is_match else "-", ctx.redact(row.text).removesuffix("\r")
+            text = text if len(text) <= _LINE_LIMIT else f"{text[:_LINE_LIMIT]} [line cut]"
+            lines.append(f"{'' if labels.heading else row.name + mark}{row.number}{mark}{text}")
         previous, matches, room = row, matches + row.is_match, room - len(lines[-1]) - 4
-    return _output(lines, matches, sum(row.is_match for row in found.rows), found, ("match", "matches"))
+    return lines, matches
 
 
 def _heading(ctx: Context, name: str, heading: Callable[[Context, str, str], str]) -> str:
@@ -176,14 +169,3 @@ def _heading(ctx: Context, name: str, heading: Callable[[Context, str, str], str
         return heading(ctx, name, decode(load(ctx.path(name), name), name).text)
     except ToolError:  # it cannot be edited either
         return f"[{name}]"
-
-
-def _output(lines: list[str], shown: int, count: int, found: Found, nouns: tuple[str, str]) -> Output:
-    total, footer = f"{count:,} {nouns[1] if count > 1 else nouns[0]}", ""
-    if found.is_partial:
-        total = f"over {total}"
-    if shown < count or found.is_partial:
-        footer = f"[{shown} of {total}. Narrow the pattern, path or glob to see the rest.]"
-    if found.is_plain:
-        footer = f"[The pattern is not a regular expression, so it was taken as text.] {footer}".rstrip()
-    return Output.of_lines(lines, footer, summary=total)

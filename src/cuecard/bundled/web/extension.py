@@ -62,7 +62,7 @@ class Web:
         if output := await converted(ctx, fetched.data, url, offset, limit):
             return output
         page = page_of(ctx, await run_in_thread(lambda: fetched.text), url, offset, limit)
-        return page.output(f"[Redirected to {fetched.url}]" if fetched.was_redirected else "")
+        return page.output(f"[Redirected to {fetched.url}]" if fetched.url != url else "")
 
     async def _fetch(self, ctx: Context, url: str, *, may_reuse: bool) -> "Fetched":
         """Fetch a URL that the guards have passed. They judge each redirect to another host as well."""

@@ -27,7 +27,6 @@ _HEADERS = {
 
 class Fetched(Struct, frozen=True, dict=True):
     url: str  # after any redirects
-    was_redirected: bool
     data: bytes
     media_type: str
     charset: str | None
@@ -51,7 +50,7 @@ class Fetched(Struct, frozen=True, dict=True):
 async def fetch(
     url: str, env: Mapping[str, str], before_redirect: Callable[[str, str], Awaitable[None]]
 ) -> Fetched:
-    for hops in range(MAX_REDIRECTS + 1):
+    for _ in range(MAX_REDIRECTS + 1):
         try:
             async with asyncio.timeout(SECONDS):
                 response, data = await _get(url, env)
@@ -63,7 +62,7 @@ async def fetch(
             if not response.is_success:
                 raise ToolError(f"{url} answered {response.status_code} {response.reason_phrase}.")
             media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-            return Fetched(url, hops > 0, data, media_type, response.charset_encoding)
+            return Fetched(url, data, media_type, response.charset_encoding)
         if (target := response.next_request.url).scheme not in ("http", "https"):
             raise ToolError(f"{url} redirects to {target}, which is not an http or https URL.")
         await before_redirect(url, str(target))

@@ -69,15 +69,8 @@ def changes_since_merge_base(root: Path, ref: str) -> tuple[str, list[Change]]:
 @as_comparison_error()
 def uncommitted_files(top: Path) -> list[Path]:
     """List the tracked files that may differ from HEAD, and run none of the repository's programs."""
+    query = ("diff-index", "-z", "--name-only", "--ignore-submodules", _merge_base(str(top), "HEAD"), "--")
     with tempfile.TemporaryDirectory(prefix="cuecard-base-") as scratch:
-        query = (
-            "diff-index",
-            "-z",
-            "--name-only",
-            "--ignore-submodules",
-            _merge_base(str(top), "HEAD"),
-            "--",
-        )
         return [top / name for name in listed_names(IndexCopy.create(str(top), scratch).git.run(*query))]
 
 
