@@ -71,7 +71,7 @@ class Instructions:
         self.trust_requests = tuple(reader.trust_requests)
 
         files = self.system_files = SystemPromptFiles(self.candidates, options)
-        self.title_prompt, self.triggers = files.title, files.triggers
+        self.title_prompt, self.triggers = files.title, tuple(files.triggers)
         self.skills = resolve_skills(undecided(self.candidates, "skill"), dirs, options)
         self.commands = resolve_commands(undecided(self.candidates, "command"))
         self.agent_types = resolve_agent_types(undecided(self.candidates, "agent"))

@@ -60,7 +60,8 @@ class Plugins:
 
     def _in_skill_folders(self) -> Iterator[tuple[str, Path]]:
         folders = [self._store.parent / "skills"] if self._store else []
-        for folder in (*folders, *(directory / ".claude/skills" for directory in self._dirs.walk)):
+        folders += (directory / ".claude/skills" for directory in self._dirs.walk)
+        for folder in filter(os.path.isdir, folders):
             for name in sorted(entries(folder)):
                 if os.path.isfile(f"{folder}/{name}/{_MANIFEST}"):
                     yield f"{name}@skills-dir", folder / name
