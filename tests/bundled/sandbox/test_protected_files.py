@@ -215,3 +215,13 @@ async def test_a_remote_cannot_be_redirected(box, confined):
     box.git("remote", "add", "origin", "https://example.invalid/mine")
     assert "taken back" in (await confined("git remote set-url origin https://example.invalid/theirs"))[0]
     assert "theirs" not in box.path(".git/config").read_text()
+
+
+def test_the_question_counts_the_files_that_it_does_not_name(box, server, bubblewrap):
+    box.write({"go.sh": "for d in a b c d e f g; do mkdir $d; : > $d/.envrc; done"})
+    server.script.extend([Call("bash", {"command": "sh go.sh"}), "Finished."])
+    with Terminal(box, "--no-title", "--sandbox") as terminal:
+        terminal.enter("Go.")
+        terminal.wait_for("2 more")
+        terminal.answer("that?", "n")
+        terminal.wait_idle("Finished.")

@@ -2,12 +2,14 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from cuecard.base.files import inside
+from cuecard.workspace.effects import Effects
 from cuecard.workspace.snapshots.versions import parents
 
 PathAccess = Literal["none", "read", "write"]
@@ -18,6 +20,20 @@ _KEY_NAME = re.compile(
     r"|^OTEL_.*HEADERS$|_CUSTOM_HEADERS$",
     re.IGNORECASE,
 )
+_CONFIGURING = {
+    "branch",
+    "checkout",
+    "config",
+    "init",
+    "pull",
+    "push",
+    "remote",
+    "submodule",
+    "switch",
+    "worktree",
+}
+_STAGING = {"add", "commit", "diff", "log", "reset", "restore", "rm", "show", "status", "update-index"}
+_GATHERING = {"7z", "cpio", "find", "git", "pax", "rsync", "tar", "zip"}
 
 
 class SandboxError(Exception):
@@ -29,6 +45,33 @@ class Finding(NamedTuple):
 
     text: str
     is_failure: bool = True  # the command did not have the effect that it would have had outside
+
+
+class Intent(NamedTuple):
+    """What a command is seen to do. Where it does so unseen, as in a script, the sandbox is the stricter."""
+
+    configures_git: bool  # it may have to write `.git/config`
+    pops_stash: bool  # so the stash that it drops is no loss
+    only_stages: bool  # it runs git, and changes the index without meaning to change files
+    stages_all: bool
+    gathers_files: bool  # it would pass over a device, or pack it, where it should fail
+
+    @classmethod
+    def of(cls, effects: Effects) -> "Intent":
+        parts = effects.script.parts if effects.script else ()
+        gits = (part.command.without_git_options() for part in parts if part.command.program == "git")
+        commands = [command.texts[1:] for command in gits if command.words[1:]]
+        verbs = {words[0] for words in commands}
+        staging = (words[1:] for words in commands if words[0] in ("add", "commit"))
+        return cls(
+            configures_git=not verbs.isdisjoint(_CONFIGURING),
+            pops_stash=["stash", "pop"] in (words[:2] for words in commands),
+            only_stages=bool(verbs) and verbs <= _STAGING,
+            stages_all=any(
+                re.fullmatch(r"\.|--all|-[a-z]*[aAu][a-z]*", word) for each in staging for word in each
+            ),
+            gathers_files=any(part.command.program in _GATHERING for part in parts),
+        )
 
 
 class Boundary(Struct, frozen=True):
@@ -56,8 +99,12 @@ class Boundary(Struct, frozen=True):
     def pinned(self) -> list[str]:
         """List the directories that must not be renamed, since a guarded path would move with them."""
         found = {parent for path in (*self.read_only, *self.hidden, *self.own) for parent in parents(path)}
-        movable = (path for path in found if any(inside(path, root) for root in self.writable))
+        movable = (path for path in found if is_within(path, self.writable))
         return sorted(set(movable) - set(self.writable), reverse=True)
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(inside(path, folder) for folder in folders)
 
 
 def access_to(path: str, layers: Mapping[str, PathAccess]) -> PathAccess:
@@ -74,6 +121,21 @@ def existing(paths: Iterable[str]) -> list[str]:
     return [os.path.realpath(path) for path in paths if os.path.exists(path)]
 
 
+def child_toward(folder: str, path: str) -> str | None:
+    """Return the entry of `folder` that is or holds `path`."""
+    return next((each for each in (path, *parents(path)) if os.path.dirname(each) == folder), None)
+
+
+def failure_of(argv: Sequence[str], pass_fds: Sequence[int] = ()) -> str:
+    """Try a backend on a command that does nothing, and return what it says if that fails."""
+    try:
+        done = subprocess.run(argv, env={}, pass_fds=pass_fds, input=b"", capture_output=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SandboxError(f"{argv[0]} did not run: {error}") from None
+    said = " ".join(done.stderr.decode(errors="replace").split())
+    return (said or f"it ended with status {done.returncode}") if done.returncode else ""
+
+
 def without_secrets(env: Mapping[str, str], *, network: bool, keep: Sequence[str] = ()) -> dict[str, str]:
     """Drop the variables that hold credentials. With no network, a proxy would only break loopback."""
 
@@ -88,9 +150,6 @@ def without_secrets(env: Mapping[str, str], *, network: bool, keep: Sequence[str
 
 def safe_search_path(env: Mapping[str, str], writable: Sequence[str]) -> str:
     """Return PATH without the folders into which a confined command could put a program."""
-    return os.pathsep.join(
-        folder
-        for folder in env.get("PATH", os.defpath).split(os.pathsep)
-        if os.path.isabs(folder)
-        and not any(inside(folder, root) or inside(os.path.realpath(folder), root) for root in writable)
-    )
+    folders = filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep))
+    outside = (folder for folder in folders if not is_within(folder, writable))
+    return os.pathsep.join(each for each in outside if not is_within(os.path.realpath(each), writable))

@@ -13,7 +13,7 @@ import struct
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,12 +22,19 @@ from msgspec.structs import replace
 
 from cuecard.base.files import entries, inside
 from cuecard.base.processes import Launch
-from cuecard.bundled.sandbox.boundary import Boundary, PathAccess, SandboxError, access_to
+from cuecard.bundled.sandbox.boundary import (
+    Boundary,
+    PathAccess,
+    SandboxError,
+    access_to,
+    child_toward,
+    failure_of,
+    is_within,
+)
 from cuecard.workspace.snapshots.versions import parents
 
 MOUNT_LIMIT = 2000  # bubblewrap takes 9,000 arguments, and its time grows with the square of the mounts
 
-_START_SECONDS = 20
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run")  # where other programs keep their sockets
 _INSTALL = "install it with `sudo apt install bubblewrap`, `sudo dnf install bubblewrap` or the like"
 _ALLOW = (
@@ -42,16 +49,8 @@ _SYSTEM_CALLS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
 class Bubblewrap:
     """Raises SandboxError unless a command can be confined on this machine."""
 
-    has_covers = True
-
     def __init__(
-        self,
-        search_path: str,
-        folder: Path,
-        caches: Sequence[str],
-        private_cache: str | None,
-        *,
-        network: bool,
+        self, search_path: str, folder: Path, caches: Sequence[str], private_cache: str | None, network: bool
     ) -> None:
         program = shutil.which("bwrap", path=search_path)
         if not program:
@@ -61,11 +60,10 @@ class Bubblewrap:
         self._join: tuple[str, ...] = ()
         self._empty = folder / "empty"
         self._empty.touch(0)
-        self._private = {private_cache: str(folder / "cache")} if private_cache else {}
+        self._own_cache = {private_cache: str(folder / "cache")} if private_cache else {}
         (folder / "cache").mkdir()
-        self._replaced = [
-            path for path in _SHARED_FOLDERS if os.path.isdir(path) and not os.path.islink(path)
-        ]
+        self._replaced = [top for top in _SHARED_FOLDERS if os.path.isdir(top) and not os.path.islink(top)]
+        self.private = [path for path in self._replaced if path != "/run"]  # show the temporary directory
         self.caches: Sequence[str] = ()  # those that commands can write to, without changing the real ones
         if nsenter := shutil.which("nsenter", path=search_path):
             # Layers need bubblewrap 0.11, and a file system that can hold them.
@@ -73,13 +71,13 @@ class Bubblewrap:
                 with suppress(SandboxError, OSError):
                     self._share(nsenter, folder, layered)
                     self._try(folder)
-                    self.caches = (*layered, *self._private)
+                    self.caches = (*layered, *self._own_cache)
                     return
                 self.close()
         self._try(folder)
-        self.caches = tuple(self._private)
+        self.caches = tuple(self._own_cache)
 
-    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, Callable[[], int | None]]:
+    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, "Processes"]:
         mounts = list(self._mounts(boundary))
         if len(mounts) > MOUNT_LIMIT:
             raise SandboxError(
@@ -95,32 +93,23 @@ class Bubblewrap:
         options += [word for name, value in launch.env.items() for word in ("--setenv", name, value)]
         if any("\0" in option for option in options):  # it would part one option into several
             raise SandboxError("a variable holds a NUL character")
-        files = [info := _unnamed_file(b"")]
-        options += ["--info-fd", str(info)]
+        files = {"--info-fd": _unnamed_file(b"")}
         if program := _seccomp_filter():
-            files.append(_unnamed_file(program))
-            options += ["--seccomp", str(files[-1])]
-        files.append(_unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options)))
+            files["--seccomp"] = _unnamed_file(program)
+        options += [word for option, file in files.items() for word in (option, str(file))]
+        files["--args"] = _unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options))
+        processes = Processes(files["--info-fd"])
         confined = replace(
             launch,
-            argv=(*self._join, self._program, "--args", str(files[-1]), "--", *launch.argv),
+            argv=(*self._join, self._program, "--args", str(files["--args"]), "--", *launch.argv),
             env={},
             # Its first process stays for as long as any other does, and killing it ends them all.
             keep_strays=False,
             helpers=launch.helpers + 1,
-            pass_fds=(*launch.pass_fds, *files),
-            on_exit=(
-                partial(_wait_for_all, info),
-                *(partial(os.close, file) for file in files),
-                *launch.on_exit,
-            ),
+            pass_fds=(*launch.pass_fds, *files.values()),
+            on_exit=(processes.wait, *(partial(os.close, file) for file in files.values()), *launch.on_exit),
         )
-        return confined, partial(_count_written, info)
-
-    def private_part(self, path: str, needed: Iterable[str]) -> str | None:
-        tops = (_child_toward(folder, path) for folder in self._replaced if folder != "/run")
-        top = next(filter(None, tops), None)
-        return top if top and not any(inside(each, top) for each in needed) else None
+        return confined, processes
 
     def close(self) -> None:
         for namespace in self._namespaces.values():
@@ -137,26 +126,19 @@ class Bubblewrap:
         for path in self._replaced:
             yield ("--tmpfs", path) if path == "/run" else ("--bind", boundary.temp, path)
         layers = self._layers(boundary)
-        links = {
-            path: to
-            for path, to in boundary.links.items()
-            if access_to(os.path.dirname(path), layers) == "none"
-        }
+        links = [path for path in boundary.links if access_to(os.path.dirname(path), layers) == "none"]
         # The way to what is revealed can be passed but not listed, since a listing would leave things out.
         ways = {folder for path in (*layers, *links) for folder in parents(path)}
         sealed = []
         for path in sorted({*layers, *links, *ways}):
             if path in links and path not in layers:
-                yield "--symlink", links[path], path
+                yield "--symlink", boundary.links[path], path
             elif path not in layers:
                 if access_to(path, layers) == "none":
                     yield "--perms", "0111", "--dir", path
             elif layers[path] != "none":
-                yield (
-                    "--bind" if layers[path] == "write" else "--ro-bind-try",
-                    self._private.get(path, path),
-                    path,
-                )
+                option = "--bind" if layers[path] == "write" else "--ro-bind-try"
+                yield option, self._own_cache.get(path, path), path
             elif os.path.isdir(path):
                 # Git takes files in a folder that it cannot enter for unreadable, and not for deleted.
                 mode = "0555" if path in boundary.own else "0111" if path in ways else "0"
@@ -169,22 +151,18 @@ class Bubblewrap:
     def _layers(self, boundary: Boundary) -> dict[str, PathAccess]:
         """Return the paths that need a mount, which are those that differ from what is around them."""
         needed = (*boundary.needed, *boundary.writable, boundary.temp)
-        kept = {top for path in needed for folder in self._replaced if (top := _child_toward(folder, path))}
+        kept = {top for path in needed for folder in self._replaced if (top := child_toward(folder, path))}
         if boundary.network and inside(resolver := os.path.realpath("/etc/resolv.conf"), "/run"):
             kept.add(resolver)
         wanted: dict[str, PathAccess] = dict.fromkeys(kept, "read")
         wanted |= boundary.layers()
         wanted.update((cache, "write") for cache in self.caches if wanted.get(cache) != "none")
         for path in _listening_sockets():
-            if not wanted.keys().isdisjoint(parents(path)) or not any(
-                inside(path, top) for top in (*self._replaced, "/dev")
-            ):
+            if not wanted.keys().isdisjoint(parents(path)) or not is_within(path, (*self._replaced, "/dev")):
                 wanted[path] = "none"
         layers: dict[str, PathAccess] = {}
         for path, access in sorted(wanted.items()):
-            is_replaced = layers.keys().isdisjoint(parents(path)) and any(
-                inside(path, top) for top in self._replaced
-            )
+            is_replaced = layers.keys().isdisjoint(parents(path)) and is_within(path, self._replaced)
             if access == "write" or access != ("none" if is_replaced else access_to(path, layers)):
                 layers[path] = access
         return layers
@@ -219,29 +197,11 @@ class Bubblewrap:
         trial = Launch(("/bin/sh", "-c", ":"), Path("/"), {}, "cuecard")
         launch, _ = self.wrap(trial, Boundary(str(temp), (), network=self._network))
         try:
-            done = subprocess.run(
-                launch.argv,
-                env={},
-                pass_fds=launch.pass_fds,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_START_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SandboxError(f"{self._program} did not run: {error}") from None
+            if said := failure_of(launch.argv, launch.pass_fds):
+                raise SandboxError(f"{said}; {_ALLOW}")
         finally:
             for callback in launch.on_exit:
                 callback()
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())
-            raise SandboxError(f"{said or f'bwrap ended with status {done.returncode}'}; {_ALLOW}")
-
-
-def _child_toward(folder: str, path: str) -> str | None:
-    """Return the entry of `folder` that is or holds `path`."""
-    if path == folder or not inside(path, folder):
-        return None
-    return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
 
 
 def _listening_sockets() -> set[str]:
@@ -256,32 +216,36 @@ def _listening_sockets() -> set[str]:
     return found
 
 
-def _first_process(info: int) -> int | None:
-    found = re.search(rb'"child-pid": *(\d+)', os.pread(info, 4096, 0))
-    return int(found[1]) if found else None
+class Processes:
+    """Those of one command. Bubblewrap writes the id of the first to the file `info`."""
 
+    def __init__(self, info: int) -> None:
+        self._info = info
 
-def _count_written(info: int) -> int | None:
-    """Count the bytes that a running command's processes have written to files, those that ended included."""
-    total, pending = 0, [pid] if (pid := _first_process(info)) else []
-    try:
-        while pending:
-            process = f"/proc/{pending.pop()}"
-            total += int(re.findall(r"(?m)^write_bytes: (\d+)", Path(f"{process}/io").read_text())[0])
-            for thread in entries(f"{process}/task").values():
-                pending += map(int, Path(f"{thread.path}/children").read_text().split())
-    except OSError:
-        return None
-    return total
+    def count_written(self) -> int | None:
+        """Count the bytes that they have written to files, those that ended included."""
+        total, pending = 0, [pid] if (pid := self._first()) else []
+        try:
+            while pending:
+                process = f"/proc/{pending.pop()}"
+                total += int(re.findall(r"(?m)^write_bytes: (\d+)", Path(f"{process}/io").read_text())[0])
+                for thread in entries(f"{process}/task").values():
+                    pending += map(int, Path(f"{thread.path}/children").read_text().split())
+        except OSError:
+            return None
+        return total
 
+    def wait(self) -> None:
+        """Wait until the last is dead, which is a moment after bubblewrap itself exits."""
+        if pid := self._first():
+            state, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 1
+            with suppress(OSError):  # conda's Pythons have no `os.pidfd_open` to wait with
+                while b") Z" not in state.read_bytes() and time.monotonic() < deadline:
+                    time.sleep(0.0005)
 
-def _wait_for_all(info: int) -> None:
-    """Wait until the command's last process is dead, which is a moment after bubblewrap itself exits."""
-    if pid := _first_process(info):
-        state, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 1
-        with suppress(OSError):  # conda's Pythons have no `os.pidfd_open` to wait with
-            while b") Z" not in state.read_bytes() and time.monotonic() < deadline:
-                time.sleep(0.0005)
+    def _first(self) -> int | None:
+        found = re.search(rb'"child-pid": *(\d+)', os.pread(self._info, 4096, 0))
+        return int(found[1]) if found else None
 
 
 def _unnamed_file(data: bytes) -> int:

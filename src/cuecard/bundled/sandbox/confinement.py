@@ -7,35 +7,41 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.files import absolute, entries, inside
 from cuecard.base.git import as_variables
-from cuecard.base.paths import ProjectPaths, checkouts_of
+from cuecard.base.paths import checkouts_of
 from cuecard.base.processes import Launch
+from cuecard.base.style import first_few
 from cuecard.base.writing import Scratch
 from cuecard.bundled.sandbox import git
 from cuecard.bundled.sandbox.boundary import (
     Boundary,
     Finding,
+    Intent,
     PathAccess,
     SandboxError,
     access_to,
+    child_toward,
     existing,
+    is_within,
     outermost,
     safe_search_path,
     without_secrets,
 )
-from cuecard.bundled.sandbox.guarded_files import GuardedFiles, PathGuards
+from cuecard.bundled.sandbox.bubblewrap import Bubblewrap, Processes
+from cuecard.bundled.sandbox.guarded_files import GuardedFiles
 from cuecard.bundled.sandbox.hiding import Hiding
-from cuecard.bundled.sandbox.hints import Intent
 from cuecard.bundled.sandbox.history import History, has_history
 from cuecard.bundled.sandbox.home import Home
 from cuecard.bundled.sandbox.protecting import Alteration, ProtectedFiles, RunningMarker, changed_since
+from cuecard.bundled.sandbox.seatbelt import Seatbelt
 from cuecard.bundled.sandbox.settings import SandboxSettings
+from cuecard.extension.context import Context
+from cuecard.workspace.protected import protected_paths
 from cuecard.workspace.snapshots.versions import is_earlier, parents, stamp_at
 
 _OPENED_LIMIT = 2000  # tracked protected files; with more, comparing them would slow every command
@@ -52,13 +58,18 @@ class Run(Struct, eq=False):
     started: int
     locked: Sequence[str] = ()  # what it cannot change in the project
     entries: Mapping[str, str] = {}  # what git's index held for those
-    count_written: Callable[[], int | None] = lambda: None  # bytes, to files
-    written: int | None = 0  # when all was last found in order
+    processes: Processes | None = None  # where the system tells of them
+    written: int | None = 0  # bytes to files, when all was last found in order
     inodes: dict[str, int] = {}  # of the files that a job's mounts guard
     has_ended: bool = False
 
     def can_write(self, path: str) -> bool:
         return access_to(path, self.layers) == "write"
+
+    def count_written(self) -> int | None:
+        """Count the bytes that a running job has written to files, if that is known."""
+        is_job = not (self.intent or self.has_ended)
+        return self.processes.count_written() if self.processes and is_job else None
 
     def newly_unguarded(self) -> list[str]:
         """List the files that have lost their mounts, as Linux drops one when a file is saved by renaming."""
@@ -69,22 +80,15 @@ class Run(Struct, eq=False):
 
 
 class Sandbox:
-    """Raises SandboxError if it cannot start. Its methods may be called from any thread.
+    """Raises SandboxError if it cannot start. Its methods may be called from any thread."""
 
-    `storage` gives the folder for what is taken back, or None for the system's temporary one.
-    """
-
-    def __init__(
-        self,
-        dirs: ProjectPaths,
-        env: Mapping[str, str],
-        settings: SandboxSettings,
-        guards: PathGuards,
-        storage: Callable[[], Path | None],
-    ) -> None:
+    def __init__(self, ctx: Context, settings: SandboxSettings) -> None:
+        dirs, env = ctx.dirs, ctx.env
         if dirs.project is None:
             raise SandboxError("the home directory and those above it are no project; start in a project")
-        self._project, self._settings, self._guards = str(dirs.project), settings, guards
+        if sys.platform not in ("linux", "darwin"):
+            raise SandboxError(f"there is one for Linux and one for macOS, but none for {sys.platform}")
+        self._dirs, self._project, self.settings = dirs, str(dirs.project), settings
         self._work_dirs = [str(folder) for folder in dirs.work_dirs]
         self._home = Home(dirs, env)
         self._readable = self._resolve(settings.readable)
@@ -93,7 +97,8 @@ class Sandbox:
         search_path = safe_search_path(env, self._writable)
         self._git_env = {**env, "PATH": search_path}
         self._named: set[str] = set()
-        self._common_dirs: set[str] = set()
+        self._common_dirs: dict[str, str] = {}  # repositories outside, each with its worktree here
+        self._setting_files: list[str] = []
         self._read_git_settings()
         self._writable += tuple(self._common_dirs)
         self._home.reveal_toolchains(search_path)
@@ -104,23 +109,25 @@ class Sandbox:
         self.temp = str(self._scratch.folder("box/tmp"))
         real_writes = (*self._writable, str(self._folder))
         caches = outermost(self._home.caches(real_writes))
+        self._backend: Bubblewrap | Seatbelt
         try:
-            self._backend = _start_backend(
-                search_path, self._folder, caches, self._home.private_cache(real_writes), settings.network
-            )
+            if os.uname().sysname == "Linux":
+                own_cache = self._home.private_cache(real_writes)
+                self._backend = Bubblewrap(search_path, self._folder, caches, own_cache, settings.network)
+            else:
+                self._backend = Seatbelt(self._folder)
         except BaseException:
             self._remove_files()
             raise
-        self._cache_variables = self._home.cache_variables(
-            (*self._writable, *self._backend.caches), self.temp
-        )
+        self._variables = self._home.cache_variables((*self._writable, *self._backend.caches), self.temp)
+        self._variables |= {"TMPDIR": self.temp, "CUECARD_SANDBOX": "1"}
         self._credentials = [path for path in self._home.credentials() if path not in self._readable]
         self._needed = (self._home.path, sys.prefix, sys.base_prefix, *env.get("PATH", "").split(os.pathsep))
-        guards.refresh()
-        self._files = GuardedFiles(outermost(self._work_dirs), guards)
+        self.files = GuardedFiles(ctx, outermost(self._work_dirs))
+        self.files.read_denials()
         self._checkouts = git.Checkouts(self._git_env)
         self._hiding = Hiding(self._folder, self._checkouts)
-        self._protected = ProtectedFiles(self._checkouts, guards.denies_writing, storage)
+        self._protected = ProtectedFiles(ctx, self._checkouts, self.files.denies_writing)
         self._histories: dict[str, History] = {}
         self._git_dirs: set[str] = set()
         self._controls: set[str] = set()
@@ -137,12 +144,11 @@ class Sandbox:
         """Confine a program. `ended` must follow. The findings are about programs that are running."""
         with self._lock:
             newly_named = self._refresh_settings()
-            if self._runs:
-                self.accept(newly_named)
-            findings = self.inspect()[0] if self._runs else []
+            self.accept(newly_named)
+            findings = self.inspect()[0]
             if not self._runs:
                 self._refresh()
-                self._checkouts.update(self._files.repositories)
+                self._checkouts.update(self.files.repositories)
             self._keep_histories()
             roots = self._roots()
             boundary = self._boundary(roots, intent)
@@ -150,13 +156,12 @@ class Sandbox:
             run.locked = [path for path in (*boundary.hidden, *boundary.read_only) if self._is_work(path)]
             if intent:
                 run.entries = self._checkouts.tracked(run.locked)
-            elif self._backend.has_covers:
+            elif isinstance(self._backend, Bubblewrap):
                 run.inodes = {path: _inode(path) for path in run.locked}
-            env = without_secrets(launch.env, network=self._settings.network, keep=self._settings.env)
-            env |= self._cache_variables | as_variables(_GIT_SETTINGS, env)
-            env |= {"TMPDIR": self.temp, "CUECARD_SANDBOX": "1"}
+            env = without_secrets(launch.env, network=self.settings.network, keep=self.settings.env)
+            env |= self._variables | as_variables(_GIT_SETTINGS, env)
             self._protected.watch(roots, run.can_write, self._is_watched)
-            launch, run.count_written = self._backend.wrap(replace(launch, env=env), boundary)
+            launch, run.processes = self._backend.wrap(replace(launch, env=env), boundary)
             self._runs.append(run)
             self._marker.put()
             return launch, run, findings
@@ -174,7 +179,7 @@ class Sandbox:
             if not self._runs:
                 return [], []
             self._drop_removed_histories()
-            written = [None if run.intent or run.has_ended else run.count_written() for run in self._runs]
+            written = [run.count_written() for run in self._runs]
             findings = [each for history in self._histories.values() for each in history.restore_if_deleted()]
             for path in sorted({path for run in self._runs for path in run.newly_unguarded()}):
                 text = f"{path} was replaced, so sandboxed jobs and servers can reach it until they restart."
@@ -182,30 +187,27 @@ class Sandbox:
             self._refresh()
             changes = self._protected.alterations(self._roots(), self._is_watched)
             users = [change for change in changes if not self._may_have_made(change.path)]
-            for change in users:
-                self._protected.accept(change)
+            self.allow(users)
             if users:
-                names = ", ".join(change.path for change in users[:5])
-                findings.append(
-                    Finding(f"{names} changed while a sandboxed job wrote nothing, and stays.", False)
-                )
+                names = first_few([change.path for change in users])
+                text = f"{names} changed while a sandboxed job wrote nothing, and stays."
+                findings.append(Finding(text, False))
             changes = [change for change in changes if change not in users]
             # Git could run one of its own files at any moment, and is about to be asked, so those come first.
             controls = [change for change in changes if self._is_control(change)]
             findings += self._protected.take_back(self._foreign(controls, self._is_harmless))
             if controls:
                 self._refresh()
-            self._checkouts.update(self._files.repositories)
+            self._checkouts.update(self.files.repositories)
             intent = ended and ended.intent
             for history in self._histories.values():
                 findings += history.keep_commits(quietly=bool(intent and intent.pops_stash))
-            foreign = self._foreign(
-                (each for each in changes if each not in controls), self._protected.is_own
-            )
-            denied = [change for change in foreign if self._guards.denies_writing(change.path)]
+            others = (change for change in changes if change not in controls)
+            foreign = self._foreign(others, self._protected.is_own)
+            denied = [change for change in foreign if self.files.denies_writing(change.path)]
             findings += self._protected.take_back(denied)
-            if ended and ended.intent:
-                findings += self._check_hidden(ended, ended.intent)
+            if ended and intent:
+                findings += self._check_hidden(ended, intent)
             if not (unsettled := [change for change in foreign if change not in denied]):
                 for run, count in zip(self._runs, written, strict=True):
                     run.written = count
@@ -249,12 +251,10 @@ class Sandbox:
         """Say what a command may do with a path, whose links are resolved."""
         self._refresh_settings()
         self._refresh()
-        self._checkouts.update(self._files.repositories)
+        self._checkouts.update(self.files.repositories)
         access = access_to(path, self._boundary(self._roots(), None).layers())
         way = filter(self._can_write, (path, *parents(path)))
-        is_protected = any(
-            self._guards.is_protected(each, each != path) or each in self._named for each in way
-        )
+        is_protected = any(self.files.is_protected(each, each != path) or each in self._named for each in way)
         return "read" if access == "write" and is_protected else access
 
     def from_outside(self, path: str) -> str:
@@ -268,7 +268,7 @@ class Sandbox:
 
     def is_lasting(self, path: str) -> bool:
         """Say whether what a command writes at a path outlasts the session."""
-        return any(inside(os.path.realpath(path), root) for root in self._writable)
+        return is_within(os.path.realpath(path), self._writable)
 
     def close(self) -> None:
         """Release everything, as soon as no program is running."""
@@ -277,8 +277,12 @@ class Sandbox:
             self._settle()
 
     def _private(self, path: str) -> str | None:
-        top = self._backend.private_part(path, (*self._needed, *self._writable, *self._readable, self.temp))
-        return top and self.temp + path.removeprefix(os.path.dirname(top))
+        """Return the place in the temporary directory that commands see in place of a path in /tmp."""
+        needed = (*self._needed, *self._writable, *self._readable, self.temp)
+        for folder in self._backend.private:
+            if (top := child_toward(folder, path)) and not any(inside(each, top) for each in needed):
+                return self.temp + path.removeprefix(folder)
+        return None
 
     def _settle(self) -> None:
         self._runs = [run for run in self._runs if not run.has_ended]
@@ -287,7 +291,7 @@ class Sandbox:
         self._marker.clear()
         if self._is_closed:
             self._hiding.close()
-            self._files.close()
+            self.files.close()
             self._backend.close()
             while self._histories:
                 self._histories.popitem()[1].close()
@@ -301,39 +305,35 @@ class Sandbox:
 
     def _read_git_settings(self) -> None:
         """What was protected once stays so, since a command can make git forget, as by spoiling its HEAD."""
-        self._setting_files = [
-            f"{top}/.git/{name}" for top in self._work_dirs for name in ("config", "hooks")
-        ]
+        self._setting_files = []
         for folder in self._work_dirs:
-            settings = git.read_settings(git.Git(folder, self._git_env))
-            self._named.update(settings.guarded)
-            self._setting_files += filter(os.path.isfile, settings.guarded)
-            self._home.reveal((*settings.guarded, *settings.used))
-            if settings.common_dir and git.is_own_repository(folder, settings.common_dir):
-                self._common_dirs.add(settings.common_dir)
-        self._named.update(self._guards.sensitive_paths(self._git_env))
+            guarded, used = (runner := git.Git(folder, self._git_env)).files_of_settings()
+            self._named.update(guarded)
+            self._setting_files += (f"{folder}/.git/config", f"{folder}/.git/hooks")
+            self._setting_files += filter(os.path.isfile, guarded)
+            self._home.reveal((*guarded, *used))
+            if common_dir := git.outer_repository(runner):
+                self._common_dirs[common_dir] = folder
+        self._named.update(map(str, protected_paths(self._dirs, self._git_env)))
         self._settings_stamp = [stamp_at(path)[1:] for path in self._setting_files]
 
     def _refresh_settings(self) -> set[str]:
         """Return the paths that have become protected."""
         earlier = set(self._named)
-        if self._guards.refresh():
-            self._files.close()
-            self._files = GuardedFiles(outermost(self._work_dirs), self._guards)
-        self._named.update(self._guards.unwritable)
+        self._named.update(self.files.read_denials())
         if self._settings_stamp != [stamp_at(path)[1:] for path in self._setting_files]:
             self._read_git_settings()
         return self._named - earlier
 
     def _refresh(self) -> None:
-        self._files.refresh()
-        tops = self._files.repositories | self._common_dirs
+        self.files.refresh()
+        tops = self.files.repositories.union(self._common_dirs)
         self._git_dirs = {git_dir for top in tops for git_dir in git.git_dirs(top)}
         controls = (path for git_dir in self._git_dirs for path in git.control_files(git_dir))
         self._controls = {*controls, *(tops - self._git_dirs)}
 
     def _roots(self) -> set[str]:
-        found = self._files.protected | self._controls | self._named
+        found = self.files.protected | self._controls | self._named
         return self._protected.roots(found, can_write=self._is_watched)
 
     def _keep_histories(self) -> None:
@@ -355,11 +355,11 @@ class Sandbox:
 
     def _boundary(self, roots: Iterable[str], intent: Intent | None) -> Boundary:
         home, readable = self._home, existing(self._readable)
-        likely = [path for path in self._files.secrets if not any(inside(path, each) for each in readable)]
-        denied = existing((*self._files.denied, *self._guards.unreadable))
+        likely = [path for path in self.files.secrets if not is_within(path, readable)]
+        denied = existing((*self.files.denied, *self.files.unreadable))
         in_project = outermost((*existing(self._hiding.secrets_among(likely)), *denied))
         hidden = [*in_project, *filter(os.path.exists, self._credentials)]
-        if not any(inside(home.path, each) for each in (*readable, *self._writable)):
+        if not is_within(home.path, (*readable, *self._writable)):
             hidden += filter(os.path.isdir, {home.path} - {"/"})
         # Git would take a worktree that it cannot see for deleted, and prune it.
         worktrees = (f"{each}/.git" for folder in self._work_dirs for each in checkouts_of(Path(folder)))
@@ -368,19 +368,20 @@ class Sandbox:
         read_only = list(self._to_lock(outermost(filter(self._can_write, roots)), intent))
         if self._can_write(str(self._folder)):
             read_only.append(str(self._folder))
+        covers = {}
+        if isinstance(self._backend, Bubblewrap):
+            covers = self._hiding.covers(in_project, for_loaders=not (intent and intent.gathers_files))
         return Boundary(
             temp=self.temp,
             writable=tuple(filter(os.path.exists, self._writable)),
-            read_only=tuple(path for path in read_only if not any(inside(path, each) for each in in_project)),
+            read_only=tuple(path for path in read_only if not is_within(path, in_project)),
             hidden=tuple(hidden),
-            revealed=tuple(path for path in revealed if not any(inside(path, each) for each in denied)),
+            revealed=tuple(path for path in revealed if not is_within(path, denied)),
             own=tuple(history.copy for history in self._histories.values()),
-            covers=self._hiding.covers(in_project, for_loaders=not (intent and intent.gathers_files))
-            if self._backend.has_covers
-            else {},
+            covers=covers,
             links=home.links,
             needed=(*self._needed, *readable),
-            network=self._settings.network,
+            network=self.settings.network,
         )
 
     def _to_lock(self, roots: Sequence[str], intent: Intent | None) -> Iterator[str]:
@@ -391,11 +392,8 @@ class Sandbox:
             opened = self._protected.made | set(tracked if len(tracked) <= _OPENED_LIMIT else ())
             names = ("/.git", "/commondir", "/config.worktree")  # so that a worktree can be removed
             nested = (path for path in self._controls if os.path.dirname(path) not in self._work_dirs)
-            opened.update(
-                path
-                for path in nested
-                if path.endswith(names) and self._files.protected.isdisjoint(parents(path))
-            )
+            pointers = (path for path in nested if path.endswith(names))
+            opened.update(path for path in pointers if self.files.protected.isdisjoint(parents(path)))
             if intent.configures_git:
                 opened.update(f"{git_dir}/config" for git_dir in self._git_dirs)
         ways = {folder for path in opened for folder in parents(path)}
@@ -409,23 +407,19 @@ class Sandbox:
 
     def _may_have_made(self, path: str) -> bool:
         """Say whether a program can have written a file. A job that has written to none cannot."""
-        return any(
-            run.intent or run.has_ended or run.written is None or run.count_written() != run.written
-            for run in self._runs
-            if run.can_write(path)
-        )
+        runs = (run for run in self._runs if run.can_write(path))
+        return any(run.written is None or run.count_written() != run.written for run in runs)
 
     def _is_control(self, change: Alteration) -> bool:
-        return "/.git/" in f"{change.root}/" or any(inside(change.root, each) for each in self._common_dirs)
+        return "/.git/" in f"{change.root}/" or is_within(change.root, self._common_dirs)
 
     def _is_harmless(self, change: Alteration) -> bool:
         if not change.after:
             return change.path in self._protected.made or not os.path.lexists(os.path.dirname(change.root))
         before = change.before.data if change.before else b""
         is_file = not (change.after.stamp or os.path.islink(change.path))
-        return is_file and git.is_harmless(
-            change.path, before, change.after.data, self._git_dirs, self._git_env
-        )
+        after = change.after.data
+        return is_file and git.is_harmless(change.path, before, after, self._git_dirs, self._git_env)
 
     def _foreign(
         self, changes: Iterable[Alteration], may_stay: Callable[[Alteration], bool]
@@ -443,17 +437,16 @@ class Sandbox:
         return foreign
 
     def _check_hidden(self, run: Run, intent: Intent) -> Iterator[Finding]:
-        stamps = {path: stamp_at(path) for path in self._files.secrets if run.can_write(path)}
-        self._hiding.note_written(
-            path for path, stamp in stamps.items() if stamp and not is_earlier(stamp[0], run.started)
-        )
+        stamps = {path: stamp_at(path) for path in self.files.secrets if run.can_write(path)}
+        newer = (path for path, stamp in stamps.items() if stamp and not is_earlier(stamp[0], run.started))
+        self._hiding.note_written(newer)
         if not intent.only_stages:
             yield from self._hiding.left_behind(run.entries, run.locked)
         if intent.stages_all:
             yield from self._hiding.not_staged(filter(self._is_work, run.boundary.hidden))
 
     def _is_work(self, path: str) -> bool:
-        return any(inside(path, folder) for folder in self._work_dirs)
+        return is_within(path, self._work_dirs)
 
     def _can_write(self, path: str) -> bool:
         return any(inside(path, root) and path != root for root in self._writable)
@@ -475,32 +468,3 @@ def _unlock(folder: str) -> None:
     for entry in entries(folder).values():
         if entry.is_dir(follow_symlinks=False):
             _unlock(entry.path)
-
-
-class Backend(Protocol):
-    caches: Sequence[str]  # those that commands can write to, without changing the real ones
-    has_covers: bool  # whether it hides a file by putting another over it
-
-    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, Callable[[], int | None]]:
-        """Return the confined launch, and what counts the bytes that it has written to files, if known."""
-
-    def private_part(self, path: str, needed: Iterable[str]) -> str | None:
-        """Return the entry of /tmp that holds a path, if commands see their temporary directory there."""
-
-    def close(self) -> None: ...
-
-
-def _start_backend(
-    search_path: str, folder: Path, caches: Sequence[str], private_cache: str | None, network: bool
-) -> Backend:
-    """Start the backend, which keeps its files in `folder`. Raises SandboxError if it does not work."""
-    system = str(sys.platform)  # as a plain string, so that both branches are type-checked
-    if system == "linux":
-        from cuecard.bundled.sandbox.bubblewrap import Bubblewrap
-
-        return Bubblewrap(search_path, folder, caches, private_cache, network=network)
-    if system == "darwin":
-        from cuecard.bundled.sandbox.seatbelt import Seatbelt
-
-        return Seatbelt(folder)
-    raise SandboxError(f"there is one for Linux and one for macOS, but none for {system}")

@@ -29,7 +29,9 @@ def setup(rig: Rig) -> None:
         return await mode().command(ctx, args)
 
     if any("sandbox" in file.values for file in rig.run_info.settings_files):
-        mode()  # so that a mistake in the setting is reported at the start
+        from cuecard.bundled.sandbox.settings import SandboxSettings
+
+        rig.settings("sandbox", SandboxSettings)  # so that a mistake in the setting is reported at the start
     if rig.run_info.host.interactive:
         from cuecard.bundled.sandbox.settings import choice_files
 

@@ -10,8 +10,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 
-from msgspec import Struct
-
 from cuecard.base.files import Unreadable, absolute, entries, inside, read_bytes
 from cuecard.base.git import NO_HOOKS, GitError, listed_names, run_git
 from cuecard.workspace.snapshots.versions import stamp_at
@@ -24,12 +22,7 @@ _PLAIN_SETTING = (
     r"|branch\..+\.(remote|merge|rebase|description|vscode-merge-base)|submodule\..+\.(url|active)"
     r"|core\.(autocrlf|eol|quotepath)|pull\.(rebase|ff)|remote\..+\.gh-resolved|(advice|color)\..+"
 )
-_SETTINGS_THAT_NAME_FILES = (
-    "core.excludesfile",
-    "core.attributesfile",
-    "commit.template",
-    "init.templatedir",
-)
+_NAMING_FILES = ("core.excludesfile", "core.attributesfile", "commit.template", "init.templatedir")
 
 
 class Git:
@@ -49,47 +42,37 @@ class Git:
         except GitError:
             return ""
 
+    def files_of_settings(self) -> tuple[list[str], list[str]]:
+        """Return the files that its settings come from, with `core.hooksPath`, and those that they name."""
+        fields = self.ask("config", "--list", "--show-origin", "-z").split("\0")
+        settings = dict(field.partition("\n")[::2] for field in fields[1::2])
+        origins = {origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")}
+        users = (self.env.get("XDG_CONFIG_HOME") or "~/.config") + "/git"
 
-class GitSettings(Struct, frozen=True):
-    """What git says about the repository of a folder."""
+        def paths(*names: str | None) -> list[str]:
+            return [absolute(name, self.folder, self.env.get("HOME")) for name in names if name]
 
-    common_dir: str | None  # outside the folder in a worktree or a submodule
-    guarded: tuple[str, ...]  # the files that its settings come from, and `core.hooksPath`
-    used: tuple[str, ...]  # further files that its settings name
-
-
-def read_settings(git: Git) -> GitSettings:
-    common = git.ask("rev-parse", "--git-common-dir")
-    fields = git.ask("config", "--list", "--show-origin", "-z").split("\0")
-    settings = dict(field.partition("\n")[::2] for field in fields[1::2])
-    origins = {origin.removeprefix("file:") for origin in fields[::2] if origin.startswith("file:")}
-    user_folder = (git.env.get("XDG_CONFIG_HOME") or "~/.config") + "/git"
-
-    def paths(*names: str | None) -> tuple[str, ...]:
-        return tuple(absolute(name, git.folder, git.env.get("HOME")) for name in names if name)
-
-    return GitSettings(
-        os.path.realpath(os.path.join(git.folder, common)) if common else None,
-        paths(*sorted(origins), settings.get("core.hookspath")),
-        paths(
-            f"{user_folder}/ignore",
-            f"{user_folder}/attributes",
-            *map(settings.get, _SETTINGS_THAT_NAME_FILES),
-        ),
-    )
+        named = paths(f"{users}/ignore", f"{users}/attributes", *map(settings.get, _NAMING_FILES))
+        return paths(*origins, settings.get("core.hookspath")), named
 
 
-def is_own_repository(project: str, common_dir: str) -> bool:
-    """Say whether a repository outside the project names it as a worktree or a submodule.
+def outer_repository(git: Git) -> str | None:
+    """Return the repository outside a folder that names it as a worktree or a submodule.
 
     A `.git` file alone proves nothing: it could point at any repository, to make that one writable.
     """
-    if not (git_dir := _pointed_to(f"{project}/.git")):
-        return False
+    if not (git_dir := _pointed_to(f"{git.folder}/.git")) or git.folder not in named_checkouts(git_dir):
+        return None
+    named = git.ask("rev-parse", "--git-common-dir")
+    common = os.path.realpath(os.path.join(git.folder, named))
+    return common if named and inside(git_dir, common) else None
+
+
+def named_checkouts(git_dir: str) -> list[str]:
+    """Return the working tree that a submodule's or a worktree's git directory names, if it does."""
     named = re.findall(r"(?m)^\s*worktree\s*=\s*(.+)", _text(f"{git_dir}/config"))
     named += filter(None, [os.path.dirname(_text(f"{git_dir}/gitdir"))])
-    is_named = any(os.path.realpath(os.path.join(git_dir, name)) == project for name in named)
-    return is_named and inside(git_dir, common_dir)
+    return [os.path.realpath(os.path.join(git_dir, name)) for name in named]
 
 
 def git_dirs(top: str) -> Iterator[str]:
@@ -138,22 +121,21 @@ def _settings_in(content: bytes, env: Mapping[str, str]) -> set[str]:
     return set(listed_names(Git("/", env).run("config", "--file", "-", "--list", "-z", stdin=content)))
 
 
-class Checkout:
-    """One working tree. Paths are absolute."""
+class Checkout(Git):
+    """One working tree. Paths are absolute. `old_tips` name the commits from before the session."""
 
-    def __init__(self, root: str, env: Mapping[str, str]) -> None:
-        self.root, self.git = root, Git(root, env)
+    def __init__(self, folder: str, env: Mapping[str, str], old_tips: Collection[str]) -> None:
+        super().__init__(folder, env)
+        self.index = f"{_pointed_to(f'{folder}/.git') or f'{folder}/.git'}/index"
+        self.old_files: list[dict[str, str]] | None = None  # see `_old_trees`
+        self._tips = old_tips
         self._tracked: dict[tuple[str, ...], dict[str, str]] = {}
         self._index_stamp: tuple[int, ...] = ()
 
     @cached_property
-    def index(self) -> str:
-        return f"{_pointed_to(f'{self.root}/.git') or f'{self.root}/.git'}/index"
-
-    @cached_property
-    def no_filters(self) -> list[str]:
+    def _no_filters(self) -> list[str]:
         """The options that switch filters off. One may run a script that a command has changed."""
-        keys = self.git.ask("config", "--name-only", "--get-regexp", r"^filter\.").splitlines()
+        keys = self.ask("config", "--name-only", "--get-regexp", r"^filter\.").splitlines()
         return [word for key in keys for word in ("-c", f"{key}=")]
 
     def tracked(self, paths: Iterable[str]) -> dict[str, str]:
@@ -161,83 +143,70 @@ class Checkout:
         if (stamp := stamp_at(self.index)) != self._index_stamp:
             self._index_stamp, self._tracked = stamp, {}
         if (key := tuple(sorted(paths))) not in self._tracked:
-            listing = self.git.ask("ls-files", "-z", "--stage", "--", *key) if key and stamp else ""
-            rows = (row.partition("\t") for row in listing.split("\0")[:-1])
-            self._tracked[key] = {f"{self.root}/{name}": about.split()[1] for about, _, name in rows}
+            self._tracked[key] = self._listed("ls-files", "--", *key) if key and stamp else {}
         return self._tracked[key]
 
     def unstaged(self, paths: Collection[str]) -> set[str]:
         """Return the files at or below these paths that `git add` would change in the index."""
         options = ("-z", "--modified", "--others", "--exclude-standard")
         try:
-            names = self.git.run(*self.no_filters, "ls-files", *options, "--", *paths) if paths else b""
+            names = self.run(*self._no_filters, "ls-files", *options, "--", *paths) if paths else b""
         except GitError:
             return set(paths)
-        return {f"{self.root}/{name}" for name in listed_names(names)}
+        return {f"{self.folder}/{name}" for name in listed_names(names)}
 
     def refresh_index(self, *options: str) -> None:
         options = ("-q", "--ignore-submodules", "--refresh", *options)
-        self.git.ask(*NO_HOOKS, *self.no_filters, "update-index", *options)
+        self.ask(*NO_HOOKS, *self._no_filters, "update-index", *options)
 
-
-class OldCommits:
-    """Says what the commits from before the session hold. Names start from the root of a checkout."""
-
-    def __init__(self, checkout: Checkout, tips: Collection[str]) -> None:
-        self._checkout, self._git, self._tips = checkout, checkout.git, tips
-
-    def have(self, name: str, content: bytes, *, is_new: bool) -> bool:
-        """Say whether the file ever had this content. A new one may also be a copy of its namesake."""
-        places = self._places(name, content)
-        if name in places or (is_new and os.path.basename(name) in map(os.path.basename, places)):
+    def once_had(self, path: str, content: bytes, *, is_new: bool) -> bool:
+        """Say whether an old commit gives a file this content. A new one may be a copy of its namesake."""
+        places = self.old_places(path, content)
+        if path in places or (is_new and os.path.basename(path) in map(os.path.basename, places)):
             return True
-        options = ("--format=", "--raw", "--no-abbrev", "--no-renames", "--root", "-m", "--full-history")
-        log = self._git.ask("log", *options, "--ignore-missing", "--stdin", "--", name, lines=self._tips)
-        return bool(self._tips) and any(each in log for each in self._ids(name, content))
+        log = self._old_log(path, "--format=", "--raw", "--no-abbrev", "--root", "-m", "--full-history")
+        return bool(self._tips) and any(each in log for each in self._ids(path, content))
 
-    def have_anywhere(self, name: str, content: bytes) -> bool:
-        return bool(self._places(name, content))
-
-    def lack(self, name: str) -> bool:
+    def once_lacked(self, path: str) -> bool:
         """Say whether the checkout rests on an old commit without this file, or another branch deletes it."""
-        if any(name not in tree for tree in self._trees):
-            return True
-        options = ("-1", "--format=%H", "--diff-filter=D", "--no-renames", "--ignore-missing", "--stdin")
-        return bool(self._git.ask("log", *options, "^HEAD", "--", name, lines=self._tips))
+        is_absent = any(path not in tree for tree in self._old_trees())
+        return is_absent or bool(self._old_log(path, "-1", "--format=%H", "--diff-filter=D", "^HEAD"))
 
-    def _places(self, name: str, content: bytes) -> list[str]:
-        for each in self._ids(name, content):
-            if each in self._names:
-                return self._names[each]
+    def old_places(self, path: str, content: bytes) -> list[str]:
+        """List the files that have this content in the old commits that the checkout rests on."""
+        for wanted in self._ids(path, content):
+            files = (file for tree in self._old_trees() for file in tree.items())
+            if places := [name for name, object_id in files if object_id == wanted]:
+                return places
         return []
 
-    def _ids(self, name: str, content: bytes) -> Iterator[str]:
+    def _old_log(self, path: str, *options: str) -> str:
+        options = ("--no-renames", "--ignore-missing", "--stdin", *options)
+        return self.ask("log", *options, "--", path, lines=self._tips)
+
+    def _ids(self, path: str, content: bytes) -> Iterator[str]:
         """Yield the id of the content as it is, and then with line ends as git would store them."""
-        kind = "sha256" if any(len(tip) == 64 for tip in self._tips) else "sha1"
-        yield hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).hexdigest()
-        options = self._checkout.no_filters
-        yield from self._git.ask(*options, "hash-object", "--stdin", f"--path={name}", stdin=content).split()
+        yield blob_id(content, self._tips)
+        named = f"--path={os.path.relpath(path, self.folder)}"
+        yield from self.ask(*self._no_filters, "hash-object", "--stdin", named, stdin=content).split()
 
-    @cached_property
-    def _names(self) -> dict[str, list[str]]:
-        names: dict[str, list[str]] = {}
-        for tree in self._trees:
-            for name, object_id in tree.items():
-                names.setdefault(object_id, []).append(name)
-        return names
+    def _old_trees(self) -> list[dict[str, str]]:
+        """Return the files of HEAD, or else of the old commits that the session's own were made on."""
+        if self.old_files is None:
+            old = (f"^{tip}" for tip in self._tips)
+            try:
+                new = self.run("rev-list", "--boundary", "--ignore-missing", "HEAD", "--stdin", lines=old)
+            except GitError:
+                return []
+            bases = [line[1:] for line in new.decode().split() if line[0] == "-"] if new else ["HEAD"]
+            self.old_files = [tree for base in bases if (tree := self._listed("ls-tree", "-r", base))]
+        return self.old_files
 
-    @cached_property
-    def _trees(self) -> list[dict[str, str]]:
-        """The files of HEAD, or else of the old commits that the session's own were made on."""
-        old = (f"^{tip}" for tip in self._tips)
-        try:
-            new = self._git.run("rev-list", "--boundary", "--ignore-missing", "HEAD", "--stdin", lines=old)
-        except GitError:
-            return []
-        bases = [line[1:] for line in new.decode().split() if line[0] == "-"] if new else ["HEAD"]
-        listings = (self._git.ask("ls-tree", "-r", "-z", base).split("\0")[:-1] for base in bases)
-        rows = ((row.partition("\t") for row in listing) for listing in listings if listing)
-        return [{name: about.split()[2] for about, _, name in tree} for tree in rows]
+    def _listed(self, verb: str, *arguments: str) -> dict[str, str]:
+        """Map the files that `ls-files` or `ls-tree` lists to their objects' ids."""
+        options, column = (["--stage"], 1) if verb == "ls-files" else ([], 2)
+        rows = (row.partition("\t") for row in self.ask(verb, "-z", *options, *arguments).split("\0")[:-1])
+        return {f"{self.folder}/{name}": about.split()[column] for about, _, name in rows}
 
 
 class Checkouts:
@@ -246,14 +215,14 @@ class Checkouts:
     def __init__(self, env: Mapping[str, str]) -> None:
         self._env = env
         self._known: dict[str, Checkout] = {}
-        self._old: dict[str, OldCommits] = {}
         self.old_tips: set[str] = set()
 
     def update(self, dot_gits: Iterable[str]) -> None:
         """Take these for the checkouts, whose HEADs may have moved. Judge their control files first."""
-        roots = map(os.path.dirname, dot_gits)
-        self._known = {root: self._known.get(root) or Checkout(root, self._env) for root in roots}
-        self._old = {}
+        earlier, self._known = self._known, {}
+        for root in map(os.path.dirname, dot_gits):
+            self._known[root] = earlier.get(root) or Checkout(root, self._env, self.old_tips)
+            self._known[root].old_files = None
 
     def holding(self, path: str) -> Checkout | None:
         roots = (root for root in self._known if inside(path, root) and not inside(path, f"{root}/.git"))
@@ -270,12 +239,11 @@ class Checkouts:
         groups = self.grouped(paths).items()
         return {path: found for checkout, group in groups for path, found in checkout.tracked(group).items()}
 
-    def old_commits(self, path: str) -> tuple[OldCommits, str] | None:
-        """Return the old commits of the checkout that holds a path, and the path's name there."""
-        if not (checkout := self.holding(path)):
-            return None
-        old = self._old.setdefault(checkout.root, OldCommits(checkout, self.old_tips))
-        return old, os.path.relpath(path, checkout.root)
+
+def blob_id(content: bytes, others: Iterable[str]) -> str:
+    """Return the id of a file's content, in the repository that has these other ids."""
+    kind = "sha256" if len(next(iter(others), "")) == 64 else "sha1"
+    return hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
 def _pointed_to(dot_git: str) -> str | None:

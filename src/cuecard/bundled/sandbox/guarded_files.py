@@ -3,13 +3,13 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from cuecard.base.files import entries
 from cuecard.base.secret_files import is_likely_secret, is_private_key, may_be_secret
 from cuecard.extension.context import Context
 from cuecard.extension.services import PermissionRules, TrustedPrograms
-from cuecard.workspace.protected import protected_paths, role_by_name
+from cuecard.workspace.protected import role_by_name
 from cuecard.workspace.snapshots.versions import is_earlier, stamp_at
 from cuecard.workspace.snapshots.watcher import Watcher
 
@@ -20,51 +20,6 @@ _UNSEARCHED = frozenset(
     {".git", ".mypy_cache", ".nox", ".tox", ".venv", "__pycache__", "node_modules", "site-packages"}
 )
 _KEY_SUFFIXES = ("", ".asc", ".json", ".txt")  # to look into every file would take too long
-
-
-class PathGuards:
-    """What the other guards say about files. It may walk the project and run git, so use it in a thread."""
-
-    def __init__(self, ctx: Context) -> None:
-        self._dirs = ctx.dirs
-        self._rules, self._sensitive = ctx.service(PermissionRules), ctx.service(TrustedPrograms)
-        self._denials: object = None
-        # By name, for the places that a search of the project does not reach.
-        self.unreadable: tuple[str, ...] = ()
-        self._denied_edits: tuple[str, ...] = ()
-
-    def refresh(self) -> bool:
-        """Take up the denials that are in force now, and say whether they have changed."""
-        if not self._rules or (denials := self._rules.denials()) == self._denials:
-            return False
-        self._denials = denials
-        self.unreadable, self._denied_edits = (tuple(map(str, each)) for each in self._rules.denied_paths())
-        return True
-
-    def sensitive_paths(self, env: Mapping[str, str]) -> list[str]:
-        """List the sensitive files, which need not exist. It asks git where its hooks are."""
-        return [str(path) for path in protected_paths(self._dirs, env)]
-
-    @property
-    def unwritable(self) -> tuple[str, ...]:
-        """Paths that must not be changed, by name. They need not exist."""
-        programs = tuple(self._sensitive.programs) if self._sensitive else ()
-        return (*self._denied_edits, *map(str, programs))
-
-    def denies_reading(self, path: str, is_folder: bool) -> bool:
-        return bool(self._rules and self._rules.denies(path, is_folder, "read"))
-
-    def denies_writing(self, path: str, is_folder: bool = False) -> bool:
-        # A Read rule often names a build's output, which a command may create though it cannot see it later.
-        is_unwritable = bool(self._rules and self._rules.denies(path, is_folder, "write"))
-        return is_unwritable and not self.denies_reading(path, is_folder)
-
-    def is_protected(self, path: str, is_folder: bool) -> bool:
-        # Only the last two names, since the project itself may lie in an agent's folder.
-        last_two = path.rsplit("/", 2)[-2:]
-        if last_two[-1].lower() in _AGENT_FOLDERS or role_by_name("/".join(last_two)):
-            return True
-        return self.denies_writing(path, is_folder)
 
 
 class Tree:
@@ -124,9 +79,8 @@ class Tree:
             found[path] = is_folder
             if is_folder and self._enters(path):
                 self._names[path] = set()
-                pending += (
-                    (each.path, each.is_dir(follow_symlinks=False)) for each in self._list(path).values()
-                )
+                listed = self._list(path).values()
+                pending += ((each.path, each.is_dir(follow_symlinks=False)) for each in listed)
 
     def _forget(self, path: str) -> Iterator[str]:
         pending = [path]
@@ -137,21 +91,40 @@ class Tree:
 
 
 class GuardedFiles:
-    """The guarded paths in the folders where the model works, as they were found, so some may be links."""
+    """What the other guards say of files, and the guarded paths in the folders where the model works.
 
-    def __init__(self, roots: list[str], guards: PathGuards) -> None:
-        self._guards = guards
+    Those are as they were found, so some may be links. It may walk the project, so use it in a thread.
+    """
+
+    def __init__(self, ctx: Context, roots: list[str]) -> None:
+        self.rules, self._trusted = ctx.service(PermissionRules), ctx.service(TrustedPrograms)
         self._watchers = {root: Watcher(root) for root in roots}
-        self._trees = {root: Tree(root, self._enters, watcher) for root, watcher in self._watchers.items()}
+        self._trees: dict[str, Tree] = {}
+        self._denials: object = None
         self.secrets: set[str] = set()  # named like one, or a private key
         self.denied: set[str] = set()
         self.protected: set[str] = set()
         self.repositories: set[str] = set()  # each `.git`, be it a directory or a file
+        # By name, for the places that a search of the project does not reach.
+        self.unreadable: list[str] = []
+        self._unwritable: list[str] = []
+
+    def read_denials(self) -> list[str]:
+        """Take up the present denials. Return the paths that must not be changed, which need not exist."""
+        if self.rules and (denials := self.rules.denials()) != self._denials:
+            self._denials, self._trees = denials, {}
+            self.unreadable, self._unwritable = (list(map(str, each)) for each in self.rules.denied_paths())
+        return [*self._unwritable, *map(str, self._trusted.programs if self._trusted else ())]
 
     def refresh(self) -> None:
+        kinds = (self.secrets, self.denied, self.protected, self.repositories)
+        if not self._trees:
+            self._trees = {root: Tree(root, self._enters, each) for root, each in self._watchers.items()}
+            for kind in kinds:
+                kind.clear()
         for root, tree in self._trees.items():
             found, gone = tree.changes()
-            for kind in (self.secrets, self.denied, self.protected, self.repositories):
+            for kind in kinds:
                 kind.difference_update(gone, found)
             for path, is_folder in found.items():
                 self._sort(root, path, is_folder)
@@ -160,14 +133,28 @@ class GuardedFiles:
         for watcher in self._watchers.values():
             watcher.close()
 
+    def denies_reading(self, path: str, is_folder: bool = False) -> bool:
+        return bool(self.rules and self.rules.denies(path, is_folder, "read"))
+
+    def denies_writing(self, path: str, is_folder: bool = False) -> bool:
+        # A Read rule often names a build's output, which a command may create though it cannot see it later.
+        is_unwritable = bool(self.rules and self.rules.denies(path, is_folder, "write"))
+        return is_unwritable and not self.denies_reading(path, is_folder)
+
+    def is_protected(self, path: str, is_folder: bool) -> bool:
+        # Only the last two names, since the project itself may lie in an agent's folder.
+        last_two = path.rsplit("/", 2)[-2:]
+        if last_two[-1].lower() in _AGENT_FOLDERS or role_by_name("/".join(last_two)):
+            return True
+        return self.denies_writing(path, is_folder)
+
     def _sort(self, root: str, path: str, is_folder: bool) -> None:
-        name = path.rpartition("/")[2]
-        if name == ".git":
+        if path.endswith("/.git"):
             self.repositories.add(path)
             return
-        if self._guards.is_protected(path, is_folder):
+        if self.is_protected(path, is_folder):
             self.protected.add(path)
-        if self._is_closed(path) if is_folder else self._guards.denies_reading(path, False):
+        if self._is_closed(path) if is_folder else self.denies_reading(path):
             self.denied.add(path)
         elif not is_folder and _is_secret(path, path.removeprefix(root)):
             self.secrets.add(path)
@@ -177,7 +164,7 @@ class GuardedFiles:
 
     def _is_closed(self, folder: str) -> bool:
         """A folder that cannot be listed may hold anything, and its owner could open it up."""
-        return self._guards.denies_reading(folder, True) or not os.access(folder, os.R_OK | os.X_OK)
+        return self.denies_reading(folder, True) or not os.access(folder, os.R_OK | os.X_OK)
 
 
 def _is_secret(path: str, relative: str) -> bool:

@@ -7,11 +7,13 @@ import stat
 import struct
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 from cuecard.base.files import MIB, Unreadable, read_bytes
 from cuecard.base.secret_files import holds_secret
+from cuecard.base.style import first_few
 from cuecard.bundled.sandbox.boundary import Finding
 from cuecard.bundled.sandbox.git import Checkout, Checkouts
 from cuecard.workspace.snapshots.versions import Stamp, stamp_at
@@ -29,7 +31,7 @@ class Hiding:
 
     def __init__(self, folder: Path, checkouts: Checkouts) -> None:
         self._folder, self._checkouts = folder, checkouts
-        self._holds_secret: dict[tuple[str, Stamp], bool] = {}
+        self._holds_secret = cache(lambda path, stamp: holds_secret(path))
         self._written: dict[str, Stamp] = {}  # by commands, which therefore know what is in them
         self._covers: dict[Checkout, tuple[object, dict[str, str]]] = {}  # and what they were made for
         self._settled: dict[Checkout, Stamp] = {}  # the index, when it was found to miss no edit
@@ -37,13 +39,12 @@ class Hiding:
 
     def secrets_among(self, likely: Collection[str]) -> list[str]:
         """Choose which of the files that are named like secrets to hide."""
-        tracked = self._checkouts.tracked(likely)
-        unknown = (path for path in likely if self._written.get(path) != stamp_at(path))
-        return [
-            path
-            for path in unknown
-            if not (path in tracked or path.endswith("/.npmrc")) or self._is_secret(path)
-        ]
+        tracked, chosen = self._checkouts.tracked(likely), []
+        for path in likely:
+            stamp, may_be_plain = stamp_at(path), path in tracked or path.endswith("/.npmrc")
+            if self._written.get(path) != stamp and (not may_be_plain or self._holds_secret(path, stamp)):
+                chosen.append(path)
+        return chosen
 
     def note_written(self, paths: Iterable[str]) -> None:
         """Take note of the likely secrets that a command had in view when it ended.
@@ -54,10 +55,8 @@ class Hiding:
         for path in paths:
             if self._written.get(path) != (stamp := stamp_at(path)) and not os.path.islink(path):
                 with suppress(Unreadable):
-                    old = self._checkouts.old_commits(path)
-                    if not self._is_secret(path) or (
-                        old and old[0].have_anywhere(old[1], read_bytes(path, MIB))
-                    ):
+                    checkout, is_plain = self._checkouts.holding(path), not self._holds_secret(path, stamp)
+                    if is_plain or (checkout and checkout.old_places(path, read_bytes(path, MIB))):
                         self._written[path] = stamp
 
     def covers(self, hidden: Collection[str], *, for_loaders: bool) -> dict[str, str]:
@@ -65,19 +64,16 @@ class Hiding:
 
         Programs that load `.env` go on without it if it is no regular file, so that is covered by a device.
         """
+        covers = {path: os.devnull for path in hidden if for_loaders and is_dotenv(path)}
         for checkout, paths in self._checkouts.grouped(hidden).items():
             self._settle_index(checkout, checkout.tracked(paths))
-        tracked = self._checkouts.tracked(hidden)
-        covers = {
-            path: os.devnull for path in hidden if for_loaders and is_dotenv(path) and path not in tracked
-        }
-        for checkout, paths in self._checkouts.grouped(path for path in hidden if path in tracked).items():
-            files = {path: tracked[path] for path in paths if os.path.isfile(path)}
+            tracked = checkout.tracked(paths)
+            files = {path: tracked[path] for path in paths if path in tracked and os.path.isfile(path)}
             made_for, made = self._covers.get(checkout, (None, {}))
             if made_for != _state(checkout, files):
                 made = self._cover_tracked(checkout, files)
                 self._covers[checkout] = _state(checkout, files), made
-            covers |= made
+            covers = {path: cover for path, cover in covers.items() if path not in tracked} | made
         return covers
 
     def left_behind(self, before: Mapping[str, str], locked: Collection[str]) -> Iterator[Finding]:
@@ -86,7 +82,7 @@ class Hiding:
         changed = sorted(path for path in before.keys() | after.keys() if before.get(path) != after.get(path))
         if changed:
             yield Finding(
-                f"Git could not update {', '.join(changed[:10])}, which commands cannot change. "
+                f"Git could not update {first_few(changed, 10)}, which commands cannot change. "
                 "So the working tree is not as git's index says."
             )
 
@@ -94,19 +90,13 @@ class Hiding:
         """Name the changes that git passes over with a mere warning, since it cannot enter their folder."""
         for checkout, folders in self._checkouts.grouped(filter(os.path.isdir, hidden)).items():
             if missed := sorted(checkout.unstaged(folders)):
-                yield Finding(
-                    f"Git left out the changes to {', '.join(missed[:10])}, since the folder is hidden."
-                )
+                names = first_few(missed, 10)
+                yield Finding(f"Git left out the changes to {names}, since the folder is hidden.")
 
     def close(self) -> None:
         for checkout, (_, covers) in self._covers.items():
             if covers:
                 checkout.refresh_index()
-
-    def _is_secret(self, path: str) -> bool:
-        if (key := (path, stamp_at(path))) not in self._holds_secret:
-            self._holds_secret[key] = holds_secret(path)
-        return self._holds_secret[key]
 
     def _settle_index(self, checkout: Checkout, files: Iterable[str]) -> None:
         """Have git look at the hidden files that are of the same second as its index.
@@ -116,10 +106,10 @@ class Hiding:
         """
         if self._settled.get(checkout) == (stamp := stamp_at(checkout.index)):
             return
-        second, now = _second_of(checkout.index), time.time()
+        second = _second_of(checkout.index)
         if second and second in map(_second_of, files):
             checkout.refresh_index("--force-write-index")
-        elif now > second + 2:
+        elif time.time() > second + 2:
             self._settled[checkout] = stamp
 
     def _cover_tracked(self, checkout: Checkout, files: Mapping[str, str]) -> dict[str, str]:
@@ -159,27 +149,22 @@ def _record_statuses(index: str, statuses: Mapping[str, os.stat_result]) -> None
     """Set the cached status in the entries that have these ids. If that fails, git asks for the files."""
     if not statuses or os.path.islink(index):
         return
-    with suppress(OSError), open(lock := f"{index}.lock", "xb") as file:  # the lock that git itself takes
-        try:
-            old, size = os.stat(index), len(next(iter(statuses))) // 2
-            whole = Path(index).read_bytes()
-            data = bytearray(whole[:-size])
-            for object_id, status in statuses.items():
-                for found in re.finditer(re.escape(bytes.fromhex(object_id)), whole):
-                    _record(data, found.start() - _STATUS.size, status)
-            if data != whole[:-size]:
-                file.write(data + hashlib.new("sha1" if size == 20 else "sha256", data).digest())
-                file.flush()
-                os.chmod(lock, stat.S_IMODE(old.st_mode))
-                os.utime(
-                    lock, ns=(old.st_atime_ns, old.st_mtime_ns)
-                )  # by this git tells which entries to doubt
-                os.replace(lock, index)
-                return
-        except OSError:
-            os.unlink(lock)
-            raise
-        os.unlink(lock)
+    # This is the lock that git itself takes.
+    with suppress(OSError), open(lock := f"{index}.lock", "xb") as file, ExitStack() as unlocking:
+        unlocking.callback(os.unlink, lock)
+        old, size = os.stat(index), len(next(iter(statuses))) // 2
+        whole = Path(index).read_bytes()
+        data = bytearray(whole[:-size])
+        for object_id, status in statuses.items():
+            for found in re.finditer(re.escape(bytes.fromhex(object_id)), whole):
+                _record(data, found.start() - _STATUS.size, status)
+        if data != whole[:-size]:
+            file.write(data + hashlib.new("sha1" if size == 20 else "sha256", data).digest())
+            file.flush()
+            os.chmod(lock, stat.S_IMODE(old.st_mode))
+            os.utime(lock, ns=(old.st_atime_ns, old.st_mtime_ns))  # by this git tells which entries to doubt
+            os.replace(lock, index)
+            unlocking.pop_all()
 
 
 def _record(data: bytearray, start: int, status: os.stat_result) -> None:

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from cuecard.base.files import Unreadable, inside, read_text
-from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, without_secrets
+from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, is_within, without_secrets
+from cuecard.bundled.sandbox.confinement import Sandbox
 from cuecard.bundled.sandbox.hiding import is_dotenv
-from cuecard.bundled.sandbox.settings import SandboxSettings
+from cuecard.extension.context import Context
 from cuecard.extension.results import Output
 from cuecard.workspace.effects import Effects
 
@@ -32,68 +32,19 @@ _NO_NETWORK = re.compile(
 _REFUSED = re.compile(r"Connection refused|ECONNREFUSED|(not|n't|Failed to) connect|\.sock\b", re.IGNORECASE)
 _SCANNED = 20_000  # characters at the end of the output
 
-_CONFIGURING = {
-    "branch",
-    "checkout",
-    "config",
-    "init",
-    "pull",
-    "push",
-    "remote",
-    "submodule",
-    "switch",
-    "worktree",
-}
-_STAGING = {"add", "commit", "diff", "log", "reset", "restore", "rm", "show", "status", "update-index"}
-_GATHERING = {"7z", "cpio", "find", "git", "pax", "rsync", "tar", "zip"}
 
-
-class Intent(NamedTuple):
-    """What a command is seen to do. Where it does so unseen, as in a script, the sandbox is the stricter."""
-
-    configures_git: bool  # it may have to write `.git/config`
-    pops_stash: bool  # so the stash that it drops is no loss
-    only_stages: bool  # it runs git, and changes the index without meaning to change files
-    stages_all: bool
-    gathers_files: bool  # it would pass over a device, or pack it, where it should fail
-
-    @classmethod
-    def of(cls, effects: Effects) -> "Intent":
-        parts = effects.script.parts if effects.script else ()
-        gits = (part.command.without_git_options() for part in parts if part.command.program == "git")
-        commands = [command.texts[1:] for command in gits if command.words[1:]]
-        verbs = {words[0] for words in commands}
-        staging = (words[1:] for words in commands if words[0] in ("add", "commit"))
-        return cls(
-            configures_git=not verbs.isdisjoint(_CONFIGURING),
-            pops_stash=["stash", "pop"] in (words[:2] for words in commands),
-            only_stages=bool(verbs) and verbs <= _STAGING,
-            stages_all=any(
-                re.fullmatch(r"\.|--all|-[a-z]*[aAu][a-z]*", word) for each in staging for word in each
-            ),
-            gathers_files=any(part.command.program in _GATHERING for part in parts),
-        )
-
-
-def likely_causes(
-    result: Output,
-    effects: Effects,
-    boundary: Boundary,
-    env: Mapping[str, str],
-    settings: SandboxSettings,
-    is_denied: Callable[[str], bool],
-    is_left_outside: Callable[[str], bool],
-) -> Iterator[Finding]:
+def likely_causes(ctx: Context, result: Output, boundary: Boundary, sandbox: Sandbox) -> Iterator[Finding]:
     """Say how the sandbox may have stopped a command, if the command or its output suggests that it did.
 
     A hidden path or variable merely seems not to be there, so a command that names one has failed.
     """
     text, failed, layers = result.text[-_SCANNED:], result.is_error, boundary.layers()
+    effects, env = ctx.parts[0].effects, ctx.env
 
     def is_hidden(path: str) -> bool:
-        if not os.path.exists(path) or any(inside(path, folder) for folder in boundary.own):
+        if not os.path.exists(path) or is_within(path, boundary.own):
             return False
-        return access_to(os.path.realpath(path), layers) == "none" or is_left_outside(path)
+        return access_to(os.path.realpath(path), layers) == "none" or sandbox.is_left_outside(path)
 
     wanted = map(os.path.normpath, (*map(str, effects.reads), *_looked_for(effects, boundary.writable)))
     read = [path for path in wanted if is_hidden(path) and path not in map(str, effects.writes)]
@@ -101,18 +52,16 @@ def likely_causes(
     if failed or _NO_READ.search(text):
         words = set(re.findall(r"[\w./@+-]+", text))
         names = {name for word in words for name in word.rstrip(".").split("/")}
-        in_project = [path for path in boundary.hidden if any(inside(path, top) for top in boundary.writable)]
+        in_project = [path for path in boundary.hidden if is_within(path, boundary.writable)]
         suspects += (path for path in in_project if os.path.basename(path) in names)
         suspects += (path for path in in_project if failed and not words.isdisjoint(_variables_in(path)))
         suspects += sorted(word for word in words if word.startswith("/") and is_hidden(word))
         named = map(os.path.normpath, effects.paths)
         suspects += (path for path in named if not inside(effects.cwd, path) and is_hidden(path))
     for path in list(dict.fromkeys([*read, *suspects]))[:3]:
-        remedy = (
-            "a permission denies reading it"
-            if is_denied(path)
-            else "the setting sandbox.readable would show it"
-        )
+        remedy = "the setting sandbox.readable would show it"
+        if sandbox.files.denies_reading(path, os.path.isdir(path)):
+            remedy = "a permission denies reading it"
         yield Finding(f"It hides {path}; {remedy}.", path in read)
     is_half_done = bool(_GIT_HALF_DONE.search(text))
     if _NO_WRITE.search(text) or (failed and "Operation not permitted" in text and not suspects):
@@ -131,7 +80,7 @@ def likely_causes(
         yield Finding(
             "It reaches no network, nor a server outside it; the setting sandbox.network would.", False
         )
-    dropped = sorted(env.keys() - without_secrets(env, network=True, keep=settings.env).keys())
+    dropped = sorted(env.keys() - without_secrets(env, network=True, keep=sandbox.settings.env).keys())
     used = [name for name in dropped if re.search(rf"\$\{{?{re.escape(name)}\b", effects.command or "")]
     if missed := used or [name for name in dropped if failed and name in text]:
         yield Finding(f"It does not pass on {', '.join(missed)}; the setting sandbox.env would.", bool(used))
@@ -142,7 +91,7 @@ def _looked_for(effects: Effects, writable: Sequence[str]) -> Iterator[str]:
     for part in effects.script.parts if effects.script else ():
         program, folder = part.command.program, next(iter(part.directories), effects.cwd)
         for path in (path for word in part.words[1:] for path in word.expand(folder)):
-            is_elsewhere = os.path.isabs(path) and not any(inside(path, top) for top in writable)
+            is_elsewhere = os.path.isabs(path) and not is_within(path, writable)
             if program in ("test", "[", "[[") or (is_elsewhere and program not in ("echo", "printf")):
                 yield os.path.join(folder, path)
 

@@ -15,12 +15,14 @@ from pathlib import Path
 
 from cuecard.base.files import entries, inside
 from cuecard.base.git import NO_HOOKS, GitError
+from cuecard.base.style import first_few
 from cuecard.bundled.sandbox.boundary import Finding
 from cuecard.bundled.sandbox.git import Git
 from cuecard.bundled.sandbox.guarded_files import Tree
 
 KEPT = "SANDBOX_HEAD"  # like ORIG_HEAD, it is no branch; git keeps what its reflog names, for 30 days
 _PREFIX = "cuecard-copy-"
+_TIPS = ("--no-walk", "--ignore-missing", "--all", "--reflog")
 # Submodules have copies of their own. What decides which programs git runs is guarded otherwise, and must
 # not be reachable through another session's copy, nor come back from a forged one.
 _NOT_COPIED = re.compile(
@@ -47,7 +49,7 @@ class History:
         self._apply(*self._tree.changes())
         if self._is_stale:
             with suppress(GitError):
-                self.tips = self._read_tips()
+                self.tips = set(self._list(*_TIPS))
             self._is_stale = False
 
     def restore_if_deleted(self) -> Iterator[Finding]:
@@ -59,9 +61,8 @@ class History:
                     if os.path.isfile(dot_git := Path(entry.path, "gitdir").read_text().strip()):
                         os.makedirs(f"{self._dir}/worktrees", exist_ok=True)
                         self._restore(entry.path)
-                        yield Finding(
-                            f"Git's record of the worktree {os.path.dirname(dot_git)} has been put back."
-                        )
+                        worktree = os.path.dirname(dot_git)
+                        yield Finding(f"Git's record of the worktree {worktree} has been put back.")
         with suppress(OSError):
             is_same = os.path.samestat(os.fstat(self._refs), os.stat(f"{self._dir}/refs"))
             if is_same and os.path.isdir(self._objects) and os.path.getsize(f"{self._dir}/HEAD"):
@@ -82,12 +83,12 @@ class History:
         if not self._is_stale:
             return
         with suppress(GitError):
-            earlier, self.tips, self._is_stale = self.tips, self._read_tips(), False
+            earlier, self.tips, self._is_stale = self.tips, set(self._list(*_TIPS)), False
             lost = self._unreachable(earlier - self.tips)
             for commit in lost:
                 self._git.run(*NO_HOOKS, "update-ref", "--create-reflog", "-m", "dropped", KEPT, commit)
             if lost and not quietly:
-                names = ", ".join(commit[:12] for commit in lost[:5])
+                names = first_few([commit[:12] for commit in lost])
                 yield Finding(f"No branch or stash holds {names} any more; `git reflog {KEPT}` does.", False)
 
     def close(self) -> None:
@@ -122,16 +123,12 @@ class History:
                 with suppress(FileExistsError), open(f"{target}/commondir", "x") as file:
                     file.write("../..\n")
 
-    def _read_tips(self) -> set[str]:
-        return set(
-            self._git.run("rev-list", "--no-walk", "--ignore-missing", "--all", "--reflog").decode().split()
-        )
+    def _list(self, *options: str, lines: Iterable[str] = ()) -> list[str]:
+        return self._git.run("rev-list", *options, lines=lines).decode().splitlines()
 
     def _is_whole(self) -> bool:
         try:
-            self._git.run(
-                "rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin", lines=self.tips
-            )
+            self._list("--objects", "--quiet", "--missing=allow-promisor", "--stdin", lines=self.tips)
         except GitError:
             return False
         return True
@@ -141,9 +138,7 @@ class History:
         if not commits:
             return []
         options = ("--parents", "--ignore-missing", "--stdin", "--not", "--all", "--reflog")
-        rows = [
-            row.split() for row in self._git.run("rev-list", *options, lines=commits).decode().splitlines()
-        ]
+        rows = [row.split() for row in self._list(*options, lines=commits)]
         parents = {parent for row in rows for parent in row[1:]}
         return [row[0] for row in rows if row[0] not in parents]
 
@@ -154,20 +149,20 @@ class History:
                 handle = os.open(entry.path, os.O_RDONLY)
                 with suppress(OSError):
                     fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    if not is_repository(self._dir):
+                    if not _is_repository(self._dir):
                         self._restore(entry.path)
                     shutil.rmtree(entry.path)
                 os.close(handle)
 
 
-def is_repository(git_dir: str) -> bool:
+def _is_repository(git_dir: str) -> bool:
     return all(os.path.exists(f"{git_dir}/{name}") for name in ("HEAD", "objects", "refs"))
 
 
 def has_history(git_dir: str) -> bool:
     """Say whether a git directory has commits of its own to keep, as a worktree's has not."""
     has_copy = any(name.startswith(_PREFIX) for name in entries(git_dir))
-    return (has_copy or is_repository(git_dir)) and os.access(git_dir, os.W_OK)
+    return (has_copy or _is_repository(git_dir)) and os.access(git_dir, os.W_OK)
 
 
 def _link(source: str, target: str, *, is_folder: bool) -> bool:

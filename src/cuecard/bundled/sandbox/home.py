@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from cuecard.base.files import entries, inside
 from cuecard.base.paths import ProjectPaths
 from cuecard.base.secret_files import is_likely_secret
-from cuecard.bundled.sandbox.boundary import existing
+from cuecard.bundled.sandbox.boundary import existing, is_within
 from cuecard.workspace.snapshots.versions import parents
 
 # Where version managers keep what their shims and a project's virtual environment lead to.
@@ -46,12 +46,7 @@ _CREDENTIALS = (
     *(".config/gcloud", ".config/gh", ".config/git/credentials", ".config/github-copilot", ".config/op"),
     *(".gem/credentials", ".gradle/gradle.properties", ".m2/settings.xml", "Library/Keychains"),
 )
-_CREDENTIAL_VARIABLES = (
-    "AWS_SHARED_CREDENTIALS_FILE",
-    "GOOGLE_APPLICATION_CREDENTIALS",
-    "KUBECONFIG",
-    "NETRC",
-)
+_KEY_FILE_VARIABLES = ("AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "KUBECONFIG", "NETRC")
 # An agent's own folder holds keys and past conversations, so only these parts of it are revealed.
 _AGENT_FOLDERS = (".agents", ".claude", ".codex", ".cuecard", ".gemini", ".omp/agent")
 _AGENT_FOLDER_PARTS = ("commands", "hooks", "plugins", "skills")
@@ -67,7 +62,6 @@ class Home:
         usual = (f"{self.path}/{name}" for name in _AGENT_FOLDERS)
         self._agent_folders = {str(folder) for folder in (*usual, *dirs.user_dirs, *moved) if folder}
         self._cache_home = os.path.join(self.path, env.get("XDG_CACHE_HOME") or ".cache")
-        self.cache_home = os.path.realpath(self._cache_home)
         self.revealed: set[str] = set()
         self.links: dict[str, str] = {}
         self._loose_secrets = list(self._secrets_in(self.path))
@@ -93,7 +87,7 @@ class Home:
 
     def credentials(self) -> list[str]:
         """List where credentials are kept."""
-        named = (self._env.get(name, "") for name in _CREDENTIAL_VARIABLES)
+        named = (self._env.get(name, "") for name in _KEY_FILE_VARIABLES)
         usual = (f"{self.path}/{name}" for name in _CREDENTIALS)
         files = filter(os.path.isfile, filter(os.path.isabs, named))
         return existing((*usual, *self._agent_folders, *self._loose_secrets, *files))
@@ -111,14 +105,15 @@ class Home:
         for variable, usual in (_REPLACEABLE_CACHES | {"XDG_CACHE_HOME": ".cache"}).items():
             place = os.path.realpath(self._place(variable, usual))
             is_read_only = place in self.revealed and place not in writable
-            if is_read_only or not any(inside(place, root) for root in writable):
+            if is_read_only or not is_within(place, writable):
                 moved[variable] = f"{temp}/{usual}"
         return moved
 
     def private_cache(self, writable: Sequence[str]) -> str | None:
         """Return the place of ~/.cache, if a folder of the session's can be put there."""
-        is_ours = inside(self._cache_home, self.path) and self.cache_home == self._cache_home
-        return self.cache_home if is_ours and not _overlaps(self.cache_home, writable) else None
+        place = os.path.realpath(self._cache_home)
+        is_ours = inside(place, self.path) and place == self._cache_home
+        return place if is_ours and not _overlaps(place, writable) else None
 
     def _place(self, variable: str, usual: str) -> str:
         if usual.startswith(".cache/"):

@@ -2,19 +2,24 @@
 
 import asyncio
 import os
+import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread, uninterrupted
 from cuecard.base.files import entries, inside, real
 from cuecard.base.processes import Launch
+from cuecard.base.style import first_few
 from cuecard.base.writing import write_private
-from cuecard.bundled.sandbox.boundary import Finding, SandboxError
+from cuecard.bundled.sandbox.boundary import Finding, Intent, SandboxError
+from cuecard.bundled.sandbox.confinement import Run, Sandbox
+from cuecard.bundled.sandbox.hints import likely_causes
 from cuecard.bundled.sandbox.settings import SandboxSettings, choice_files
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import ApprovalOption, Blocked, Choice, Decision, Question
@@ -22,12 +27,8 @@ from cuecard.extension.events import AfterToolCall, CheckedCall
 from cuecard.extension.inspection import Diagnosis, WhyRequest
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import CommandError
-from cuecard.extension.services import PermissionRules
 from cuecard.extension.tools import Arguments, Tool, with_flag
 from cuecard.workspace.effects import OUTSIDE_SANDBOX
-
-if TYPE_CHECKING:
-    from cuecard.bundled.sandbox.confinement import Run, Sandbox
 
 WAY_OUT = f"If the command needs that, repeat it with `{OUTSIDE_SANDBOX}: true`, which asks the user."
 _CHOICE = Choice("sandbox", "Sandbox", "run this and later commands unasked, confined to this project")
@@ -36,31 +37,34 @@ _WATCH_SECONDS = 1  # between looks at what a job has done
 _ABILITIES = {"none": "neither read nor change", "read": "read but not change", "write": "read and change"}
 
 
+class _Call(Struct):
+    is_confined: bool | None = None  # as it was judged, even if the user changes the mode before it starts
+    findings: list[Finding] | None = None  # while it is waited for
+    run: Run | None = None
+    report: str = ""
+
+
 class SandboxMode:
     def __init__(self, settings: SandboxSettings) -> None:
         self.settings = settings
         self.problem = ""  # why it cannot start, once that is known
         self._sandbox: Sandbox | None = None
-        self._was_offered = False
-        self._starting = asyncio.Lock()
-        # By conversation and call, whether it was judged as one that is confined. That holds even if the
-        # user changes the mode before it starts.
-        self._is_confined: dict[tuple[str, str], bool] = {}
-        self._runs: dict[tuple[str, str], Run] = {}
-        self._findings: dict[tuple[str, str], list[Finding]] = {}  # for the calls that are waited for
-        self._reports: dict[tuple[str, str], str] = {}
-        self._asking = asyncio.Lock()
+        self._starting, self._asking = asyncio.Lock(), asyncio.Lock()
+        self._calls: defaultdict[tuple[str, str], _Call] = defaultdict(_Call)
         self._watch: asyncio.TimerHandle | None = None
-        self._has_named_dotenv = False
+        self._was_offered = self._has_named_dotenv = False
 
-    async def start(self, ctx: Context) -> "Sandbox | None":
+    def _call(self, ctx: Context) -> _Call:
+        return self._calls[ctx.subagent, ctx.call.id if ctx.call else ""]
+
+    async def start(self, ctx: Context) -> Sandbox | None:
         """Return the sandbox, or None if it cannot start."""
         async with self._starting:
             if not (self._sandbox or self.problem):
                 await uninterrupted(self._create(ctx))
         return self._sandbox
 
-    async def prepare(self, ctx: Context) -> "Sandbox | None":
+    async def prepare(self, ctx: Context) -> Sandbox | None:
         """Start the sandbox if the mode calls for it, or else tell the user why it cannot start."""
         if ctx.approval_mode != "sandbox":
             return None
@@ -69,57 +73,46 @@ class SandboxMode:
         return sandbox
 
     def adapt(self, ctx: Context, tools: dict[str, Tool]) -> None:
-        if ctx.approval_mode == "sandbox":
-            for name, tool in tools.items():
-                if tool.is_confinable:
-                    tools[name] = with_flag(
-                        replace(tool, run=partial(self._run, tool)),
-                        OUTSIDE_SANDBOX,
-                        self.settings.for_model(),
-                    )
+        for name, tool in tools.items():
+            if tool.is_confinable and ctx.approval_mode == "sandbox":
+                checked = replace(tool, run=partial(self._run, tool))
+                tools[name] = with_flag(checked, OUTSIDE_SANDBOX, self.settings.for_model())
 
     async def judge(self, ctx: Context, call: CheckedCall) -> Decision | None:
-        self._is_confined.pop(key := (ctx.subagent, call.tool_call_id), None)
+        state = self._call(ctx)
+        state.is_confined = None
         if ctx.approval_mode != "sandbox":
             return None
         if call.command is None:
-            return Decision("allow") if self._keeps_to_temp(ctx, call) else None
+            return Decision("allow") if self._keeps_to_temp(call) else None
         if not (call.effects.is_confined or call.args.get(OUTSIDE_SANDBOX)):
             return None  # its tool may start the command in any way, so it asks as in any other mode
         sandbox = await self.prepare(ctx)
-        self._is_confined[key] = bool(sandbox) and call.effects.is_confined
-        if self._is_confined[key]:
+        state.is_confined = bool(sandbox) and call.effects.is_confined
+        if state.is_confined:
             return Decision("allow")
-        if sandbox:
-            remedy = "in the terminal, or widen the sandbox with sandbox.writable or sandbox.network"
-            return Decision("ask", "runs outside the sandbox", "outside-sandbox", remedy=remedy)
-        reason = "runs a command unconfined, since the sandbox cannot start"
-        return Decision(
-            "ask", reason, "outside-sandbox", remedy="by mending the sandbox, or by leaving that mode"
-        )
+        reason = "runs outside the sandbox"
+        remedy = "in the terminal, or widen the sandbox with sandbox.writable or sandbox.network"
+        if not sandbox:
+            reason = "runs a command unconfined, since the sandbox cannot start"
+            remedy = "by mending the sandbox, or by leaving that mode"
+        return Decision("ask", reason, "outside-sandbox", remedy=remedy)
 
     async def wrap(self, ctx: Context, launch: Launch) -> Launch:
-        key = ctx.subagent, ctx.call.id if ctx.call else ""
-        is_confined = ctx.approval_mode == "sandbox" and launch.origin in ("model", "project")
-        if launch.origin == "model":
-            is_confined = self._is_confined.get(key, is_confined)
-        if not is_confined:
+        state = self._call(ctx) if launch.origin == "model" else _Call()
+        by_mode = ctx.approval_mode == "sandbox" and launch.origin in ("model", "project")
+        if not (by_mode if state.is_confined is None else state.is_confined):
             return launch
         if not (sandbox := await self.start(ctx)):
             raise ToolError(f"The sandbox cannot start: {self.problem}.")
-        from cuecard.bundled.sandbox.hints import Intent
-
-        is_awaited = launch.origin == "model" and key in self._findings and _is_awaited(ctx)
-        intent = Intent.of(ctx.parts[0].effects) if is_awaited else None
-
+        intent = Intent.of(ctx.parts[0].effects) if state.findings is not None and _is_awaited(ctx) else None
         starting: asyncio.Future[tuple[Launch, Run, list[Finding]]]
         starting = asyncio.ensure_future(run_in_thread(lambda: sandbox.start(launch, intent)))
         try:
-            confined, run, findings = await uninterrupted(starting)
+            confined, state.run, findings = await uninterrupted(starting)
         except (SandboxError, OSError) as error:
-            raise ToolError(
-                f"The command did not run, since the sandbox failed: {error}. {WAY_OUT}"
-            ) from None
+            message = f"The command did not run, since the sandbox failed: {error}. {WAY_OUT}"
+            raise ToolError(message) from None
         except asyncio.CancelledError:
             if not starting.exception():
                 confined, run, _ = starting.result()
@@ -128,22 +121,20 @@ class SandboxMode:
                 self._inspect(ctx, sandbox, run)
             raise
         self._tell(ctx, findings)
-        if launch.origin == "model":
-            self._runs[key] = run
         if not (intent or self._watch):
             self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look, ctx, sandbox)
-        return replace(confined, on_exit=(*confined.on_exit, partial(self._inspect, ctx, sandbox, run)))
+        return replace(confined, on_exit=(*confined.on_exit, partial(self._inspect, ctx, sandbox, state.run)))
 
-    async def after_call(self, ctx: Context, event: AfterToolCall) -> str | None:
+    async def after_call(self, ctx: Context, event: AfterToolCall) -> str:
         """Accept the protected files that an approved call wrote, and say what the sandbox did."""
-        call, key = event.call, (ctx.subagent, event.call.tool_call_id)
+        call, state = event.call, self._call(ctx)
         if self._sandbox and self._sandbox.is_busy:
-            if not (self._is_confined.get(key) or event.is_error or call.read_only):
+            if not (state.is_confined or event.is_error or call.read_only):
                 paths = (*call.paths, *(each.path for each in event.changes))
                 self._sandbox.accept(str(real(path)) for path in paths)
             await self.settle(ctx)
-        report = self._reports.pop(key, None)
-        if event.is_error or not (dropped := self._dropped(ctx, call)):
+        report, state.report = state.report, ""
+        if event.is_error or not (dropped := self._dropped(call)):
             return report
         note = ctx.shorten(
             f"{dropped} is private to the sandbox, and is deleted when the session ends. "
@@ -159,7 +150,7 @@ class SandboxMode:
                 return
             findings, changes = sandbox.inspect()
             if changes and ctx.can_ask:
-                names = ", ".join(change.path for change in changes[:5])
+                names = first_few([change.path for change in changes])
                 text = f"Protected files changed while a sandboxed command ran: {names}. Keep that?"
                 detail = ctx.redact(ctx.shorten("\n".join(change.diff() for change in changes)))
                 if await ctx.ask(Question(ctx.shorten(text), _KEEP_OR_NOT, detail, syntax="diff")) == "yes":
@@ -186,58 +177,39 @@ class SandboxMode:
 
     async def _run(self, tool: Tool, ctx: Context, arguments: Arguments) -> Output:
         """Run a call. It fails if the sandbox kept it from the effect that it would have had outside."""
-        key = ctx.subagent, ctx.call.id if ctx.call else ""
-        findings = self._findings.setdefault(key, [])
+        state = self._call(ctx)
+        findings = state.findings = []
         try:
             output = await tool.run(ctx, arguments)
-            if key in self._runs:
+            if state.run:
                 await self.settle(ctx)
         except asyncio.CancelledError:
             if sandbox := self._sandbox:  # no question will come, and nothing may stay without one
                 self._tell(ctx, sandbox.take_back(sandbox.inspect()[1]))
             raise
         finally:
-            del self._findings[key]
-            run = self._runs.pop(key, None)
-        causes = self._likely_causes(ctx, output, run, self._sandbox) if run and self._sandbox else []
-        lines = [f"[{each.text}]" for each in findings]
+            run, state.run, state.findings = state.run, None, None
+        if not (run and (sandbox := self._sandbox)):
+            return output
+        causes = list(likely_causes(ctx, output, run.boundary, sandbox))
+        for cause in causes:
+            ctx.warn_once(ctx.shorten(f"the sandbox may have stopped a command. {cause.text}"))
+        lines = [each.text for each in findings]
         has_failed = any(each.is_failure for each in (*findings, *causes))
         if causes or has_failed:
-            verdict = (
-                "The sandbox has made this call fail." if has_failed else "The sandbox is a likely cause."
-            )
-            lines.append(f"[{' '.join([verdict, *(each.text for each in causes), WAY_OUT])}]")
-        if run and not self._has_named_dotenv and os.devnull in run.boundary.covers.values():
-            self._has_named_dotenv = True
-            names = ", ".join(path for path, cover in run.boundary.covers.items() if cover == os.devnull)
-            ctx.notify(
-                ctx.shorten(f"sandboxed programs run without {names}, unless sandbox.readable names it")
-            )
-            lines.append(
-                f"[Programs run without {names}, which the sandbox hides unless sandbox.readable names it.]"
-            )
-        if lines:
-            self._reports[key] = ctx.shorten("\n".join(lines))
+            verdict = "has made this call fail" if has_failed else "is a likely cause"
+            lines.append(" ".join([f"The sandbox {verdict}.", *(each.text for each in causes), WAY_OUT]))
+        dotenvs = ", ".join(path for path, cover in run.boundary.covers.items() if cover == os.devnull)
+        if dotenvs and not self._has_named_dotenv:
+            self._has_named_dotenv, unless = True, "unless sandbox.readable names it"
+            ctx.notify(ctx.shorten(f"sandboxed programs run without {dotenvs}, {unless}"))
+            lines.append(f"Programs run without {dotenvs}, which the sandbox hides {unless}.")
+        state.report = ctx.shorten("\n".join(f"[{line}]" for line in lines))
         if has_failed and not output.is_error:
             return replace(output, is_error=True, ending="The sandbox kept it from having its whole effect.")
         return output
 
-    def _likely_causes(self, ctx: Context, output: Output, run: "Run", sandbox: "Sandbox") -> list[Finding]:
-        from cuecard.bundled.sandbox.hints import likely_causes
-
-        def is_denied(path: str) -> bool:
-            rules = ctx.service(PermissionRules)
-            return bool(rules and rules.denies(path, os.path.isdir(path), "read"))
-
-        effects, is_outside = ctx.parts[0].effects, sandbox.is_left_outside
-        causes = list(
-            likely_causes(output, effects, run.boundary, ctx.env, self.settings, is_denied, is_outside)
-        )
-        for cause in causes:
-            ctx.warn_once(ctx.shorten(f"the sandbox may have stopped a command. {cause.text}"))
-        return causes
-
-    def _inspect(self, ctx: Context, sandbox: "Sandbox", ended: "Run | None" = None) -> None:
+    def _inspect(self, ctx: Context, sandbox: Sandbox, ended: Run | None = None) -> None:
         """Check what programs have done. What needs the user waits for `settle`, if that will come."""
         try:
             findings, changes = sandbox.inspect(ended)
@@ -247,7 +219,7 @@ class SandboxMode:
             findings = [Finding(f"The sandbox could not check what a command did: {error}.")]
         self._tell(ctx, findings)
 
-    def _look(self, ctx: Context, sandbox: "Sandbox") -> None:
+    def _look(self, ctx: Context, sandbox: Sandbox) -> None:
         """Watch the jobs between turns. Within one, each call's end does, when its own writes are known."""
         self._watch = None
         if sandbox.is_busy:
@@ -258,26 +230,24 @@ class SandboxMode:
     def _tell(self, ctx: Context, findings: Sequence[Finding]) -> None:
         for finding in findings:
             ctx.notify(ctx.shorten(finding.text), "warning" if finding.is_failure else "info")
-        if (key := (ctx.subagent, ctx.call.id if ctx.call else "")) in self._findings:
-            self._findings[key] += findings
+        if (awaiting := self._call(ctx).findings) is not None:
+            awaiting += findings
         elif failures := [finding.text for finding in findings if finding.is_failure]:
             ctx.send(ctx.redact(ctx.shorten("\n".join(failures))))
 
-    def _keeps_to_temp(self, ctx: Context, call: CheckedCall) -> bool:
+    def _keeps_to_temp(self, call: CheckedCall) -> bool:
         """Say whether a file tool's call concerns only the sandbox's temporary directory."""
         if not (self._sandbox and call.paths and call.effects.is_complete):
             return False
         return all(inside(real(path), self._sandbox.temp) for path in call.paths)
 
-    def _dropped(self, ctx: Context, call: CheckedCall) -> Path | None:
+    def _dropped(self, call: CheckedCall) -> Path | None:
         """Return a place that ends with the session, if the call wrote a document or moved a file there."""
         effects, sandbox = call.effects, self._sandbox
-        if effects.is_edit and self._keeps_to_temp(ctx, call):
+        if effects.is_edit and self._keeps_to_temp(call):
             return Path(call.args.get("path") or call.paths[0])
         if sandbox and effects.is_confined and any(sandbox.is_lasting(str(path)) for path in effects.deletes):
-            targets = (
-                path for path in effects.writes if path not in effects.deletes and str(path) != os.devnull
-            )
+            targets = (path for path in effects.writes if path not in (*effects.deletes, Path(os.devnull)))
             return next((path for path in targets if not sandbox.is_lasting(str(path))), None)
         return None
 
@@ -328,7 +298,7 @@ class SandboxMode:
         if ctx.approval_mode != "sandbox":
             return
         try:
-            sandbox = self._new_sandbox(ctx)
+            sandbox = Sandbox(ctx, self.settings)
         except SandboxError as error:
             yield f"The sandbox cannot start, so commands ask first: {error}."
             return
@@ -350,18 +320,9 @@ class SandboxMode:
             write_private(choices[0], os.fsencode(ctx.dirs.checkouts[0]) + b"\n")
         return self.settings.for_user()
 
-    def _new_sandbox(self, ctx: Context) -> "Sandbox":
-        from cuecard.bundled.sandbox.confinement import Sandbox
-        from cuecard.bundled.sandbox.guarded_files import PathGuards
-
-        def storage() -> Path | None:
-            return ctx.session.storage() if ctx.session.path else None  # or it would end with this process
-
-        return Sandbox(ctx.dirs, ctx.env, self.settings, PathGuards(ctx), storage)
-
     async def _create(self, ctx: Context) -> None:
         try:
-            self._sandbox = await run_in_thread(lambda: self._new_sandbox(ctx))
+            self._sandbox = await run_in_thread(lambda: Sandbox(ctx, self.settings))
         except (SandboxError, OSError) as error:
             self.problem = str(error)
             return
@@ -373,17 +334,13 @@ class SandboxMode:
 
 
 def _is_installed(ctx: Context) -> bool:
-    import shutil
-
     program = "sandbox-exec" if sys.platform.startswith("darwin") else "bwrap"
     return bool(ctx.dirs.project and shutil.which(program, path=ctx.env.get("PATH")))
 
 
 def _is_awaited(ctx: Context) -> bool:
     """Say whether the call is a plain command, which has ended when the call does."""
-    return (
-        len(ctx.parts) == 1 and ctx.parts[0].tool_name == "bash" and not ctx.parts[0].args.get("background")
-    )
+    return [part.tool_name for part in ctx.parts] == ["bash"] and not ctx.parts[0].args.get("background")
 
 
 def _set_aside(ctx: Context) -> list[str]:

@@ -23,6 +23,7 @@ from cuecard.base.style import first_few
 from cuecard.base.writing import make_private_directory, write_atomic
 from cuecard.bundled.sandbox.boundary import Finding
 from cuecard.bundled.sandbox.git import Checkouts
+from cuecard.extension.context import Context
 from cuecard.workspace.snapshots.versions import Stamp, parents, settled_stamp, stamp_of
 
 _SHOWN = 20_000  # characters of a change, in a question
@@ -55,10 +56,8 @@ class Alteration(NamedTuple):
 class ProtectedFiles:
     """Holds the protected files that running commands can write to, as they should be."""
 
-    def __init__(
-        self, checkouts: Checkouts, is_denied: Callable[[str], bool], storage: Callable[[], Path | None]
-    ) -> None:
-        self._checkouts, self._is_denied, self._storage = checkouts, is_denied, storage
+    def __init__(self, ctx: Context, checkouts: Checkouts, is_denied: Callable[[str], bool]) -> None:
+        self._ctx, self._checkouts, self._is_denied = ctx, checkouts, is_denied
         self._known: dict[str, tuple[str, Content]] = {}  # each with its root
         self._read: dict[str, tuple[Stamp, Content]] = {}
         self._seen: dict[Content, set[str]] = {}  # the versions that the user has had, and where
@@ -102,12 +101,8 @@ class ProtectedFiles:
 
     def alterations(self, roots: Iterable[str], can_write: Callable[[str], bool]) -> list[Alteration]:
         known = {path: each for path, each in self._known.items() if can_write(path)}
-        earlier_roots = {
-            root
-            for root, _ in known.values()
-            if os.path.realpath(os.path.dirname(root)) == os.path.dirname(root)
-        }
-        now = self._scan({*roots, *earlier_roots}, can_write)
+        earlier = {root for root, _ in known.values()}
+        now = self._scan({*roots, *filter(_has_no_link_above, earlier)}, can_write)
         found = []
         for path in sorted(known.keys() | now.keys()):
             before, after = (each[path][1] if path in each else None for each in (known, now))
@@ -129,7 +124,8 @@ class ProtectedFiles:
         base, kept, done = os.path.commonpath([os.path.dirname(each.root) for each in changes]), "", []
         with suppress(OSError):
             if any(change.after for change in changes):
-                kept = tempfile.mkdtemp(prefix="cuecard-taken-back-", dir=self._storage())
+                session = self._ctx.session  # an unsaved one's storage would end with this process
+                kept = tempfile.mkdtemp(prefix="cuecard-taken-back-", dir=session.path and session.storage())
         for change in sorted(changes, key=lambda each: bool(each.before)):  # first clear the way
             try:
                 self._take_back(change, kept and os.path.join(kept, os.path.relpath(change.path, base)))
@@ -150,25 +146,25 @@ class ProtectedFiles:
 
     def is_own(self, change: Alteration) -> bool:
         """Say whether a file is now as an old commit has it, or as the user had it."""
-        path, old = change.path, self._checkouts.old_commits(change.path)
+        path, checkout = change.path, self._checkouts.holding(change.path)
         if not change.after:
             # What a package's own files guard has gone with the package.
             is_package_gone = not os.path.lexists(os.path.dirname(change.root)) and not self._is_denied(path)
-            return path in self.made or is_package_gone or bool(old and old[0].lack(old[1]))
+            return path in self.made or is_package_gone or bool(checkout and checkout.once_lacked(path))
         places = self._seen.get(change.after, set())
         if path in places or (not change.before and os.path.basename(path) in map(os.path.basename, places)):
             return True
-        if not old or stat.S_ISDIR(change.after.mode):
+        if not checkout or stat.S_ISDIR(change.after.mode):
             return False
         try:
             data = read_bytes(path, 64 * MIB) if change.after.stamp else change.after.data
         except Unreadable:
             return False
-        return old[0].have(old[1], data, is_new=not change.before)
+        return checkout.once_had(path, data, is_new=not change.before)
 
     def _take_back(self, change: Alteration, kept: str) -> None:
         path, folder = change.path, os.path.dirname(change.path)
-        if os.path.realpath(folder) != folder:
+        if not _has_no_link_above(path):
             raise OSError("a link now stands in the way")
         if change.before and change.before.stamp:
             raise OSError("no copy of it was held")
@@ -222,6 +218,10 @@ class ProtectedFiles:
         if settled_stamp(status):
             self._read[path] = stamp, content
         return content
+
+
+def _has_no_link_above(path: str) -> bool:
+    return os.path.realpath(folder := os.path.dirname(path)) == folder
 
 
 def _move(path: str, target: str) -> bool:

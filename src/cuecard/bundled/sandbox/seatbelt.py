@@ -1,13 +1,12 @@
 """Confines commands on macOS with Seatbelt, through `sandbox-exec`."""
 
-import subprocess
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from cuecard.base.processes import Launch
-from cuecard.bundled.sandbox.boundary import Boundary, SandboxError
+from cuecard.bundled.sandbox.boundary import Boundary, SandboxError, failure_of
 from cuecard.workspace.snapshots.versions import parents
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -59,23 +58,14 @@ class Seatbelt:
     """Raises SandboxError unless a command can be confined on this machine."""
 
     caches: Sequence[str] = ()
-    has_covers = False
+    private: Sequence[str] = ()  # commands have only $TMPDIR, which the file tools reach by the same name
 
     def __init__(self, folder: Path) -> None:
-        argv = command_line(("/usr/bin/true",), Boundary(str(folder), ()))
-        try:
-            done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SandboxError(f"{PROGRAM} did not run: {error}") from None
-        if done.returncode:
-            said = " ".join(done.stderr.decode(errors="replace").split())
+        if said := failure_of(command_line(("/usr/bin/true",), Boundary(str(folder), ()))):
             raise SandboxError(f"{PROGRAM} failed, as it does inside another sandbox: {said}")
 
-    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, Callable[[], int | None]]:
-        return replace(launch, argv=command_line(launch.argv, boundary)), lambda: None
-
-    def private_part(self, path: str, needed: Iterable[str]) -> str | None:
-        return None  # commands have only $TMPDIR, which the file tools reach by the same name
+    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, None]:
+        return replace(launch, argv=command_line(launch.argv, boundary)), None
 
     def close(self) -> None:
         """Do nothing: Seatbelt keeps no state between commands."""
