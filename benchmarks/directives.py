@@ -12,7 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from cuecard import Agent
-from cuecard.bundled.directives.evaluate import violations
+from cuecard.bundled.directives.evaluate import Evaluation
 from cuecard.extension.results import Change
 from cuecard.instructions.directives import Scope, parse_directives
 from support.agents import bash, edit
@@ -51,8 +51,8 @@ def evaluation():
         for n in range(1000)
     ]
     directives = list(parse_directives(rules(200), "/p/AGENTS.md", Scope("/p/AGENTS.md", "/p")))
-    assert len(violations(directives, changes)) == 1000
-    taken = milliseconds(lambda: violations(directives, changes))
+    assert len(Evaluation(directives, changes).violations()) == 1000
+    taken = milliseconds(lambda: Evaluation(directives, changes).violations())
     print(f"Evaluating 200 directives on 1,000 changed files: {taken:.0f} ms")
 
 

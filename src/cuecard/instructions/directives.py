@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct, field
@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from cuecard.base.files import Unreadable
 from cuecard.instructions.discover.imports import mentions
-from cuecard.instructions.documents import may_hold_directives
-from cuecard.instructions.globs import Globs, compile_globs
+from cuecard.instructions.globs import Globs, PathSet, compile_globs
 
 
 class _Syntax(Struct, frozen=True):
@@ -33,6 +32,7 @@ _VERBS = {
     "require": _Syntax("a command", ("in", "before")),
     "review": _Syntax("", ("in",)),
 }
+_LEVELS = {"warn": "warn", "warning": "warn", "error": "error"}
 _MAX_SENTENCE = 600  # characters
 
 # Editors turn `--` into a dash. A comment that is never closed still matches, so that it is reported.
@@ -77,6 +77,11 @@ class Directive(Struct, frozen=True):
         return f"{self.path}:{self.line}"
 
     @property
+    def files(self) -> tuple[str, str]:
+        """The file that holds it, and the one that brings that."""
+        return self.path, self.scope.delivering_file
+
+    @property
     def fault(self) -> str:
         return f"{self.place}: {self.error}"
 
@@ -119,8 +124,14 @@ class Directive(Struct, frozen=True):
     def covers(self, path: str) -> bool:
         return _covers(self.globs, self.scope.base, path)
 
+    def among(self, paths: PathSet) -> frozenset[str]:
+        return paths.covered_by(self.globs, self.scope.base) if self.globs else paths.below(self.scope.base)
 
-def _default_level(verb: str) -> Literal["error", "warn"]:
+    def targets_among(self, paths: PathSet) -> frozenset[str]:
+        return frozenset[str]().union(*(paths.covered_by(globs, base) for base, globs in self.targets))
+
+
+def _default_level(verb: str) -> str:
     return "warn" if verb == "review" else "error"
 
 
@@ -128,23 +139,23 @@ def _covers(globs: Globs | None, base: str, path: str) -> bool:
     return globs.covers(base, path) if globs else path.startswith(os.path.join(base, ""))
 
 
-def parse_directives(text: str, path: str, scope: Scope, first_line: int = 1) -> Iterator[Directive]:
-    """Yield each directive that stands outside code. One that cannot be used has an `error`."""
-    if not may_hold_directives(text):
-        return
+@lru_cache(maxsize=256)  # the same files are asked about after every call
+def parse_directives(text: str, path: str, scope: Scope, first_line: int = 1) -> tuple[Directive, ...]:
+    """Find each directive that stands outside code. One that cannot be used has an `error`."""
     # To skip comments inside code, replace each with an `@` word and ask the scanner of imports.
     masked = re.sub(_COMMENT, _as_import, text)
     outside_code = {start - 2 for start, *_ in mentions(masked)}
     lines = re.sub(_COMMENT, lambda found: "\0\n" * found[0].count("\n") + "\0", text).split("\n")
-    index = offset = 0
+    directives, index, offset = [], 0, 0
     for found in re.finditer(_COMMENT, text):
         if found.start() in outside_code:
             index, offset = index + text.count("\n", offset, found.start()), found.start()
             directive = Directive(path, first_line + index, _sentence(lines, index), scope)
             try:
-                yield _parsed(directive, found[1], is_closed=bool(found[2]))
+                directives.append(_parsed(directive, found[1], is_closed=bool(found[2])))
             except (ValueError, Unreadable) as error:
-                yield replace(directive, error=f"this directive {error}")
+                directives.append(replace(directive, error=f"this directive {error}"))
+    return tuple(directives)
 
 
 def _as_import(found: re.Match[str]) -> str:
@@ -173,6 +184,8 @@ def _parsed(directive: Directive, text: str, *, is_closed: bool) -> Directive:
     _check_words(verb, words)
     if verb == "review" and not directive.sentence:
         raise ValueError("has no sentence to review by; put it on the line of one, or directly below")
+    if (level := " and ".join(keyed["level"]) or _default_level(verb)).lower() not in _LEVELS:
+        raise ValueError(f"has level={level}; give either warn or error")
     words = [_unquoted(word) for word in words]
     if verb in ("deny", "ask"):
         words = [_pattern(word) for word in words]
@@ -190,19 +203,8 @@ def _parsed(directive: Directive, text: str, *, is_closed: bool) -> Directive:
         excepted=tuple(map(_pattern, keyed.get("except", ()))),
         before=tuple(map(_pattern, keyed.get("before", ()))),
         globs=globs,
-        level=_level(verb, keyed["level"]),
+        level=_LEVELS[level.lower()],
     )
-
-
-def _level(verb: str, written: list[str]) -> Literal["error", "warn"]:
-    match [word.lower() for word in written]:
-        case []:
-            return _default_level(verb)
-        case ["warn" | "warning"]:
-            return "warn"
-        case ["error"]:
-            return "error"
-    raise ValueError(f"has level={' and '.join(written)}; give either warn or error")
 
 
 def _check_words(verb: str, words: list[str]) -> None:

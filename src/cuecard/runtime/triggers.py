@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from textwrap import dedent
 
 import msgspec
+from msgspec import Struct
 
 from cuecard.extension.events import CheckedCall
 from cuecard.extension.tools import CUECARD
@@ -22,6 +22,17 @@ _RECENT = 512  # characters searched again with each chunk; a longer match is fo
 # Whether these match depends on text that may not have come yet.
 _LOOKS_AHEAD = re.compile(r"\$|\\[bBZz]|\(\?!")
 _LOOK_AHEAD_ROOM = 64
+
+
+class _Output(Struct, frozen=True):
+    """A part of a reply, or its latest text."""
+
+    kind: Stream
+    text: str  # of an edit, only what it brings
+    name: str = ""
+    call: CheckedCall | None = None
+    start: int = 0  # where a match may begin
+    is_whole: bool = True
 
 
 class TriggerWatcher:
@@ -42,49 +53,21 @@ class TriggerWatcher:
         if not self._armed or delta.phase == "start":
             return False
         if delta.phase == "end":
-            return self._check(draft.part(delta.index))
-        if delta.kind == "toolcall":  # its JSON escapes would hide a match, so it is checked whole
+            outputs = _outputs(self._conversation, draft.part(delta.index))
+        elif delta.kind == "toolcall":  # its JSON escapes would hide a match, so it is checked whole
             return False
-        before = self._recent.get(delta.index, "")[-_RECENT:]
-        self._recent[delta.index] = text = before + delta.text
-        # Starting at 1 keeps `^` from matching where the text was only cut.
-        return self._search(delta.kind, text, start=int(len(before) == _RECENT), whole=False)
-
-    def _check(self, part: Text | Thinking | ToolCall) -> bool:
-        if isinstance(part, Text):
-            return self._search("text", part.text)
-        if isinstance(part, Thinking):
-            return self._search("thinking", part.thinking)
+        else:
+            before = self._recent.get(delta.index, "")[-_RECENT:]
+            self._recent[delta.index] = text = before + delta.text
+            # Starting at 1 keeps `^` from matching where the text was only cut.
+            outputs = [_Output(delta.kind, text, start=int(len(before) == _RECENT), is_whole=False)]
         stop = False
-        for call in checked_parts(self._conversation, part):
-            for text in (*_strings(call.args), msgspec.json.encode(call.args, enc_hook=str).decode()):
-                stop |= self._search("tool", text, call.tool_name, call.paths)
-            for trigger in [t for t in self._armed if t.watches("tool", call.tool_name, call.paths)]:
-                if _matches_code(self._conversation, trigger, call):
-                    stop |= self._fire(trigger, "tool")
+        for output in outputs:
+            for trigger in [each for each in self._armed if _concerns(self._conversation, each, output)]:
+                self._armed.remove(trigger)
+                self.hits.append(trigger)
+                stop |= trigger.interrupts(output.kind)
         return stop
-
-    def _search(
-        self,
-        kind: Stream,
-        text: str,
-        tool: str = "",
-        paths: Sequence[Path] = (),
-        start: int = 0,
-        whole: bool = True,
-    ) -> bool:
-        stop = False
-        for trigger in [t for t in self._armed if t.watches(kind, tool, paths)]:
-            if any(
-                _matches(self._conversation, trigger, each, text, start, whole) for each in trigger.patterns
-            ):
-                stop |= self._fire(trigger, kind)
-        return stop
-
-    def _fire(self, trigger: Trigger, kind: Stream) -> bool:
-        self._armed.remove(trigger)
-        self.hits.append(trigger)
-        return trigger.interrupts(kind)
 
 
 async def answered_yes(conversation: Conversation, reply: AssistantMessage) -> list[Trigger]:
@@ -94,93 +77,78 @@ async def answered_yes(conversation: Conversation, reply: AssistantMessage) -> l
         return []
     from cuecard.extension.judging import Line, Work, judge
 
-    def concerns(trigger: Trigger, kind: Stream, text: str, call: CheckedCall | None) -> bool:
-        if not trigger.watches(kind, call.tool_name if call else "", call.paths if call else ()):
-            return False
-        return (
-            not (trigger.patterns or trigger.code_patterns)
-            or any(_matches(conversation, trigger, pattern, text) for pattern in trigger.patterns)
-            or (call is not None and _matches_code(conversation, trigger, call))
-        )
-
     works = []
-    for name, kind, text, call in _outputs(conversation, reply):
-        if text.strip() and (
-            asked := [n for n, each in enumerate(triggers) if concerns(each, kind, text, call)]
-        ):
-            works.append(Work(name, [Line("+", line) for line in text.splitlines()], asked))
+    for output in (each for part in reply.content for each in _outputs(conversation, part)):
+        asked = [index for index, each in enumerate(triggers) if _concerns(conversation, each, output)]
+        if asked and output.text.strip():
+            works.append(Work(output.name, [Line("+", line) for line in output.text.splitlines()], asked))
     verdict = await judge(conversation.context(CUECARD), [each.question for each in triggers], works)
     for cause in set(verdict.unjudged.values()):
         conversation.warn_once(f"a rule's question got no answer, as {cause}")
     return [triggers[index] for index in sorted({finding.rule for finding in verdict.findings})]
 
 
-def _outputs(
-    conversation: Conversation, reply: AssistantMessage
-) -> Iterator[tuple[str, Stream, str, CheckedCall | None]]:
-    """Yield the name, kind and text of each part of a reply, with a patch split by file."""
-    for part in reply.content:
-        if isinstance(part, Text):
-            yield "the reply", "text", part.text, None
-        elif isinstance(part, Thinking):
-            yield "the reasoning", "thinking", part.thinking, None
-        elif isinstance(part, ToolCall):
-            for call in checked_parts(conversation, part):
-                if call.effects.is_edit and call.paths:
-                    yield (
-                        f"{call.tool_name} {conversation.shorten(call.paths[0])}",
-                        "tool",
-                        _new_text(call),
-                        call,
-                    )
-                else:
-                    yield f"a call of {call.tool_name}", "tool", "\n".join(_strings(call.args)), call
-
-
-def _new_text(call: CheckedCall) -> str:
-    return _text_of(call, "content") or _text_of(call, "new_text")
+def _outputs(conversation: Conversation, part: Text | Thinking | ToolCall) -> list[_Output]:
+    """Describe a finished part of a reply, with a patch split by file."""
+    if isinstance(part, Text):
+        return [_Output("text", part.text, "the reply")]
+    if isinstance(part, Thinking):
+        return [_Output("thinking", part.thinking, "the reasoning")]
+    outputs = []
+    for call in checked_parts(conversation, part):
+        text, name = "\n".join(_strings(call.args)), f"a call of {call.tool_name}"
+        if call.effects.is_edit and call.paths:
+            text = _text_of(call, "content") or _text_of(call, "new_text")
+            name = f"{call.tool_name} {conversation.shorten(call.paths[0])}"
+        outputs.append(_Output("tool", text, name, call))
+    return outputs
 
 
 def _text_of(call: CheckedCall, argument: str) -> str:
     return str(call.args.get(argument) or "").encode(errors="replace").decode()
 
 
-def _matches_code(conversation: Conversation, trigger: Trigger, call: CheckedCall) -> bool:
+def _concerns(conversation: Conversation, trigger: Trigger, output: _Output) -> bool:
+    """Say whether an output is in a rule's scope, and meets one of its conditions if it has any."""
+    call, texts = output.call, [output.text]
+    if not trigger.watches(output.kind, call.tool_name if call else "", call.paths if call else ()):
+        return False
+    if call and not trigger.question:
+        texts = [*_strings(call.args), msgspec.json.encode(call.args, enc_hook=str).decode()]
+    return (
+        not (trigger.patterns or trigger.code_patterns)
+        or any(
+            _matches(conversation, trigger, each, text, output) for text in texts for each in trigger.patterns
+        )
+        or any(_matches_code(conversation, trigger, each, output) for each in trigger.code_patterns)
+    )
+
+
+def _matches_code(conversation: Conversation, trigger: Trigger, pattern: str, output: _Output) -> bool:
     """Search what an edit or a write brings, in its file's language. What an edit keeps is not new."""
-    if not (trigger.code_patterns and call.effects.is_edit and call.paths):
+    if not ((call := output.call) and call.effects.is_edit and call.paths):
         return False
     from cuecard.workspace import syntax
 
-    if not (language := syntax.language_of(str(call.paths[0]))):
+    def found(text: str) -> Counter[str]:
+        matches = syntax.search(pattern, dedent(text), str(call.paths[0]))
+        return Counter("".join(match.text.split()) for match in matches)
+
+    try:
+        return bool(found(output.text) - found(_text_of(call, "old_text")))
+    except syntax.CannotSearch as error:
+        conversation.warn_once(f"{trigger.document.path}: its astCondition is not checked, as {error}")
         return False
-    if cause := syntax.why_unavailable():
-        conversation.warn_once(f"{trigger.document.path}: its astCondition is not checked, as {cause}")
-        return False
-
-    def found(pattern: str, text: str) -> Counter[str]:
-        return Counter(
-            "".join(match.text.split()) for match in syntax.search(pattern, dedent(text), language)
-        )
-
-    for pattern in trigger.code_patterns:
-        try:
-            if found(pattern, _new_text(call)) - found(pattern, _text_of(call, "old_text")):
-                return True
-        except syntax.CannotSearch as error:
-            conversation.warn_once(f"{trigger.document.path}: {error}")
-    return False
 
 
-def _matches(
-    conversation: Conversation, trigger: Trigger, pattern: str, text: str, start: int = 0, whole: bool = True
-) -> bool:
+def _matches(conversation: Conversation, trigger: Trigger, pattern: str, text: str, output: _Output) -> bool:
     import regex
 
     patterns = conversation.shared.patterns
     if pattern not in patterns:
         patterns[pattern] = regex.compile(pattern)
     try:
-        found = (compiled := patterns[pattern]) and compiled.search(text, start, timeout=MATCH_SECONDS)
+        found = (compiled := patterns[pattern]) and compiled.search(text, output.start, timeout=MATCH_SECONDS)
     except TimeoutError:
         patterns[pattern] = None
         conversation.warn_once(
@@ -190,7 +158,7 @@ def _matches(
         return False
     if not found:
         return False
-    return whole or not _LOOKS_AHEAD.search(pattern) or found.end() + _LOOK_AHEAD_ROOM <= len(text)
+    return output.is_whole or not _LOOKS_AHEAD.search(pattern) or found.end() + _LOOK_AHEAD_ROOM <= len(text)
 
 
 def _armed(conversation: Conversation) -> list[Trigger]:

@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cuecard.base.git import run_git
 from cuecard.workspace.change import Change, Status
@@ -21,6 +23,7 @@ class Commit(Struct, frozen=True):
     authored: int  # in seconds since 1970, as is the next
     committed: int
     message: str
+    paths: tuple[str, ...] = ()  # the files that it changed, once `with_paths` has added them
 
     @property
     def subject(self) -> str:
@@ -40,12 +43,10 @@ class FileEdit(Struct, frozen=True):
     after: str
 
 
-def commits(root: str, revisions: Iterable[str], *options: str) -> list[Commit]:
+def commits(root: str, revisions: Sequence[str], *options: str) -> list[Commit]:
     """List commits, the newest first. A revision that names nothing is passed over."""
     query = ("log", "-z", "--format=%H%n%P%n%at%n%ct%n%B", "--encoding=UTF-8", "--ignore-missing", *options)
-    if not (wanted := _as_lines(revisions)):
-        return []
-    found = []
+    wanted, found = _as_lines(revisions), []
     for entry in run_git(root, *query, "--stdin", stdin=wanted).decode(errors="replace").split("\0")[:-1]:
         id, parents, authored, committed, message = entry.split("\n", 4)
         found.append(
@@ -68,12 +69,11 @@ def file_edits(root: str, commit_ids: Iterable[str], *options: str) -> Iterator[
             yield FileEdit(commit, path, old if old.strip("0") else "", new if new.strip("0") else "")
 
 
-def paths_of(root: str, commit_ids: Iterable[str]) -> dict[str, list[str]]:
-    """List the files that each commit changed."""
-    paths: dict[str, list[str]] = {id: [] for id in commit_ids}
+def with_paths(root: str, found: Sequence[Commit]) -> list[Commit]:
+    paths: dict[str, list[str]] = {commit.id: [] for commit in found}
     for edit in file_edits(root, paths):
         paths[edit.commit].append(edit.path)
-    return paths
+    return [replace(commit, paths=tuple(paths[commit.id])) for commit in found]
 
 
 def changes_of(root: str, commit: str) -> list[Change]:
@@ -82,17 +82,14 @@ def changes_of(root: str, commit: str) -> list[Change]:
     return [change_between(edit.path, contents.get(edit.before), contents.get(edit.after)) for edit in edits]
 
 
-def change_between(
-    path: str, before: bytes | None, after: bytes | None, *, is_ignored: bool = False
-) -> Change:
+def change_between(path: str, before: bytes | None, after: bytes | None, **further: Any) -> Change:
     status: Status = "added" if before is None else "deleted" if after is None else "modified"
-    return Change(Path(path), status, lambda: before, lambda: after, is_ignored=is_ignored)
+    return Change(Path(path), status, lambda: before, lambda: after, **further)
 
 
-def tree_of(root: str, commit: str, *paths: str) -> dict[str, str]:
+def tree_of(root: str, commit: str) -> dict[str, str]:
     """Return the id of each file in a commit, by its absolute path. A commit that is missing has none."""
-    query = ("--literal-pathspecs", "ls-tree", "-r", "-z", "--full-tree", commit, *paths)
-    listing = os.fsdecode(run_git(root, *query, ok=(0, 128)))
+    listing = os.fsdecode(run_git(root, "ls-tree", "-r", "-z", "--full-tree", commit, ok=(0, 128)))
     entries = (entry.partition("\t") for entry in listing.split("\0")[:-1])
     return {f"{root}/{name}": facts.split()[2] for facts, _, name in entries}
 

@@ -58,8 +58,15 @@ def why_unavailable() -> str:
     return "it needs the extra `syntax`: install `cuecard[syntax]` in place of `cuecard`"
 
 
-def search(pattern: str, text: str, language: str) -> list[Match]:
-    """Find a pattern's matches. Raises CannotSearch if it is not one piece of code in that language."""
+def search(pattern: str, text: str, path: str) -> list[Match]:
+    """Find a pattern's matches in the text of a file, of which one in no known language has none.
+
+    Raises CannotSearch without the extra, or if the pattern is not one piece of code in that language.
+    """
+    if not (language := language_of(path)):
+        return []
+    if cause := why_unavailable():
+        raise CannotSearch(cause)
     from ast_grep_py import Pattern, SgRoot
 
     root = SgRoot(text, language).root()

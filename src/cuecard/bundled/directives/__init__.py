@@ -1,10 +1,13 @@
 """Directives: comments in instruction files that turn a written rule into a check."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from cuecard.base.paths import ProjectPaths
+from cuecard.instructions.candidate import Candidate
+from cuecard.instructions.sources import DUPLICATE
 
 # Keys of `ctx.state`.
 IN_FORCE = "directives.in_force"  # every directive that the session has had
@@ -21,3 +24,12 @@ def kept_file(dirs: ProjectPaths) -> Path | None:
     """Say where the directives that a tool call removed are recorded for the project's later sessions."""
     project = dirs.project or dirs.cwd
     return dirs.own_dir and dirs.own_dir.joinpath("directives", *project.parts[1:], "kept.json")
+
+
+def with_imports(candidate: Candidate, seen: set[Path]) -> Iterator[Candidate]:
+    """Yield a file and all that it imports. A duplicate counts, since it may govern another directory."""
+    if candidate.path not in seen and (candidate.status != "skipped" or candidate.code == DUPLICATE):
+        seen.add(candidate.path)
+        yield candidate
+        for item in candidate.imports:
+            yield from with_imports(item.target, seen)

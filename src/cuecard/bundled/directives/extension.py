@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cuecard.base.files import MIB, Unreadable, read_bytes
-from cuecard.bundled.directives import KEPT, DirectiveSettings, kept_file
+from cuecard.bundled.directives import KEPT, DirectiveSettings, kept_file, with_imports
 from cuecard.extension import events
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Decision
@@ -28,7 +28,8 @@ _MAX_SEARCHED = 32 * MIB
 
 
 def setup(rig: Rig) -> None:
-    handlers = _Events(rig.settings("directives", DirectiveSettings).timeout, rig.run_info)
+    handlers, settings = _Events(rig.run_info), rig.settings("directives", DirectiveSettings)
+    rig.provide(DirectiveSettings, lambda: settings)
     rig.find_broken_guards(handlers.faults)
     rig.policy(handlers.judge)
     rig.on("session_start", handlers.start)
@@ -42,7 +43,7 @@ def setup(rig: Rig) -> None:
     rig.command("rules", handlers.rules)
     rig.command("enforce", _enforce)
     rig.find_trust(_trust_requests)
-    rig.check(handlers.check)
+    rig.check(_check)
     rig.explain(_explain)
     rig.report(_report)
 
@@ -57,8 +58,8 @@ def _let_go(ctx: Context, event: object) -> None:
 class _Events:
     """Passes events on to a SessionDirectives, which it makes once there may be something to enforce."""
 
-    def __init__(self, timeout: float, run_info: RunInfo) -> None:
-        self._timeout, self._run_info = timeout, run_info
+    def __init__(self, run_info: RunInfo) -> None:
+        self._run_info = run_info
         self._directives: SessionDirectives | None = None
         self._is_new_turn = True
         self._has_read_files = False  # a turn reads them before it adds its first message
@@ -80,7 +81,7 @@ class _Events:
         if not self._has_read_files:  # what is known is the last turn's, and may have been mended since
             return []
         self._look_for_new(ctx)
-        return [*self._unreadable, *(self._directives.faults() if self._directives else ())]
+        return [*self._unreadable, *(self._directives.enforcer.faults() if self._directives else ())]
 
     def _look_for_new(self, ctx: Context) -> None:
         """Look for new directives, now that this turn's files have been read and delivered."""
@@ -127,16 +128,11 @@ class _Events:
 
         return inspecting.of_live_session(ctx, self._load(ctx).enforcer)
 
-    async def check(self, ctx: Context, request: CheckRequest) -> list[Problem]:
-        from cuecard.bundled.directives.checking import problems
-
-        return await problems(ctx, request, self._timeout)
-
     def _load(self, ctx: Context) -> "SessionDirectives":
         if not self._directives:
             from cuecard.bundled.directives.session import SessionDirectives
 
-            self._directives = SessionDirectives(ctx, self._timeout, self._run_info)
+            self._directives = SessionDirectives(ctx, self._run_info)
         return self._directives
 
 
@@ -168,14 +164,14 @@ def _any_around(ctx: Context, changes: Sequence[Change]) -> bool:
 
 def _any_in(candidates: Iterable[Candidate]) -> bool:
     """Look through some files, and all that they import."""
-    pending, seen = list(candidates), set[object]()
-    while pending:
-        if (candidate := pending.pop()).path not in seen:
-            if may_hold_directives(candidate.front.body):
-                return True
-            seen.add(candidate.path)
-            pending += (item.target for item in candidate.imports)
-    return False
+    seen = set[Path]()
+    return any(may_hold_directives(each.front.body) for top in candidates for each in with_imports(top, seen))
+
+
+async def _check(ctx: Context, request: CheckRequest) -> list[Problem]:
+    from cuecard.bundled.directives.checking import problems
+
+    return await problems(ctx, request)
 
 
 async def _enforce(ctx: Context, args: str) -> object:

@@ -10,15 +10,15 @@ from msgspec.structs import replace
 
 from cuecard.base.files import Unreadable, inside
 from cuecard.base.paths import locate
+from cuecard.bundled.directives import with_imports
 from cuecard.instructions.candidate import Candidate
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.directives import Directive, Scope, parse_directives
 from cuecard.instructions.discover.imports import mentions
 from cuecard.instructions.documents import may_hold_directives
 from cuecard.instructions.formats import may_be_instructions
-from cuecard.instructions.globs import Globs
+from cuecard.instructions.globs import Globs, compile_globs
 from cuecard.instructions.resolve.rules import classify
-from cuecard.instructions.sources import DUPLICATE
 from cuecard.workspace.change import Change
 from cuecard.workspace.history import change_between
 from cuecard.workspace.snapshots.limits import is_cache
@@ -30,28 +30,28 @@ _MAX_COPIED = 2000  # files, to read an earlier state of the instructions
 
 def on_the_walk(instructions: Instructions) -> list[Directive]:
     """Find those of the user's files, the flags, and the directories from the root to the working one."""
-    options, dirs = instructions.options, instructions.dirs
+    options, base = instructions.options, str(instructions.nested.region)
     found = _of_candidates(instructions, instructions.candidates, is_nested=False)
     for flag in filter(None, (options.system_prompt, options.system_template, options.append)):
         path = flag.path or flag.flag
-        found += parse_directives(flag.text, path, Scope(path, str(dirs.project or dirs.cwd), owner="user"))
+        found += parse_directives(flag.text, path, Scope(path, base, owner="user"))
     return found
 
 
-def around(instructions: Instructions, paths: Iterable[str]) -> list[Directive]:
+def around(instructions: Instructions, paths: Iterable[str] | None) -> list[Directive]:
     """Find those of the nested files in the directories above `paths`."""
-    return _of_candidates(instructions, _nested(instructions, paths), is_nested=True)
+    return _of_candidates(instructions, nested(instructions, paths), is_nested=True)
 
 
 def everywhere(instructions: Instructions) -> list[Directive]:
     """Find those of the whole project."""
-    nested = _of_candidates(instructions, all_nested(instructions), is_nested=True)
-    return on_the_walk(instructions) + nested
+    return on_the_walk(instructions) + around(instructions, None)
 
 
-def all_nested(instructions: Instructions) -> list[Candidate]:
-    folders = instructions.nested.around((), [str(instructions.nested.region)])
-    return [candidate for folder in folders for candidate in folder.candidates]
+def nested(instructions: Instructions, paths: Iterable[str] | None = None) -> list[Candidate]:
+    """List the files off the walk: those in the directories above `paths`, or else all."""
+    within = [str(instructions.nested.region)] if paths is None else []
+    return [each for folder in instructions.nested.around(paths or (), within) for each in folder.candidates]
 
 
 def before(instructions: Instructions, changes: Sequence[Change]) -> list[Directive]:
@@ -67,7 +67,7 @@ def before(instructions: Instructions, changes: Sequence[Change]) -> list[Direct
         return []
     import tempfile
 
-    present = (*instructions.candidates, *_nested(instructions, paths))
+    present = (*instructions.candidates, *nested(instructions, paths))
     with tempfile.TemporaryDirectory(prefix="cuecard-rules-") as scratch:
         copy = os.path.realpath(scratch)
         if not _lay_out([*relevant, *(str(each.path) for each in present)], changed, root, copy):
@@ -78,18 +78,11 @@ def before(instructions: Instructions, changes: Sequence[Change]) -> list[Direct
         options = replace(instructions.options, system_prompt=None, system_template=None, append=None)
         found = everywhere(Instructions(locate(cwd, None, {}), options))
 
-    def moved(path: str) -> str:
-        return root + path.removeprefix(copy)
+    def moved(each: Directive) -> Directive:
+        path, bringer, base = (root + name.removeprefix(copy) for name in (*each.files, each.scope.base))
+        return replace(each, path=path, scope=replace(each.scope, delivering_file=bringer, base=base))
 
-    return [
-        replace(
-            d,
-            path=moved(d.path),
-            scope=replace(d.scope, delivering_file=moved(d.scope.delivering_file), base=moved(d.scope.base)),
-        )
-        for d in found
-        if not d.error
-    ]
+    return [moved(each) for each in found if not each.error]
 
 
 def lost_by(
@@ -100,11 +93,9 @@ def lost_by(
         return []
 
     def keys_with(contents: Mapping[str, bytes | None]) -> set[str]:
-        keys = set()
-        for path, content in contents.items():
-            for scope in {each.scope for each in known if each.path == path}:
-                keys |= {each.key for each in parse_directives(decoded(content).plain, path, scope)}
-        return keys
+        files = {(each.path, each.scope) for each in known if each.path in contents}
+        parsed = (parse_directives(decoded(contents[path]).plain, path, scope) for path, scope in files)
+        return {each.key for directives in parsed for each in directives}
 
     def keys_loaded_with(contents: Mapping[str, bytes | None]) -> set[str]:
         """Go through the loader, since an import or front matter can switch a directive off too."""
@@ -175,6 +166,15 @@ def files_of(base: str, globs: Globs, below: str = "") -> Iterator[str]:
         yield from (path for name in names if globs.covers(base, path := f"{directory}/{name}"))
 
 
+def unmatched_globs(directive: Directive) -> list[str]:
+    """List a directive's own globs that no file matches now."""
+    own = directive.targets if directive.verb == "update" else []
+    if directive.globs and directive.globs != directive.scope.globs:
+        own.append((directive.scope.base, directive.globs))
+    included = ((base, glob) for base, globs in own for glob in globs.patterns if not glob.startswith("!"))
+    return [glob for base, glob in included if not any(files_of(base, compile_globs([glob])))]
+
+
 def is_by_product(path: str, directive: Directive) -> bool:
     """Say whether a file that git may ignore lies in a cache or a build's output, as copies of sources do."""
     folders = takewhile(lambda folder: folder != directive.scope.base, map(str, Path(path).parents))
@@ -192,10 +192,6 @@ def spellings(path: Path) -> list[str]:
     return list(dict.fromkeys([os.path.normpath(path), os.path.realpath(path)]))
 
 
-def _nested(instructions: Instructions, paths: Iterable[str]) -> list[Candidate]:
-    return [candidate for folder in instructions.nested.around(paths) for candidate in folder.candidates]
-
-
 def _of_candidates(
     instructions: Instructions, candidates: Iterable[Candidate], *, is_nested: bool
 ) -> list[Directive]:
@@ -207,20 +203,9 @@ def _of_candidates(
             for each in holders:
                 own = scope if each.is_user_owned else replace(scope, owner="project")
                 for directive in parse_directives(each.front.body, each.shown, own, each.front.line):
-                    check = directive.error or directive.key
-                    found.setdefault(
-                        (os.path.realpath(each.path), directive.line, check, own.arrives), directive
-                    )
+                    place = os.path.realpath(each.path), directive.line
+                    found.setdefault((place, directive.error or directive.key, own.arrives), directive)
     return list(found.values())
-
-
-def with_imports(candidate: Candidate, seen: set[Path]) -> Iterator[Candidate]:
-    """Yield a file and all that it imports. A duplicate counts, since it may govern another directory."""
-    if candidate.path not in seen and (candidate.status != "skipped" or candidate.code == DUPLICATE):
-        seen.add(candidate.path)
-        yield candidate
-        for item in candidate.imports:
-            yield from with_imports(item.target, seen)
 
 
 def scope_of(instructions: Instructions, candidate: Candidate, *, is_nested: bool) -> Scope | None:

@@ -11,7 +11,7 @@ import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Coroutine, Iterator
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,14 +21,13 @@ from msgspec import Struct, field
 from cuecard.base.errors import ConfigError
 from cuecard.base.paths import shorten
 from cuecard.base.writing import make_private_directory, write_private
-from cuecard.bundled.directives import DirectiveSettings, finding, wording
+from cuecard.bundled.directives import finding, wording
 from cuecard.bundled.directives.enforcer import Enforcer
-from cuecard.bundled.directives.evaluate import Granted, Violation, not_run
+from cuecard.bundled.directives.evaluate import Evaluation, Run, Violation, errors_in, not_run, warnings_in
 from cuecard.extension.command_line import CommandLine
-from cuecard.instructions.directives import Directive
 from cuecard.instructions.tool_names import IN_CALLS, folded, from_claude_arguments
-from cuecard.workspace.change import Change
 from cuecard.workspace.effects import Effects
+from cuecard.workspace.snapshots.repository import ComparisonError
 
 _WRITERS = "Bash|Edit|Write|MultiEdit|NotebookEdit|apply_patch|mcp__.*"
 _SECONDS = 900  # longer than a check may run, since the agent treats a hook's timeout as a pass
@@ -83,53 +82,50 @@ class _State(Struct):
 class _Hook:
     def __init__(self, cli: CommandLine, event: HookEvent) -> None:
         self._cli, self._event, self._cwd = cli, event, Path(os.path.realpath(event.cwd or cli.args.cwd))
-        self._instructions = cli.instructions(self._cwd)
-        self._root, self._warnings = self._instructions.nested.region, list[str]()
+        self._instructions = instructions = cli.instructions(self._cwd)
+        self._shorten = partial(shorten, cwd=self._cwd, home=instructions.dirs.home)
+        if not (own := instructions.dirs.own_dir):
+            raise ConfigError("there is no home directory to keep the hook's state in")
+        name = f"{event.session_id}\0{instructions.nested.region}".encode(errors="replace")
+        self._folder = own / "hook" / hashlib.sha256(name).hexdigest()[:16]
 
     def answer(self) -> Json:
         make_private_directory(self._folder)
         with open(self._folder / "lock", "wb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # subagents' calls overlap
             try:
-                self._state = state = msgspec.msgpack.decode(
-                    (self._folder / "state").read_bytes(), type=_State
-                )
+                state = msgspec.msgpack.decode((self._folder / "state").read_bytes(), type=_State)
             except (FileNotFoundError, msgspec.DecodeError):
-                self._state = state = _State()
-            reply = self._handle()
-            broken = (each for each in state.enforcer.known if each.error)
-            self._warnings += [f"{each.fault}, so it is not in force" for each in broken]
-            if new := [warning for warning in self._warnings if warning not in state.told]:
+                state = _State()
+            self._state, self._enforcer, notices = state, state.enforcer, state.enforcer.notices
+            reply = self._handle(self._event.hook_event_name)
+            notices += [f"{each.fault}, so it is not in force" for each in state.enforcer.known if each.error]
+            if new := [each for each in dict.fromkeys(notices) if each not in state.told]:
+                lines = (self._shorten(each).replace(" /reload", " /reload in cuecard") for each in new)
+                reply["systemMessage"] = "\n".join(f"cuecard: {line}" for line in lines)
                 state.told.update(new)
-                lines = [reply.get("systemMessage"), *(f"cuecard: {self._shorten(line)}" for line in new)]
-                reply["systemMessage"] = "\n".join(filter(None, lines))
+            notices.clear()
             write_private(self._folder / "state", msgspec.msgpack.encode(state))
         return reply
 
-    @cached_property
-    def _folder(self) -> Path:
-        if not (own := self._instructions.dirs.own_dir):
-            raise ConfigError("there is no home directory to keep the hook's state in")
-        name = f"{self._event.session_id}\0{self._root}".encode(errors="replace")
-        return own / "hook" / hashlib.sha256(name).hexdigest()[:16]
-
-    def _handle(self) -> Json:
-        name, state = self._event.hook_event_name, self._state
+    def _handle(self, name: str) -> Json:
+        state, enforcer = self._state, self._enforcer
         if name == "UserPromptSubmit" or not state.has_begun:
-            state.enforcer.jobs.clear()  # the other agent does not say when one ends
-            state.enforcer.kept, present = [], finding.everywhere(self._instructions)
-            self._share_kept(present)  # from the project's record alone, which a reload clears
-            state.enforcer.begin_turn(present)
+            enforcer.jobs.clear()  # the other agent does not say when one ends
+            enforcer.kept.clear()  # they come from the project's record alone, which a reload clears
+            enforcer.begin_turn(self._instructions, finding.everywhere(self._instructions))
             state.has_begun, state.watched = True, None
-            self._clear_old_sessions()
+            for folder in self._folder.parent.iterdir():
+                if folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
+                    shutil.rmtree(folder, ignore_errors=True)
         if name == "PreToolUse":
             return self._before_call()
         if name in ("PostToolUse", "PostToolUseFailure"):
-            return self._after_call()
-        return self._before_stop() if name == "Stop" and state.enforcer.known else {}
+            return self._after_call(name)
+        return self._before_stop() if name == "Stop" and enforcer.known else {}
 
     def _before_call(self) -> Json:
-        enforcer, parts = self._state.enforcer, list(_parts(self._event, self._cwd))
+        enforcer, parts = self._enforcer, _parts(self._event, self._cwd)
         # What the other agent has loaded is unknown, so a file counts as arrived once work is in its scope.
         paths = [f"{self._cwd}/", *(str(path) for part in parts if part.is_edit for path in part.paths)]
         enforcer.learn(finding.on_the_walk(self._instructions))
@@ -140,23 +136,18 @@ class _Hook:
         self._take_changes()
         verdict, reason = self._decide(parts)
         self._watch(earlier if verdict == "deny" else self._event)
-        if not verdict:
-            return {}
         decision = {"permissionDecision": verdict, "permissionDecisionReason": reason}
-        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}} if verdict else {}
 
     def _decide(self, parts: list[Effects]) -> tuple[str, str]:
         """Return "deny", "ask" or nothing, with the reason."""
-        enforcer = self._state.enforcer
-        objection = enforcer.judge(self._instructions, parts)
+        enforcer, call = self._enforcer, parts[0]
+        objection = enforcer.judge(self._instructions, call, parts)
         if objection and objection.verdict == "deny":
             return "deny", wording.refusal(objection.violations, self._shorten)
-        enforcer.watch(self._instructions, call := _whole(self._event, self._cwd))
-        failures = []
-        if call.command is not None and enforcer.awaiting(call):
-            failures = _wait(enforcer.run_ahead(self._run, call))
-        self._warn(enforcer.untold(failures))
-        errors = [each for each in failures if not each.directive.is_warning]
+        enforcer.watch(self._instructions, call)
+        failures = _wait(enforcer.run_ahead(self._run, call)) if enforcer.awaiting(call) else []
+        errors = errors_in(self._warn(enforcer.untold(failures)))
         if not all(each.was_not_run for each in errors):
             return "deny", wording.refusal(errors, self._shorten)
         if doubts := [*errors, *(objection.violations if objection else ())]:
@@ -165,104 +156,74 @@ class _Hook:
             return "ask", self._shorten(f"{faults[0]}. Go on without it?")
         return "", ""
 
-    def _after_call(self) -> Json:
-        enforcer, name = self._state.enforcer, self._event.hook_event_name
+    def _after_call(self, name: str) -> Json:
+        enforcer = self._enforcer
         if self._state.watched:
             self._state.skipped_faults.update(enforcer.faults())  # the call asked, and has run
-        found, advice = enforcer.untold(self._take_changes()), []
+        found = self._warn(enforcer.untold(self._take_changes()))
+        text = wording.for_model(wording.BROKEN, found, self._shorten)
         if enforcer.due(is_ending=False):
-            advice = enforcer.untold(_wait(enforcer.run_due(self._run, is_ending=False)))
-        self._warn([*found, *advice])
-        texts = (
-            wording.for_model(*pair, self._shorten)
-            for pair in ((wording.BROKEN, found), (wording.ADVICE, advice))
-        )
-        if not (text := "\n\n".join(filter(None, texts))):
-            return {}
-        if name == "PostToolUse" and not all(each.directive.is_warning for each in found):
+            advice = self._warn(enforcer.untold(_wait(enforcer.run_due(self._run, is_ending=False))))
+            text = f"{text}\n\n{wording.for_model(wording.ADVICE, advice, self._shorten)}".strip()
+        if name == "PostToolUse" and errors_in(found):
             return {"decision": "block", "reason": text}
-        return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}}
+        return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": text}} if text else {}
 
     def _before_stop(self) -> Json:
         self._take_changes()
-        ending = _wait(self._state.enforcer.conclude(self._run, self._review))
-        self._warn(ending.warnings)
-        if ending.for_model:
-            return {"decision": "block", "reason": wording.sent_back(ending.for_model, self._shorten)}
+        found, for_model = _wait(self._enforcer.conclude(self._run, self._review))
+        self._warn(found)
+        if for_model:
+            return {"decision": "block", "reason": wording.sent_back(for_model, self._shorten)}
         self._state.has_begun = False
-        if not ending.errors:
-            return {}
-        return {"systemMessage": f"cuecard: {wording.still_broken(ending.errors, self._shorten)}"}
+        if errors := errors_in(found):
+            self._enforcer.notices.append(message := wording.still_broken(errors, self._shorten))
+            self._state.told.discard(message)  # each turn that ends like this says so
+        return {}
 
     def _watch(self, call: HookEvent | None) -> None:
-        if not call or not self._state.enforcer.known:
+        if not call or not self._enforcer.known:
             return
-        from cuecard.workspace.snapshots.repository import ComparisonError
-        from cuecard.workspace.snapshots.standalone import save_snapshot
+        from cuecard.workspace.snapshots import standalone
 
         try:
-            save_snapshot(self._root, self._folder / "snapshot")
+            standalone.save_snapshot(self._instructions.nested.region, self._folder / "snapshot")
             self._state.watched = call
         except ComparisonError as error:
-            self._warnings.append(f"what calls change is not checked: {error}")
+            self._enforcer.notices.append(f"what calls change is not checked: {error}")
 
     def _take_changes(self) -> list[Violation]:
-        state = self._state
-        if not (event := state.watched):
+        event, self._state.watched = self._state.watched, None
+        if not event:
             return []
-        from cuecard.workspace.snapshots.repository import ComparisonError
-        from cuecard.workspace.snapshots.standalone import changes_since_snapshot
+        from cuecard.workspace.snapshots import standalone
 
-        state.watched = None
         try:
-            changes = changes_since_snapshot(self._folder / "snapshot")[0]
+            changes = standalone.changes_since_snapshot(self._folder / "snapshot")[0]
         except ComparisonError as error:
-            self._warnings.append(f"what a call changed is not checked: {error}")
+            self._enforcer.notices.append(f"what a call changed is not checked: {error}")
             return []
-        kept = len(state.enforcer.kept)
-        found = state.enforcer.record(self._instructions, changes, _whole(event, self._cwd))
-        if state.enforcer.kept[kept:]:
-            self._share_kept([])
-        return found
+        return self._enforcer.record(self._instructions, changes, _parts(event, self._cwd)[0])
 
-    def _share_kept(self, present: list[Directive]) -> None:
-        said = self._state.enforcer.share_kept(self._instructions, present)
-        self._warnings += (each.replace("/reload", "/reload in cuecard") for each in said)
+    async def _run(self, run: Run) -> Violation | None:
+        from cuecard.bundled.directives import running  # it imports asyncio, which most events avoid
 
-    async def _run(self, directive: Directive, files: set[str], staging: list[str]) -> Violation | None:
-        from cuecard.bundled.directives import running
+        if why := running.why_untrusted(run.directive, self._instructions.options.trusted):
+            return not_run(run.directive, why)
+        return await running.run_command(self._cli.context(self._cwd), run)
 
-        if why := running.why_untrusted(directive, self._instructions.options.trusted):
-            return not_run(directive, why)
-        timeout = self._cli.settings("directives", DirectiveSettings, self._cwd).timeout
-        return await running.run_command(self._cli.context(self._cwd), directive, files, timeout, staging)
-
-    async def _review(
-        self, directives: list[Directive], changes: list[Change], granted: Granted
-    ) -> list[Violation]:
+    async def _review(self, seen: Evaluation) -> list[Violation]:
         from cuecard.bundled.directives import running
         from cuecard.extension.judging import review_model
 
         # The user chose the other agent's model, and none of ours, unless they have named one for this.
-        if not review_model(ctx := self._cli.context(self._cwd)):
-            return [
-                not_run(each, "under another agent it needs the setting modelRoles.review")
-                for each in directives
-            ]
-        return await running.review(ctx, directives, changes, granted)
+        if review_model(ctx := self._cli.context(self._cwd)):
+            return await running.review(ctx, seen)
+        return seen.not_reviewed("under another agent it needs the setting modelRoles.review")
 
-    def _warn(self, found: list[Violation]) -> None:
-        self._warnings += wording.for_user(
-            [each for each in found if each.directive.is_warning], self._shorten
-        )
-
-    def _clear_old_sessions(self) -> None:
-        for folder in self._folder.parent.iterdir():
-            if folder.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
-
-    def _shorten(self, text: str) -> str:
-        return shorten(text, self._cwd, self._instructions.dirs.home)
+    def _warn(self, found: list[Violation]) -> list[Violation]:
+        self._enforcer.notices += wording.for_user(warnings_in(found), self._shorten)
+        return found
 
 
 def _wait(work: Coroutine[object, object, Result]) -> Result:
@@ -271,25 +232,20 @@ def _wait(work: Coroutine[object, object, Result]) -> Result:
     return asyncio.run(work)
 
 
-def _whole(event: HookEvent, cwd: Path) -> Effects:
-    """Describe another agent's call as one call."""
-    parts = list(_parts(event, cwd))
-    return parts[0] if parts else Effects(event.tool_name, event.tool_input, "exec", cwd, {})
-
-
-def _parts(event: HookEvent, cwd: Path) -> Iterator[Effects]:
-    """Describe another agent's call as calls of our own `bash`, `write` and `edit`."""
+def _parts(event: HookEvent, cwd: Path) -> list[Effects]:
+    """Describe another agent's call as calls of our own `bash`, `write` and `edit`, where it is like them."""
     given, name = event.tool_input, folded(event.tool_name)
-    tool = IN_CALLS.get(name, name)
+    tool, parts = IN_CALLS.get(name, name), []
     if tool == "bash":
-        yield Effects("bash", given, "exec", cwd, os.environ, command=str(given.get("command", "")))
+        parts = [Effects("bash", given, "exec", cwd, os.environ, command=str(given.get("command", "")))]
     elif tool == "applypatch":
-        yield from _parts_of_patch(str(given.get("command", "")), cwd)
+        parts = list(_parts_of_patch(str(given.get("command", "")), cwd))
     elif tool == "notebookedit":
-        yield _edit(cwd, str(given.get("notebook_path")), {"new_text": given.get("new_source", "")})
+        parts = [_edit(cwd, str(given.get("notebook_path")), {"new_text": given.get("new_source", "")})]
     elif tool in ("write", "edit"):
-        for edit in given.get("edits") or [given]:
-            yield _edit(cwd, str(given.get("file_path")), from_claude_arguments(tool, edit))
+        edits = (from_claude_arguments(tool, edit) for edit in given.get("edits") or [given])
+        parts = [_edit(cwd, str(given.get("file_path")), edit) for edit in edits]
+    return parts or [Effects(event.tool_name, given, "exec", cwd, {})]
 
 
 def _parts_of_patch(patch: str, cwd: Path) -> Iterator[Effects]:

@@ -12,15 +12,14 @@ from msgspec import Struct
 
 from cuecard.base.files import inside
 from cuecard.base.git import GitError, run_git
-from cuecard.base.style import Style, count, one_line
+from cuecard.base.style import Style, count, first_few, one_line
 from cuecard.bundled.directives import FIRED, IN_FORCE, finding, running, wording
-from cuecard.bundled.directives.enforcer import FILE_VERBS, Enforcer
-from cuecard.bundled.directives.evaluate import WAIVABLE, waiver_in
+from cuecard.bundled.directives.enforcer import Enforcer
+from cuecard.bundled.directives.evaluate import FILE_VERBS, WAIVABLE, waiver_in
 from cuecard.extension.command_line import CommandLine
 from cuecard.extension.context import Context
 from cuecard.extension.inspection import Table, WhyRequest
 from cuecard.instructions.directives import Directive
-from cuecard.instructions.globs import compile_globs
 from cuecard.instructions.sources import FAILED
 from cuecard.sessions.reader import SessionReader
 from cuecard.workspace import syntax
@@ -44,13 +43,7 @@ class Row(Struct, frozen=True):
     fired: int
 
 
-class Waiver(Struct, frozen=True):
-    path: str
-    line: int
-    reason: str
-
-
-def facts_of(session: SessionReader) -> SessionFacts:
+def _facts_of(session: SessionReader) -> SessionFacts:
     arrivals, prompt = dict[str, str](), None
     for request, history in session.replay():
         paths = list(history.delivered)
@@ -62,23 +55,38 @@ def facts_of(session: SessionReader) -> SessionFacts:
     return SessionFacts(arrivals, session.state)
 
 
-def rows_of(
+def _rows_of_past(ctx: Context, session: SessionReader) -> list[Row]:
+    """List the directives on a session's record, and today's from files that it never got to.
+
+    Sessions of 0.2.0 have on record only which directives fired.
+    """
+    facts = _facts_of(session)
+    recorded = msgspec.convert(facts.state.get(IN_FORCE) or [], list[Directive])
+    found = {(each.path, each.key): each for each in recorded}  # a sentence that moved has its last line
+    for each in finding.everywhere(ctx.instructions):
+        has_arrived = each.scope.arrives == "always" or each.scope.delivering_file in facts.arrivals
+        if not has_arrived or (not recorded and FIRED + each.key in facts.state):
+            found.setdefault((each.path, each.key), each)
+    return _rows(ctx, [facts], directives=list(found.values()))
+
+
+def _rows(
     ctx: Context,
-    sessions: Sequence[SessionFacts] = (),
+    sessions: Sequence[SessionFacts],
     enforcer: Enforcer | None = None,
-    *,
-    is_past: bool = False,
+    directives: list[Directive] | None = None,
 ) -> list[Row]:
-    directives = [*finding.everywhere(ctx.instructions), *(enforcer.kept if enforcer else ())]
-    if is_past:
-        directives = _of_past_session(sessions[0], directives)
-    enforcer = enforcer or Enforcer(arrived=set(sessions[0].arrivals if len(sessions) == 1 else ()))
-    rows = []
+    enforcer, rows = enforcer or Enforcer(arrived=set(sessions[0].arrivals if len(sessions) == 1 else ())), []
+    if directives is None:
+        directives = [*finding.everywhere(ctx.instructions), *enforcer.kept]
     for directive in dict.fromkeys(directives):
         obstacle = directive.error or running.why_untrusted(directive, ctx.instructions.options.trusted)
         obstacle = obstacle or (syntax.why_unavailable() if directive.verb == "forbid-code" else "")
         obstacle = obstacle or ("" if enforcer.applies(directive) else "applies once its file has arrived")
-        notes = [obstacle or "in force", *(f"{glob} matches no file" for glob in unmatched_globs(directive))]
+        notes = [
+            obstacle or "in force",
+            *(f"{g} matches no file" for g in finding.unmatched_globs(directive)),
+        ]
         if directive in enforcer.kept:
             notes.append("a tool call removed it, and it holds until /reload")
         fired = [label for each in sessions for label in each.state.get(FIRED + directive.key) or ()]
@@ -88,27 +96,9 @@ def rows_of(
     return rows
 
 
-def _of_past_session(session: SessionFacts, todays: Sequence[Directive]) -> list[Directive]:
-    """List the directives on a session's record, and today's from files that it never got to.
-
-    Sessions of 0.2.0 have on record only which directives fired.
-    """
-    recorded = msgspec.convert(session.state.get(IN_FORCE) or [], list[Directive])
-    found = {(each.path, each.key): each for each in recorded}  # a sentence that moved has its last line
-    for each in todays:
-        has_fired = not recorded and FIRED + each.key in session.state
-        if has_fired or (
-            each.scope.arrives != "always" and each.scope.delivering_file not in session.arrivals
-        ):
-            found.setdefault((each.path, each.key), each)
-    return list(found.values())
-
-
 def _what_happened(directive: Directive, sessions: Sequence[SessionFacts], fired: list[str]) -> list[str]:
-    firsts = (
-        each.arrivals.get(directive.scope.delivering_file, each.arrivals.get(directive.path))
-        for each in sessions
-    )
+    holder, bringer = directive.files
+    firsts = (each.arrivals.get(bringer, each.arrivals.get(holder)) for each in sessions)
     labels = [label for label in firsts if label is not None]
     if len(sessions) > 1:
         arrival, firing = f"arrived in {len(labels)} of {len(sessions)} sessions", count(len(fired), "time")
@@ -117,104 +107,76 @@ def _what_happened(directive: Directive, sessions: Sequence[SessionFacts], fired
         if labels:
             arrival = f"arrived in request {labels[0]}" if labels[0] else "has arrived"
         requests = list(dict.fromkeys(fired))
-        noun, more = "requests" if len(requests) > 1 else "request", "…" if len(requests) > 10 else ""
-        firing = f"in {noun} {', '.join(requests[:10])}{more}"
+        firing = f"in {'requests' if requests[1:] else 'request'} {first_few(requests, 10)}"
     return [arrival, f"fired {firing}" if fired else "never fired"]
 
 
-def unmatched_globs(directive: Directive) -> list[str]:
-    """List a directive's own globs that no file matches now."""
-    own = directive.targets if directive.verb == "update" else []
-    if directive.globs and directive.globs != directive.scope.globs:
-        own.append((directive.scope.base, directive.globs))
-    return [
-        pattern
-        for base, globs in own
-        for pattern in globs.patterns
-        if not pattern.startswith("!") and not any(finding.files_of(base, compile_globs([pattern])))
-    ]
-
-
-def waivers_of(ctx: Context, rows: Sequence[Row]) -> list[Waiver]:
+def _waivers(ctx: Context, rows: Sequence[Row]) -> list[dict[str, Any]]:
     """Find the waivers in the files that a directive searches or reviews."""
     if not (waivable := [row.directive for row in rows if row.directive.verb in WAIVABLE]):
         return []
-    search = (
-        "grep",
-        "--no-index",
-        "--exclude-standard",
-        "--no-color",
-        "--no-column",
-        "-IinzE",
-        "cuecard:.*allow",
-    )
+    options = ("--no-index", "--exclude-standard", "--no-color", "--no-column", "-IinzE")
     try:
-        output = os.fsdecode(run_git(ctx.root, *search, ok=(0, 1)))
+        output = os.fsdecode(run_git(ctx.root, "grep", *options, "cuecard:.*allow", ok=(0, 1)))
     except GitError as error:
         ctx.notify(f"the waivers cannot be listed: {error}", "warning")
         return []
-    hits = re.findall(r"([^\0]+)\0(\d+)\0(.*)\n", output)
-    found = (
-        Waiver(str(ctx.root / name), number, waiver_in(readable(line)))
-        for name, first, text in hits
-        for number, line in enumerate(text.split("\r"), int(first))  # git takes a lone CR for no line end
-    )
     return [
-        waiver for waiver in found if waiver.reason and any(each.covers(waiver.path) for each in waivable)
+        {"path": str(ctx.root / name), "line": number, "reason": reason}
+        for name, first, text in re.findall(r"([^\0]+)\0(\d+)\0(.*)\n", output)
+        if any(each.covers(str(ctx.root / name)) for each in waivable)
+        for number, line in enumerate(text.split("\r"), int(first))  # git takes a lone CR for no line end
+        if (reason := waiver_in(readable(line)))
     ]
 
 
-def as_text(ctx: Context, rows: Sequence[Row], waivers: Sequence[Waiver], style: Style) -> str:
+def _as_text(ctx: Context, rows: Sequence[Row], style: Style) -> str:
     blocks = []
     for row in rows:
         directive, paint = row.directive, style.green if row.active else style.yellow
         title = f"{style.bold(one_line(ctx.shorten(directive.place)))}  {one_line(directive.sentence, 300)}"
         check = [f"  {one_line(directive.text)}"] if directive.verb else []
         blocks.append("\n".join([title.rstrip(), *check, f"  {paint(one_line(row.reason))}"]))
-    if waivers:
-        lines = (one_line(f"{ctx.shorten(each.path)}:{each.line}  {each.reason}") for each in waivers)
+    if waivers := _waivers(ctx, rows):
+        lines = (
+            one_line(f"{ctx.shorten(each['path'])}:{each['line']}  {each['reason']}") for each in waivers
+        )
         blocks.append("\n  ".join([style.bold("Waivers"), *lines]))
     return "\n\n".join(blocks) or NONE
 
 
-def as_json(rows: Sequence[Row], waivers: Sequence[Waiver]) -> dict[str, Any]:
-    def fields(row: Row) -> dict[str, Any]:
-        own = {name: getattr(row.directive, name) for name in ("path", "line", "verb", "sentence")}
-        return own | {
-            "active": row.active,
-            "reason": row.reason,
-            "fired": row.fired,
-            "level": row.directive.level,
-        }
-
-    return {"rules": [fields(row) for row in rows], "waivers": msgspec.to_builtins(waivers)}
+def _as_json(row: Row) -> dict[str, Any]:
+    own = {name: getattr(row.directive, name) for name in ("path", "line", "verb", "sentence")}
+    return own | {
+        "active": row.active,
+        "reason": row.reason,
+        "fired": row.fired,
+        "level": row.directive.level,
+    }
 
 
 def of_live_session(ctx: Context, enforcer: Enforcer) -> str:
     if (path := ctx.session.path) and path.exists():
-        facts = facts_of(SessionReader(path))
+        facts = _facts_of(SessionReader(path))
     else:
         loaded = [source.path for source in ctx.instructions.sources if source.status == "loaded"]
         facts = SessionFacts(dict.fromkeys([*loaded, *enforcer.arrived], ""), ctx.state)
-    rows = rows_of(ctx, [facts] if ctx.last_request else [], enforcer)
-    return as_text(ctx, rows, waivers_of(ctx, rows), Style())
+    return _as_text(ctx, _rows(ctx, [facts] if ctx.last_request else [], enforcer), Style())
 
 
 def report_table(ctx: Context, session: SessionReader | None) -> Table | None:
     if session and not (inside(ctx.root, session.cwd) or inside(session.cwd, ctx.root)):
         return None  # today's files here say nothing about another project's session
-    rows = rows_of(ctx, [facts_of(session)] if session else [], is_past=bool(session))
-    cells = tuple(
-        (ctx.shorten(r.directive.place), r.directive.sentence, r.directive.text, r.reason) for r in rows
-    )
-    return Table("Directives", ("Place", "Rule", "Check", "State"), cells) if rows else None
+    rows = _rows_of_past(ctx, session) if session else _rows(ctx, [])
+    cells = [(ctx.shorten(r.directive.place), r.directive.sentence, r.directive.text, r.reason) for r in rows]
+    return Table("Directives", ("Place", "Rule", "Check", "State"), tuple(cells)) if rows else None
 
 
 def explain(ctx: Context, request: WhyRequest) -> list[str]:
     enforcer = Enforcer(known=finding.on_the_walk(ctx.instructions))
     if request.command is not None:
         call = Effects.of_command(request.command, ctx.cwd, ctx.env)
-        if not (objection := enforcer.judge(ctx.instructions, [call])):
+        if not (objection := enforcer.judge(ctx.instructions, call, [])):
             return [
                 one_line(f"The directive at {ctx.shorten(each.place)} runs `{each.words[0]}` first")
                 for each in enforcer.awaiting(call)
@@ -239,19 +201,16 @@ def run(cli: CommandLine) -> int:
     if cli.args.session:
         session = cli.session(cli.args.session)
         ctx = cli.context(Path(session.cwd) if Path(session.cwd).is_dir() else None)
-        sessions = [facts_of(session)]
+        rows = _rows_of_past(ctx, session)
     else:
-        paths = cli.store().paths() if cli.args.all else []
-        ctx, sessions = cli.context(), [facts_of(SessionReader(path)) for path in paths]
+        ctx, paths = cli.context(), cli.store().paths() if cli.args.all else []
+        rows = _rows(ctx, [_facts_of(SessionReader(path)) for path in paths])
     for source in ctx.instructions.sources:
         if source.code == FAILED:
-            ctx.notify(
-                f"{ctx.shorten(source.path)} {source.reason}, so no directive in it is in force", "warning"
-            )
-    rows = rows_of(ctx, sessions, is_past=bool(cli.args.session))
-    waivers = waivers_of(ctx, rows)
+            name = ctx.shorten(source.path)
+            ctx.notify(f"{name} {source.reason}, so no directive in it is in force", "warning")
     if cli.args.json:
-        cli.print_json(as_json(rows, waivers))
+        cli.print_json({"rules": list(map(_as_json, rows)), "waivers": _waivers(ctx, rows)})
     else:
-        cli.print(as_text(ctx, rows, waivers, cli.style))
+        cli.print(_as_text(ctx, rows, cli.style))
     return 0

@@ -1,24 +1,34 @@
 """`/enforce`: a model proposes directives, each is put to the test, and the user chooses among them."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import islice
+from pathlib import Path
 
 from msgspec import Struct
 
+from cuecard.base.callbacks import run_in_thread
 from cuecard.base.diffs import unified_diff
+from cuecard.base.git import GitError
 from cuecard.base.style import count, one_line
-from cuecard.bundled.directives import finding
-from cuecard.bundled.directives.inspecting import unmatched_globs
-from cuecard.bundled.directives.trials import Examples, Trials
+from cuecard.bundled.directives import finding, running, with_imports
+from cuecard.bundled.directives.evaluate import Evaluation, bad_message
+from cuecard.bundled.directives.shell import ShellCommand
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
 from cuecard.extension.events import CommandOutput
 from cuecard.extension.rig import CommandError
 from cuecard.extension.toolkit.saving import Write, save_all
 from cuecard.instructions.directives import Directive, Scope, parse_directives
+from cuecard.instructions.globs import compile_globs
 from cuecard.instructions.spans import Span
-from cuecard.workspace import syntax
+from cuecard.workspace import history, syntax
+from cuecard.workspace.change import Change
+from cuecard.workspace.effects import Effects
 
 _PROMPT = """\
 You turn written rules for a coding agent into checks. The message has instruction files, by line.
@@ -50,89 +60,107 @@ need not
 
 Words are split as a shell splits them. Globs and paths start from the directory that the file governs. \
 in= and except= are optional. In an example, write a line break as \\n."""
+_YES_OR_NO = (Choice("yes", "Yes"), Choice("no", "No"))
 _MAX_SENT = 200_000  # characters
+_REPLAYED = 50  # commits
+_SAMPLE = 20  # files that a check is tried on
+
+_Past = list[tuple[history.Commit, list[Change]]]
+
+
+class _Unsound(Exception):
+    """A proposal has failed its trial. The message says how."""
+
+
+class _Draft:
+    """An instruction file, with the proposals that have been put in so far."""
+
+    def __init__(self, name: str, path: str, scope: Scope) -> None:
+        self.name, self.path, self.scope = name, path, scope
+        self.saved = finding.decoded(finding.content_of(path))
+        self.text = self.saved.text
+
+    def diff(self, before: str, after: str) -> str:
+        return f"--- a/{self.name}\n+++ b/{self.name}\n{unified_diff(before, after)}\n"
 
 
 class _Proposal(Struct):
-    name: str  # of the instruction file
+    draft: _Draft
     line: int
     text: str  # of the directive
-    examples: Examples
+    fails: str  # an example
+    passes: str
     notes: list[str] = []  # what its trials showed
-    strict: str = ""  # its text as it was proposed, if the replay has made it a warning
 
+    def __str__(self) -> str:
+        return f"{self.draft.name}:{self.line}: {self.text}"
 
-class _Drafts:
-    """The instruction files, with the proposals that have been put in so far."""
-
-    def __init__(self, files: dict[str, tuple[str, Scope]]) -> None:
-        self._files = files
-        self._saved = {name: finding.decoded(finding.content_of(path)) for name, (path, _) in files.items()}
-        self.texts = {name: file.text for name, file in self._saved.items()}
-
-    def parsed(self, proposal: _Proposal) -> Directive | None:
-        """Parse a proposal as it would stand in its file, unless that line is no sentence."""
-        if not (draft := self.with_proposal(proposal)):
-            return None
-        old, new = (
-            [
-                each
-                for each in parse_directives(text, *self._files[proposal.name])
-                if each.line == proposal.line
-            ]
-            for text in (self.texts[proposal.name], draft)
-        )
-        return new[-1] if len(new) > len(old) else None
-
-    def with_proposal(self, proposal: _Proposal) -> str:
-        lines, index = self.texts.get(proposal.name, "").split("\n"), proposal.line - 1
-        if not 0 <= index < len(lines) or not (prose := lines[index].rstrip()) or "-->" in proposal.text:
-            return ""
-        lines[index] = f"{prose} <!-- cuecard: {proposal.text} -->{lines[index][len(prose) :]}"
+    def applied(self) -> str:
+        """Return its file's text with it, unless that line has no words."""
+        lines, index = self.draft.text.split("\n"), self.line - 1
+        if 0 <= index < len(lines) and (prose := lines[index].rstrip()) and "-->" not in self.text:
+            lines[index] = f"{prose} <!-- cuecard: {self.text} -->{lines[index][len(prose) :]}"
         return "\n".join(lines)
 
-    def add(self, proposal: _Proposal) -> None:
-        self.texts[proposal.name] = self.with_proposal(proposal)
-
-    def diff(self) -> str:
-        return "".join(_diff(name, self._saved[name].text, self.texts[name]) for name in self._changed())
-
-    def writes(self) -> Iterator[Write]:
-        for name in self._changed():
-            saved = self._saved[name]
-            yield Write(self._files[name][0], saved.encode(saved.text), saved.encode(self.texts[name]))
-
-    def _changed(self) -> list[str]:
-        return [name for name, text in self.texts.items() if text != self._saved[name].text]
+    def parsed(self) -> Directive:
+        """Parse it as it would stand in its file."""
+        path, scope, texts = self.draft.path, self.draft.scope, (self.draft.text, self.applied())
+        old, new = ([d for d in parse_directives(text, path, scope) if d.line == self.line] for text in texts)
+        if fault := new[-1].error if len(new) > len(old) else "that line is no sentence of that file":
+            raise _Unsound(fault)
+        return new[-1]
 
 
 async def enforce(ctx: Context, args: str) -> CommandOutput | str | None:
-    drafts = _Drafts(_project_files(ctx, args))
+    drafts = _drafts(ctx, args)
     async with ctx.session.working():
         await ctx.require_model()
-        prompt = re.sub(r"(?m)^forbid-code .*\n", "", _PROMPT) if syntax.why_unavailable() else _PROMPT
-        system = (Span(prompt, "extension:directives"),)
-        reply = await ctx.ask_model("enforce", system, _numbered(ctx, drafts.texts), 16_000)
-        if not (proposals := await _sound(ctx, drafts, list(_read(reply)))):
+        if not (proposals := await _sound(ctx, await _proposed(ctx, drafts))):
             return "The model proposed no directive that holds here."
+        added = await _choose(ctx, proposals)
+        changed = [each for each in drafts.values() if each.text != each.saved.text]
         if not ctx.can_ask:
-            for proposal in proposals:
-                drafts.add(proposal)
-                ctx.notify(one_line(f"{_title(proposal)}: {' '.join(proposal.notes)}"))
             ctx.notify("nobody can be asked here, so no file was changed")
-            return CommandOutput(drafts.diff(), "diff")
-        if not (added := await _choose(ctx, drafts, proposals)):
+            return CommandOutput("".join(each.diff(each.saved.text, each.text) for each in changed), "diff")
+        if not added:
             return "No file was changed."
-        save_all(ctx, list(drafts.writes()))
+        save_all(ctx, [Write(d.path, d.saved.encode(d.saved.text), d.saved.encode(d.text)) for d in changed])
         return (
             f"Added {count(added, 'directive')}. /rules lists them, and /reload asks to trust any commands."
         )
     return None
 
 
-def _read(reply: str) -> Iterator[_Proposal]:
-    """Read the proposals, also where the model has dressed them in Markdown."""
-    place = r"(?:\d+[.)] )?[-*#` ]*(.+?):(\d{1,7})[*`]*:[*`]*"
+def _drafts(ctx: Context, only: str) -> dict[str, _Draft]:
+    """Find the project's own context files and rules, and what they import, by their short names."""
+    instructions, drafts = ctx.instructions, dict[str, _Draft]()
+    for candidate in (*instructions.candidates, *finding.nested(instructions)):
+        if candidate.kind not in ("context", "sticky", "rule") or candidate.status == "skipped":
+            continue
+        if scope := finding.scope_of(instructions, candidate, is_nested=False):
+            for each in with_imports(candidate, set()):
+                if each.path.is_relative_to(ctx.root) and (not only or each.path == ctx.path(only)):
+                    name = str(each.path.relative_to(ctx.root))
+                    drafts.setdefault(name, _Draft(name, str(each.path), scope))
+    if only and not drafts:
+        raise CommandError(f"{only} is none of this project's instruction files")
+    if not drafts:
+        raise CommandError("this project has no instruction file")
+    if sum(len(each.text) for each in drafts.values()) > _MAX_SENT:
+        advice = "name one, as in /enforce AGENTS.md"
+        raise CommandError(f"the files have over {_MAX_SENT:,} characters together; {advice}")
+    return drafts
+
+
+async def _proposed(ctx: Context, drafts: dict[str, _Draft]) -> list[_Proposal]:
+    """Ask for proposals, and read them, also where the model has dressed them in Markdown."""
+    prompt = re.sub(r"(?m)^forbid-code .*\n", "", _PROMPT) if syntax.why_unavailable() else _PROMPT
+    files = "\n\n".join(
+        "\n".join([f"FILE {name}", *(f"{n} {line}" for n, line in enumerate(draft.text.split("\n"), 1))])
+        for name, draft in drafts.items()
+    )
+    reply = await ctx.ask_model("enforce", (Span(prompt, "extension:directives"),), ctx.redact(files), 16_000)
+    place, found = r"(?:\d+[.)] )?[-*#` ]*(.+?):(\d{1,7})[*`]*:[*`]*", []
     entry = rf"(?mi)^{place} *(.+?) *$((?:\s*\n[-* ]*(?:fails|passes)\W.*)*)"
     for name, line, text, rest in re.findall(entry, reply):
         examples = {
@@ -140,111 +168,146 @@ def _read(reply: str) -> Iterator[_Proposal]:
             for kind, each in re.findall(r"(?m)^\W*(\w+)\**:(?:\*\* )?(.*)", rest)
         }
         text = re.sub(r"\A<!--\s*cuecard:|-->\Z", "", text.strip("`")).strip()
-        yield _Proposal(
-            name, int(line), text, Examples(examples.get("fails", ""), examples.get("passes", ""))
-        )
+        draft = drafts.get(name) or _Draft(name, "", Scope("", ""))  # with no line that could take it
+        found.append(_Proposal(draft, int(line), text, examples.get("fails", ""), examples.get("passes", "")))
+    return found
 
 
-async def _sound(ctx: Context, drafts: _Drafts, proposals: list[_Proposal]) -> list[_Proposal]:
-    """Keep the new proposals that pass their trials, and say why each other one is left out."""
-    known, trials, sound = {each.key for each in finding.everywhere(ctx.instructions)}, Trials(ctx), []
-    for proposal in proposals:
-        if (directive := drafts.parsed(proposal)) and directive.key in known:
-            continue
-        if not directive:
-            fault = "that line is no sentence of that file"
-        elif not (fault := directive.error):
-            known.add(directive.key)
-            fault = await _try(trials, drafts, proposal, directive)
-        if fault:
-            ctx.notify(one_line(f"left out {_title(proposal)}: {fault}", 400))
-        else:
-            sound.append(proposal)
-    return sound
-
-
-async def _try(trials: Trials, drafts: _Drafts, proposal: _Proposal, directive: Directive) -> str:
-    """Say what is wrong with a proposal. One that is only too blunt is softened, and the notes say so."""
-    outcome = await trials.on_examples(directive, proposal.examples)
-    if outcome.is_too_blunt and directive.verb in ("forbid", "forbid-code"):
-        proposal.notes.append(f"`{proposal.text}` stops the good example too, so a review is proposed.")
-        globs = directive.globs.patterns if directive.globs else ()
-        proposal.text = " ".join(["review", *(f"in={shlex.quote(glob)}" for glob in globs)])
-        if review := drafts.parsed(proposal):
-            return review.error or await _try(trials, drafts, proposal, review)
-    if outcome.fault:
-        return outcome.fault
-    proposal.notes += [
-        outcome.shown,
-        *(f"No file matches {glob} yet." for glob in unmatched_globs(directive)),
-    ]
-    stopped, note = await trials.on_history(directive)
-    if stopped and not directive.is_warning:
-        proposal.strict = proposal.text
-        proposal.text = re.sub(r"\s+level=\S+", "", proposal.text) + " level=warn"
-        note += " So it is proposed as a warning."
-    proposal.notes.append(note)
-    return ""
-
-
-async def _choose(ctx: Context, drafts: _Drafts, proposals: list[_Proposal]) -> int:
-    """Ask about each proposal, and put the chosen ones in the drafts. Return how many those are."""
+async def _choose(ctx: Context, proposals: list[_Proposal]) -> int:
+    """Ask about each proposal, and put the chosen ones in their drafts. Return how many those are."""
     added, answer = 0, None
     for number, proposal in enumerate(proposals, 1):
-        if answer != "all":
-            choices = [Choice("yes", "Yes"), Choice("no", "No")]
-            if proposal.strict:
-                choices.append(Choice("error", "Yes, as an error", "without level=warn"))
-            if number < len(proposals):
-                choices.append(
-                    Choice("all", "Yes to all", f"the {len(proposals) - number + 1} that are left")
-                )
-            diff = _diff(proposal.name, drafts.texts[proposal.name], drafts.with_proposal(proposal))
-            text, detail = f"Add directive {number} of {len(proposals)}?", "\n".join([diff, *proposal.notes])
-            if not (answer := await ctx.ask(Question(text, tuple(choices), detail, syntax="diff"))):
+        draft, left = proposal.draft, len(proposals) - number + 1
+        if not ctx.can_ask:
+            ctx.notify(one_line(f"{proposal}: {' '.join(proposal.notes)}"))
+        elif answer != "all":
+            every = [Choice("all", "Yes to all", f"the {left} that are left")] if left > 1 else []
+            text, choices = f"Add directive {number} of {len(proposals)}?", (*_YES_OR_NO, *every)
+            detail = "\n".join([draft.diff(draft.text, proposal.applied()), *proposal.notes])
+            if not (answer := await ctx.ask(Question(text, choices, detail, syntax="diff"))):
                 break
-        if answer == "error":
-            proposal.text = proposal.strict
         if answer != "no":
-            drafts.add(proposal)
-            added += 1
+            draft.text, added = proposal.applied(), added + 1
     return added
 
 
-def _title(proposal: _Proposal) -> str:
-    return f"{proposal.name}:{proposal.line}: {proposal.text}"
+# Trials
 
 
-def _diff(name: str, before: str, after: str) -> str:
-    return f"--- a/{name}\n+++ b/{name}\n{unified_diff(before, after)}\n"
+async def _sound(ctx: Context, proposals: list[_Proposal]) -> list[_Proposal]:
+    """Keep the new proposals that pass their trials, and say why each other one is left out."""
+    known, sound = {each.key for each in finding.everywhere(ctx.instructions)}, []
+    past = cache(partial(_latest_commits, ctx.dirs.repo))
+    for proposal in proposals:
+        try:
+            if (key := proposal.parsed().key) not in known:
+                known.add(key)
+                await _try_on_examples(ctx, proposal)
+                proposal.notes += (
+                    f"No file matches {g} yet." for g in finding.unmatched_globs(proposal.parsed())
+                )
+                proposal.notes.append(await run_in_thread(partial(_replay, proposal, past)))
+                sound.append(proposal)
+        except _Unsound as fault:
+            ctx.notify(one_line(f"left out {proposal}: {fault}", 400))
+    return sound
 
 
-def _project_files(ctx: Context, only: str) -> dict[str, tuple[str, Scope]]:
-    """Find the project's own context files and rules, and what they import, by their short names."""
-    instructions, files = ctx.instructions, dict[str, tuple[str, Scope]]()
-    for candidate in (*instructions.candidates, *finding.all_nested(instructions)):
-        if candidate.kind not in ("context", "sticky", "rule") or candidate.status == "skipped":
-            continue
-        if scope := finding.scope_of(instructions, candidate, is_nested=False):
-            for each in finding.with_imports(candidate, set()):
-                if each.path.is_relative_to(ctx.root) and (not only or each.path == ctx.path(only)):
-                    files.setdefault(str(each.path.relative_to(ctx.root)), (str(each.path), scope))
-    if not files:
-        raise CommandError(
-            f"{only} is none of this project's instruction files"
-            if only
-            else "this project has no instruction file"
-        )
-    return files
+async def _try_on_examples(ctx: Context, proposal: _Proposal) -> None:
+    """It must stop one example and pass the other. A pattern that is only too blunt becomes a review."""
+    directive = proposal.parsed()
+    if directive.verb in ("check", "require"):
+        sample, takes_files = _sample(directive), re.search(running.FILES_PLACEHOLDER, directive.words[0])
+        ctx.notify(one_line(f"trying the proposal {directive.text}"))  # its command may ask
+        if (sample or not takes_files) and (failure := await _failure(ctx, directive, sample)):
+            raise _Unsound(f"it does not pass now: {failure}")
+        if not (takes_files or directive.before):
+            proposal.notes.append("It passes now. It runs on the whole project, so no failure was staged.")
+            return
+    if not (proposal.fails and proposal.passes):
+        raise _Unsound("it came without an example that fails and one that passes")
+    bad, good = (f"`{one_line(example, 120)}`" for example in (proposal.fails, proposal.passes))
+    if not await _stops(ctx, directive, proposal.fails.strip("`")):
+        raise _Unsound(f"it does not catch its own example, {bad}")
+    if not await _stops(ctx, directive, proposal.passes.strip("`")):
+        proposal.notes.append(f"It catches {bad}, and passes {good}.")
+    elif directive.verb in ("forbid", "forbid-code"):
+        proposal.notes.append(f"`{proposal.text}` stops the good example too, so a review is proposed.")
+        globs = directive.globs.patterns if directive.globs else ()
+        proposal.text = " ".join(["review", *(f"in={shlex.quote(glob)}" for glob in globs)])
+        await _try_on_examples(ctx, proposal)
+    else:
+        raise _Unsound(f"it also stops {good}, which keeps the rule")
 
 
-def _numbered(ctx: Context, texts: dict[str, str]) -> str:
-    if sum(map(len, texts.values())) > _MAX_SENT:
-        raise CommandError(
-            f"the files have over {_MAX_SENT:,} characters together; name one, as in /enforce AGENTS.md"
-        )
-    blocks = (
-        "\n".join([f"FILE {name}", *(f"{number} {line}" for number, line in enumerate(text.split("\n"), 1))])
-        for name, text in texts.items()
+async def _stops(ctx: Context, directive: Directive, example: str) -> bool:
+    base = directive.scope.base
+    if directive.verb in ("deny", "ask") or directive.before:
+        command = ShellCommand(Effects.of_command(example, Path(base), ctx.env))
+        return command.is_awaited_by(directive) if directive.before else bool(command.matches([directive]))
+    if directive.verb == "commit":
+        return bool(bad_message(directive, history.Commit("", (), 0, 0, example, _sample(directive))))
+    names, _, text = example.partition(": ")
+    content = f"{text}\n".encode(errors="replace")
+    paths = [os.path.normpath(os.path.join(base, name.strip(","))) for name in names.split()]
+    seen = Evaluation([directive], [history.change_between(path, None, content) for path in paths])
+    if seen.files("check", "require"):
+        # The sandbox has a temporary folder of its own, so the example must lie in the project.
+        with tempfile.TemporaryDirectory(prefix="cuecard-example-", dir=base) as folder:
+            (file := Path(folder, os.path.basename(paths[0]))).write_bytes(content)
+            return bool(await _failure(ctx, directive, [str(file)]))
+    found = await running.review(ctx, seen) if directive.verb == "review" else seen.violations()
+    if found and found[-1].was_not_run:
+        raise _Unsound(found[-1].evidence)
+    return bool(found)
+
+
+def _sample(directive: Directive) -> tuple[str, ...]:
+    return tuple(
+        islice(finding.files_of(directive.scope.base, directive.globs or compile_globs(["*"])), _SAMPLE)
     )
-    return ctx.redact("\n\n".join(blocks))
+
+
+async def _failure(ctx: Context, directive: Directive, files: Sequence[str]) -> str:
+    """Run a directive's command, and give the last line of a failure."""
+    base = directive.scope.base
+    names = shlex.join(f"./{os.path.relpath(path, base)}" for path in files)
+    command = re.sub(running.FILES_PLACEHOLDER, lambda _: names, directive.words[0])
+    if base != str(ctx.cwd):
+        command = f"cd {shlex.quote(base)} && {command}"
+    # A model wrote it, so it passes the guards and approvals of any other command.
+    result = await ctx.call_tool("bash", {"command": command})
+    last_line = result.text.strip().rpartition("\n")[2] or "it failed"
+    if result.is_error and result.status:
+        raise _Unsound(f"it could not be tried: {last_line}")
+    return last_line if result.is_error else ""
+
+
+def _replay(proposal: _Proposal, past: Callable[[], _Past]) -> str:
+    """Say how many recent commits it would have stopped. If there are any, it becomes a warning."""
+    directive = proposal.parsed()
+    if directive.verb in ("deny", "ask") or directive.excepted or directive.before:
+        return "Commits do not show commands, so it was not replayed."
+    if directive.verb in ("check", "require", "review"):
+        return "It was not replayed, since that would take a run for each commit."
+    try:
+        stopped = [each for each, changes in past() if Evaluation([directive], changes).violations([each])]
+    except GitError as error:
+        return f"It was not replayed, as {error}."
+    if not past():
+        return "There are no commits to replay it on."
+    note = f"It would have stopped {len(stopped)} of the last {count(len(past()), 'commit')}"
+    if stopped:
+        note += f', such as {stopped[0].id[:7]} "{one_line(stopped[0].subject, 60)}"'
+    if stopped and not directive.is_warning:
+        proposal.text = re.sub(r"\s+level=\S+", "", proposal.text) + " level=warn"
+        note += ". So it is proposed as a warning"
+    return f"{note}."
+
+
+def _latest_commits(repository: Path | None) -> _Past:
+    """Leave out merges and a first commit, which adds every file."""
+    if not (root := str(repository or "")):
+        return []
+    commits = history.commits(root, ["HEAD"], f"-{_REPLAYED}", "--no-merges", "--min-parents=1")
+    return [(commit, history.changes_of(root, commit.id)) for commit in history.with_paths(root, commits)]

@@ -7,7 +7,7 @@ other commit and stash is old, and what it holds is not the model's doing.
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,8 +16,10 @@ from typing import Literal
 from msgspec import Struct
 
 from cuecard.base.git import GitError, listed_names, run_git
+from cuecard.base.paths import repository_root
 from cuecard.workspace import history
-from cuecard.workspace.history import Commit
+from cuecard.workspace.change import Change
+from cuecard.workspace.history import Commit, FileEdit
 
 MAX_COMMITS = 5000  # the latest, in which a version is looked for
 _MAX_MERGED = 60  # a file's latest versions, between which a merged change is looked for
@@ -30,20 +32,8 @@ _MADE_HERE = (
 )
 
 Content = bytes | None  # None where there is no file
-
-
-class Taken(Struct, frozen=True):
-    """A version that came from the repository: as a commit holds it, or merged into the file."""
-
-    how: Literal["commit", "merge"]
-    content: Content
-
-
-class MadeCommit(Struct):
-    commit: Commit
-    paths: tuple[str, ...]
-    has_others_message: bool  # as when a rebase, a cherry-pick or an amendment kept an old commit's
-    may_be_users: bool  # it appeared while a command ran that is not known to run git
+# A version that came from the repository: as a commit holds it, or merged into the file.
+Taken = tuple[Literal["commit", "merge"], Content]
 
 
 class Provenance(Struct):
@@ -52,10 +42,10 @@ class Provenance(Struct):
     root: str = ""  # empty outside a repository, and until the turn's first command
     tips: list[str] = []  # before the latest command: HEAD, and then every ref
     started: int = 0  # when that command began
-    worktrees: list[str] = []
+    worktrees: set[str] = set()
     old_stashes: list[str] = []
     made: set[str] = set()  # the ids of the model's commits, stashes included
-    commits: list[MadeCommit] = []
+    committed: set[str] = set()  # the files in those of them that are on a branch
     has_moved: bool = False  # whether the latest command changed any ref
     just_written: set[str] = set()  # the files in which its own commits hold new work
 
@@ -66,103 +56,110 @@ class Provenance(Struct):
                 is_first, self.tips = not self.root, _tips(str(repository))
                 self.root = str(repository)
                 if is_first:
-                    self.old_stashes = _stashes(self.root)
-                    self.worktrees = _worktrees(self.root)
+                    self.old_stashes, self.worktrees = _stashes(self.root), _worktrees(self.root)
 
-    def after_command(self, *, runs_git: bool) -> list[MadeCommit]:
-        """Find the commits that the command has made, and return those that are on a branch."""
-        found: list[MadeCommit] = []
+    def after_command(self) -> list[Commit]:
+        """Find the commits that the command has made, and return those on a branch that it also worded."""
         with suppress(GitError):
             if self.root and _tips(self.root) != self.tips:
                 self.has_moved = True
-                self.worktrees = list({*self.worktrees, *_worktrees(self.root)})
-                found = self._new_commits(runs_git)
-        self.commits += found
-        return found
+                self.worktrees |= _worktrees(self.root)
+                if new := self._new_commits():
+                    return self._worded_among(history.with_paths(self.root, new))
+        return []
 
-    def _new_commits(self, runs_git: bool) -> list[MadeCommit]:
-        root = self.root
+    def _new_commits(self) -> list[Commit]:
         old = [f"^{tip}" for tip in (*self.tips, *self.old_stashes) if tip]
         recent = f"--since=@{self.started - 1}"
         # Only the reflog has a commit that the same command went on to rebase.
-        unseen = history.commits(root, ["HEAD", *old], "--all", "--reflog", recent)
-        if unseen and (fetched := _fetched(root)):
+        unseen = history.commits(self.root, ["HEAD", *old], "--all", "--reflog", recent)
+        new = {commit.id for commit in unseen if commit.committed >= self.started} - self.made
+        if new and (fetched := self._listed(["FETCH_HEAD", *old], recent)):
             # A commit that was made here and pushed comes back with the next fetch.
-            others = {commit.id for commit in history.commits(root, [*fetched, *old], recent)}
-            others -= {commit.id for commit in history.commits(root, ["HEAD"], *_MADE_HERE, recent)}
-            unseen = [commit for commit in unseen if commit.id not in others]
-        new = [commit for commit in unseen if commit.committed >= self.started and commit.id not in self.made]
-        self.made |= {commit.id for commit in new}
-        if not new:
-            return []
-        on_branches = {commit.id for commit in history.commits(root, ["HEAD", *old], "--branches")}
-        new = [commit for commit in new if commit.id in on_branches]
-        since = f"--since=@{min((commit.authored for commit in new), default=self.started) - 1}"
-        earlier = history.commits(root, filter(None, ["HEAD", *self.tips]), "--reflog", since)
+            new -= fetched - self._listed(["HEAD"], *_MADE_HERE, recent)
+        self.made |= new
+        on_branches = new and new & self._listed(["HEAD", *old], "--branches")
+        return [commit for commit in unseen if commit.id in on_branches]
+
+    def _worded_among(self, new: list[Commit]) -> list[Commit]:
+        """Tell new work and new messages from what a rebase, a cherry-pick or an amendment carried over."""
+        since, worded = f"--since=@{min(commit.authored for commit in new) - 1}", []
+        earlier = history.commits(self.root, ["HEAD", *filter(None, self.tips)], "--reflog", since)
         originals = {(each.authored, each.subject): each for each in earlier if each.id not in self.made}
-        paths, found = history.paths_of(root, [commit.id for commit in new]), []
         for commit in new:
             original = originals.get((commit.authored, commit.subject))
-            if original and not commit.message.startswith(original.message):  # trailers may have been added
-                original = None
-            found.append(MadeCommit(commit, tuple(paths[commit.id]), bool(original), not runs_git))
-            is_amendment = original and original.parents == commit.parents
-            if is_amendment or not (original or commit.message.startswith(('Revert "', 'Reapply "'))):
-                self.just_written.update(paths[commit.id])
-        return found
+            if original and commit.message.startswith(original.message):  # trailers may have been added
+                is_new_work = original.parents == commit.parents  # an amendment
+            else:
+                is_new_work = not commit.message.startswith(('Revert "', 'Reapply "'))
+                worded.append(commit)
+            self.committed.update(commit.paths)
+            if is_new_work:
+                self.just_written.update(commit.paths)
+        return worded
 
-    def standing(self, made: Sequence[MadeCommit]) -> list[MadeCommit]:
-        """Leave out what was amended or reset away, and another worktree's commits, which may be anyone's."""
-        if not made:
-            return []
+    def is_standing(self, commit: Commit) -> bool:
+        """Say no for what was amended or reset away, and for another worktree's, which may be anyone's."""
         with suppress(GitError):
-            branches = run_git(
-                self.root, "for-each-ref", "--format=%(objectname)%(worktreepath)", "refs/heads"
-            )
-            here = ["HEAD", *(line for line in os.fsdecode(branches).splitlines() if "/" not in line)]
-            since = f"--since=@{min(each.commit.committed for each in made) - 1}"
-            reachable = {commit.id for commit in history.commits(self.root, here, since)}
-            return [each for each in made if each.commit.id in reachable]
-        return list(made)
+            tips = _lines(self.root, "for-each-ref", "--format=%(objectname)%(worktreepath)", "refs/heads")
+            here = ["HEAD", *(tip for tip in tips if "/" not in tip)]
+            return commit.id in self._listed(here, f"--since=@{commit.committed - 1}")
+        return True
 
-    def taken(
-        self, changes: Mapping[str, tuple[Content, Content]], users: Mapping[str, bytes]
-    ) -> dict[str, Taken]:
-        """Find which of a command's changes, given as before and after, came from a repository.
+    def _listed(self, revisions: list[str], *options: str) -> set[str]:
+        return {commit.id for commit in history.commits(self.root, revisions, *options)}
+
+    def taken(self, changes: Mapping[str, Change], users: Mapping[str, Content]) -> dict[str, Taken]:
+        """Find which of a command's changes came from a repository.
 
         `users` has the versions that the user had in the tree, which a stash may merge back in.
         """
-        found: dict[str, Taken] = {}
         gone = tuple(f"{folder}/" for folder in self.worktrees if not os.path.exists(f"{folder}/.git"))
-        by_root: dict[str, dict[str, tuple[Content, Content]]] = {}
-        root_of = cache(_root_of)
-        for path, sides in changes.items():
+        found, by_root, root_of = dict[str, Taken](), dict[Path, dict[str, Change]](), cache(repository_root)
+        for path, change in changes.items():
             if path.startswith(gone):
-                found[path] = Taken("commit", sides[1])
-            elif root := root_of(os.path.dirname(path)):
-                by_root.setdefault(root, {})[path] = sides
+                found[path] = "commit", change.after()
+            elif root := root_of(change.path.parent):
+                by_root.setdefault(root, {})[path] = change
         for root, own in by_root.items():
             with suppress(GitError):  # without an answer, the change counts as the model's
-                found |= _Search(self, root).taken(own, users)
+                found |= _Search(self, str(root)).taken(own, users)
         return found
 
-    def uncommitted(self, versions: Mapping[str, bytes]) -> set[str]:
+    def uncommitted(self, versions: Mapping[str, Content]) -> set[str]:
         """Return the files whose version differs from the commit at which the command started."""
-        if versions and self.root:
-            with suppress(GitError):
-                tree, search = history.tree_of(self.root, self.tips[0]), _Search(self, self.root)
-                own = (path for path in versions if _root_of(os.path.dirname(path)) == self.root)
-                return {path for path in own if tree.get(path) not in search.ids(versions[path])}
+        with suppress(GitError):
+            if own := [path for path in versions if str(repository_root(Path(path).parent)) == self.root]:
+                tree = history.tree_of(self.root, self.tips[0])
+                return {path for path in own if tree.get(path) not in self.ids(versions[path])}
+        return set()
+
+    def differing_from_head(self) -> set[str]:
+        from cuecard.workspace.snapshots.repository import ComparisonError
+        from cuecard.workspace.snapshots.standalone import changes_since_merge_base
+
+        with suppress(ComparisonError):
+            if self.root:
+                return {str(each.path) for each in changes_since_merge_base(Path(self.root), "HEAD")[1]}
         return set()
 
     def is_kept(self, path: str, version: bytes, now: Content) -> bool:
         """Say whether a version is in a commit or a stash, or has been merged into the file as it is now."""
-        search = _Search(self, self.root)
         with suppress(GitError):
+            search = _Search(self, self.root)
             edits = search.edits([path], _stashes(self.root))[path]
-            held = {id for edit in edits for id in (edit.before, edit.after)}
-            return not held.isdisjoint(search.ids(version)) or search.is_merge(edits, version, now, None)
+            return not self.ids(version).isdisjoint(_versions(edits)) or search.is_merge(edits, version, now)
         return True
+
+    def ids(self, content: Content) -> set[str]:
+        """Return the ids under which git may store content: as it is, with LF line ends, or through LFS."""
+        if content is None:
+            return set()
+        digest = hashlib.sha256(content).hexdigest()
+        pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
+        forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
+        algorithm = "sha256" if any(len(tip) == 64 for tip in self.tips[:2]) else "sha1"
+        return {hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms}
 
 
 class _Search:
@@ -170,112 +167,83 @@ class _Search:
 
     def __init__(self, turn: Provenance, root: str) -> None:
         self._turn, self._root, self._is_nested = turn, root, root != turn.root
+        self._tree = cache(lambda commit: history.tree_of(root, commit))
 
-    def taken(
-        self, changes: Mapping[str, tuple[Content, Content]], users: Mapping[str, bytes]
-    ) -> dict[str, Taken]:
+    def taken(self, changes: Mapping[str, Change], users: Mapping[str, Content]) -> dict[str, Taken]:
+        turn, found, unsettled = self._turn, dict[str, Taken](), []
         # Git stores whatever it checks out or merges, so most changes are settled by this one question.
-        ids = {
-            path: self.ids(before if after is None else after) for path, (before, after) in changes.items()
-        }
+        ids = {path: turn.ids(each.after()) or turn.ids(each.before()) for path, each in changes.items()}
         stored = history.held_among(self._root, set[str]().union(*ids.values()))
-        found, unsettled = {}, []
-        for path, (before, after) in changes.items():
-            if _has_conflict(after) and not _has_conflict(before) and path in self._unmerged:
-                found[path] = Taken("merge", after)
-            elif not stored.isdisjoint(ids[path]):
-                if self._is_at_head(path, after) and path not in self._committed_in_turn:
-                    found[path] = Taken("commit", after)
-                elif self._is_merged_so_far(path, after):
-                    found[path] = Taken("merge", after)
-                else:
-                    unsettled.append(path)
-        for path, all_edits in self.edits(unsettled, self._turn.old_stashes).items():
-            (before, after), made = changes[path], self._turn.made
-            edits = [edit for edit in all_edits if edit.commit not in made]
+        for path, change in changes.items():
+            after, is_stored = change.after(), not stored.isdisjoint(ids[path])
+            if _has_conflict(after) and not _has_conflict(change.before()) and path in self._unmerged:
+                found[path] = "merge", after
+            elif is_stored and self._is_at_head(path, after) and path not in turn.committed:
+                found[path] = "commit", after
+            elif is_stored and self._has_stopped and self._holds("AUTO_MERGE", path, after):
+                found[path] = "merge", after
+            elif is_stored:
+                unsettled.append(path)
+        for path, all_edits in self.edits(unsettled, turn.old_stashes).items():
+            before, after = changes[path].before(), changes[path].after()
+            edits = [edit for edit in all_edits if edit.commit not in turn.made]
+            is_written = path in turn.just_written
             if after is None:  # every file was once absent, so only a commit that deleted this version counts
                 is_held = any(not edit.after and edit.before in ids[path] for edit in edits)
-                is_written = any(not edit.after and edit.commit in made for edit in all_edits)
+                is_written &= any(not edit.after and edit.commit in turn.made for edit in all_edits)
             else:
-                is_held = any(not ids[path].isdisjoint((edit.before, edit.after)) for edit in edits)
-                is_written = True
-            is_written &= path in self._turn.just_written
+                is_held = not ids[path].isdisjoint(_versions(edits))
             # A rebase or a merge has committed a version that no old commit holds.
-            is_replayed = self._turn.has_moved and self._is_at_head(path, after) and not is_written
-            if is_held:
-                found[path] = Taken("commit", after)
-            elif is_replayed or self.is_merge(edits, before, after, users.get(path)):
-                found[path] = Taken("merge", after)
-        return found | self._checked_out_first(
-            {path: changes[path] for path in changes.keys() - found.keys()}
-        )
+            is_replayed = turn.has_moved and self._is_at_head(path, after) and not is_written
+            if is_held or is_replayed or self.is_merge(edits, before, after, users.get(path)):
+                found[path] = "commit" if is_held else "merge", after
+        if turn.has_moved and not self._is_nested:
+            # A command may have checked a version out and then changed it, as in `git pull && make format`.
+            moved = {
+                path: id
+                for path in changes.keys() - found.keys() - turn.committed
+                if (id := self._tree("HEAD").get(path)) not in (None, self._tree(turn.tips[0]).get(path))
+                and self._holds(turn.tips[0], path, changes[path].before())
+            }
+            contents = history.blobs(self._root, filter(None, moved.values()))
+            found |= {path: ("commit", contents[id]) for path, id in moved.items() if id in contents}
+        return found
+
+    def _holds(self, commit: str, path: str, content: Content) -> bool:
+        id = self._tree(commit).get(path)
+        return id is None if content is None else id in self._turn.ids(content)
 
     def _is_at_head(self, path: str, content: Content) -> bool:
-        if content is None:  # if no ref has moved, it is an untracked file that was deleted
-            return path not in self._head and (self._turn.has_moved or self._is_nested)
-        return self._head.get(path) in self.ids(content)
+        # If a file is gone and no ref has moved, it is an untracked one that was deleted.
+        may_be = content is not None or self._turn.has_moved or self._is_nested
+        return may_be and self._holds("HEAD", path, content)
 
-    def _is_merged_so_far(self, path: str, content: Content) -> bool:
-        """Say whether git left a file like this when it stopped at a conflict, or short of a revert."""
-        if not (tree := self._stopped_at):
-            return False
-        return path not in tree if content is None else tree.get(path) in self.ids(content)
-
-    def _checked_out_first(self, changes: Mapping[str, tuple[Content, Content]]) -> dict[str, Taken]:
-        """Find the versions that a command checked out and then changed, as in `git pull && make format`."""
-        if not changes or self._is_nested or not self._turn.has_moved:
-            return {}
-        earlier = history.tree_of(self._root, self._turn.tips[0])
-        moved = {
-            path: self._head[path]
-            for path, (before, _) in changes.items()
-            if self._head.get(path, earlier.get(path)) != earlier.get(path)
-            and path not in self._committed_in_turn
-            and (earlier[path] in self.ids(before) if path in earlier else before is None)
-        }
-        contents = history.blobs(self._root, moved.values())
-        return {path: Taken("commit", contents[id]) for path, id in moved.items() if id in contents}
-
-    def edits(self, paths: Sequence[str], stashes: Iterable[str]) -> dict[str, list[history.FileEdit]]:
+    def edits(self, paths: Sequence[str], stashes: Iterable[str]) -> dict[str, list[FileEdit]]:
         """List what the latest commits and these stashes did to each file, the newest first."""
-        found: dict[str, list[history.FileEdit]] = {path: [] for path in paths}
+        found: dict[str, list[FileEdit]] = {path: [] for path in paths}
         if not paths:
             return found
-        query = ("--ignore-missing", "--branches", "--tags", "--remotes", "--stdin")
-        tips = "\n".join(filter(None, ["HEAD", *self._turn.tips[:1], *stashes, *_fetched(self._root)]))
-        latest = run_git(self._root, "rev-list", f"-{MAX_COMMITS}", *query, stdin=f"{tips}\n".encode())
+        tips = ["HEAD", "FETCH_HEAD", *filter(None, self._turn.tips[:1]), *stashes]
+        latest = history.commits(self._root, tips, f"-{MAX_COMMITS}", "--branches", "--tags", "--remotes")
         names = [os.path.relpath(path, self._root) for path in paths] if len(paths) <= _MAX_PATHSPECS else []
-        for edit in history.file_edits(self._root, latest.decode().split(), "-m", "--", *names):
+        for edit in history.file_edits(self._root, (commit.id for commit in latest), "-m", "--", *names):
             if edit.path in found:
                 found[edit.path].append(edit)
         return found
 
-    def is_merge(
-        self, edits: Sequence[history.FileEdit], before: Content, after: Content, users: Content
-    ) -> bool:
+    def is_merge(self, edits: list[FileEdit], before: Content, after: Content, users: Content = None) -> bool:
         """Say whether a change adds and removes just the lines by which two known versions differ."""
         if before is None or after is None or not (difference := _weight(after) - _weight(before)):
             return False
-        ids = list(dict.fromkeys(id for edit in edits for id in (edit.after, edit.before) if id))
-        versions = [*history.blobs(self._root, ids[:_MAX_MERGED]).values(), *([users] if users else [])]
-        weights = set(map(_weight, versions))
+        versions = history.blobs(self._root, _versions(edits)[:_MAX_MERGED]).values()
+        weights = set(map(_weight, [*versions, users] if users else versions))
         return any(weight + difference in weights for weight in weights)
 
-    def ids(self, content: Content) -> set[str]:
-        return _ids(content, any(len(tip) == 64 for tip in self._turn.tips[:2]))
-
     @cached_property
-    def _committed_in_turn(self) -> set[str]:
-        return {path for each in self._turn.commits for path in each.paths}
-
-    @cached_property
-    def _head(self) -> dict[str, str]:
-        return history.tree_of(self._root, "HEAD")
-
-    @cached_property
-    def _stopped_at(self) -> dict[str, str]:
+    def _has_stopped(self) -> bool:
+        """Whether git has stopped at a conflict or short of a revert, and noted the files as it left them."""
         has_stopped = self._unmerged or history.commits(self._root, ["REVERT_HEAD"], "-1")
-        return history.tree_of(self._root, "AUTO_MERGE") if has_stopped else {}
+        return bool(has_stopped and self._tree("AUTO_MERGE"))
 
     @cached_property
     def _unmerged(self) -> set[str]:
@@ -283,27 +251,17 @@ class _Search:
         return {os.path.join(self._root, entry.partition("\t")[2]) for entry in entries}
 
 
-def is_committed(path: str, content: Content) -> bool:
-    """Say whether HEAD has a file with this content."""
-    if root := _root_of(os.path.dirname(path)):
-        with suppress(GitError):
-            return history.tree_of(root, "HEAD", os.path.relpath(path, root)).get(path) in _ids(content)
-    return False
+def is_committed(path: str, content: bytes) -> bool:
+    """Say whether HEAD has a file with these lines."""
+    folder, name = os.path.split(path)
+    try:
+        return run_git(folder, "cat-file", "blob", f"HEAD:./{name}").splitlines() == content.splitlines()
+    except GitError:
+        return False
 
 
-def _ids(content: Content, is_sha256: bool | None = None) -> set[str]:
-    """Return the ids under which git may store content: as it is, with LF line ends, or through LFS."""
-    if content is None:
-        return set()
-    digest = hashlib.sha256(content).hexdigest()
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
-    forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
-    algorithms = ("sha1", "sha256") if is_sha256 is None else ("sha256" if is_sha256 else "sha1",)
-    return {
-        hashlib.new(each, b"blob %d\0%s" % (len(form), form)).hexdigest()
-        for form in forms
-        for each in algorithms
-    }
+def _versions(edits: Iterable[FileEdit]) -> list[str]:
+    return list(dict.fromkeys(id for edit in edits for id in (edit.after, edit.before) if id))
 
 
 def _weight(content: bytes) -> int:
@@ -315,31 +273,21 @@ def _has_conflict(content: Content) -> bool:
     return b"\n>>>>>>> " in (content or b"")
 
 
-def _root_of(folder: str) -> str:
-    while not os.path.exists(f"{folder}/.git") and folder != "/":
-        folder = os.path.dirname(folder)
-    return folder.rstrip("/")
-
-
 def _tips(root: str) -> list[str]:
     """Return HEAD's commit, which is empty before the first, and then what every ref points to."""
-    lines = os.fsdecode(run_git(root, "show-ref", "--head", ok=(0, 1))).splitlines()
-    has_head = bool(lines) and lines[0].endswith(" HEAD")
-    return [*([] if has_head else [""]), *(line.partition(" ")[0] for line in lines)]
+    lines = _lines(root, "show-ref", "--head", ok=(0, 1))
+    tips = [line.partition(" ")[0] for line in lines]
+    return tips if lines and lines[0].endswith(" HEAD") else ["", *tips]
 
 
 def _stashes(root: str) -> list[str]:
-    return run_git(root, "rev-list", "--walk-reflogs", "refs/stash", "--", ok=(0, 128)).decode().split()
+    return _lines(root, "rev-list", "--walk-reflogs", "refs/stash", "--", ok=(0, 128))
 
 
-def _worktrees(root: str) -> list[str]:
-    lines = os.fsdecode(run_git(root, "worktree", "list", "--porcelain")).splitlines()
-    return [line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")]
+def _worktrees(root: str) -> set[str]:
+    lines = _lines(root, "worktree", "list", "--porcelain")
+    return {line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")}
 
 
-def _fetched(root: str) -> list[str]:
-    name = os.fsdecode(run_git(root, "rev-parse", "--git-path", "FETCH_HEAD")).rstrip("\n")
-    try:
-        return [line.partition(b"\t")[0].decode() for line in Path(root, name).read_bytes().splitlines()]
-    except (OSError, UnicodeError):
-        return []
+def _lines(root: str, *arguments: str, ok: Collection[int] = (0,)) -> list[str]:
+    return os.fsdecode(run_git(root, *arguments, ok=ok)).splitlines()

@@ -49,7 +49,7 @@ class ShellCommand:
                 is_let_through = any(find_match(pattern, script) for pattern in directive.words)
                 matched = None if is_let_through else script.text
             if matched:
-                found.append(Violation(directive, "", None, f"`{matched}` matches `{directive.text}`"))
+                found.append(Violation(directive, f"`{matched}` matches `{directive.text}`"))
         return found
 
     def is_awaited_by(self, directive: Directive) -> bool:
