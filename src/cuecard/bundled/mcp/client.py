@@ -5,7 +5,7 @@ import json
 import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,21 +13,22 @@ import anyio
 import httpx2
 from mcp import ClientSession, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from mcp.client import oauth
-from mcp.client.oauth import AuthorizationRequiredError
 from mcp.client.streamable_http import streamable_http_client
 from mcp.client.subscriptions import SubscriptionLost, listen
 from mcp.shared.message import SessionMessage
 from mcp_types.methods import validate_server_result
 from pydantic import ValidationError  # cuecard: allow the mcp package has imported it already
 
+from cuecard.base.capture import Tail
 from cuecard.base.files import MIB
 from cuecard.base.processes import LINE_LIMIT as MESSAGE_LIMIT
+from cuecard.base.processes import Process
 from cuecard.base.version import VERSION
-from cuecard.bundled.mcp.child import Child, Failure
-from cuecard.bundled.mcp.entries import Server
+from cuecard.bundled.mcp.entries import Failure, Server
 from cuecard.extension.context import Context
 from cuecard.extension.results import Output
 from cuecard.extension.rig import CommandError
+from cuecard.extension.tools import Arguments
 from cuecard.models.httpx_transport import async_client
 from cuecard.models.images import checked_image
 from cuecard.models.messages import Image, Text
@@ -50,11 +51,6 @@ _RESULTS: dict[str, type[types.Result]] = {
     "contents": types.ReadResourceResult,
 }
 _POLL_SECONDS, _LISTEN_AGAIN_SECONDS = 0.1, 5
-_LIST_CHANGES = (
-    types.ToolListChangedNotification,
-    types.PromptListChangedNotification,
-    types.ResourceListChangedNotification,
-)
 
 
 class _Store(oauth.FileOAuthStore):
@@ -75,17 +71,11 @@ class _Store(oauth.FileOAuthStore):
         return await super().compare_and_set(key, expected, value, ttl)
 
     def _note(self, key: oauth.StoreKey, value: str | None) -> None:
-        if (
-            key.kind == "tokens"
-            and value
-            and (tokens := oauth.StoredTokens.model_validate_json(value).tokens)
-        ):
-            for secret in (
-                tokens.access_token,
-                tokens.refresh_token,
-                tokens.client and tokens.client.client_secret,
-            ):
-                self._hide(secret or "")
+        is_tokens = key.kind == "tokens"
+        if is_tokens and value and (tokens := oauth.StoredTokens.model_validate_json(value).tokens):
+            client_secret = tokens.client.client_secret if tokens.client else None
+            for secret in filter(None, (tokens.access_token, tokens.refresh_token, client_secret)):
+                self._hide(secret)
 
 
 class Account:
@@ -106,9 +96,8 @@ class Account:
         """Wait for the user to agree in a browser. Raises CommandError."""
         server = self._server
         if not server.oauth:
-            raise CommandError(
-                f"{server.name} needs no sign-in: it is a local program, or its entry has a key"
-            )
+            why = "it is a local program, or its entry has a key"
+            raise CommandError(f"{server.name} needs no sign-in: {why}")
         if server.oauth.client_secret and not server.oauth.issuer:
             raise CommandError("oauth.clientSecret needs oauth.issuer, the only server that may be sent it")
         try:
@@ -159,58 +148,150 @@ class Account:
 
 @asynccontextmanager
 async def connected(
-    server: Server,
-    child: Child | None,
-    account: Account,
-    lists_changed: Callable[[], None],
-    warn: Callable[[str], None],
-) -> AsyncIterator[ClientSession]:
-    async def hear(message: object) -> None:
-        if isinstance(message, _LIST_CHANGES):
-            lists_changed()
-
+    ctx: Context, server: Server, transport: AbstractAsyncContextManager[Streams]
+) -> AsyncIterator["Session"]:
     # Without a handler, Python prints the package's tracebacks. We report its failures ourselves.
     for logger in map(logging.getLogger, ("mcp", "client")):
         if not logger.handlers:
             logger.addHandler(logging.NullHandler())
-    async with (
-        _over_stdio(child) if child else _over_http(server, account) as (read, write),
-        ClientSession(
-            read,
-            write,
-            message_handler=hear,
-            middleware=[partial(_without_bad_items, warn)],
-            client_info=types.Implementation(name="cuecard", version=VERSION),
-            validate_tool_results=False,  # a model can read a result that strays from its schema
-        ) as session,
-    ):
-        await _greet(session)
-        listening = asyncio.create_task(_listen(session, lists_changed))
+    async with transport as streams, Session(ctx, server, streams) as session:
+        await session.greet()
+        listening = asyncio.create_task(session.listen_for_changes())
         try:
+            await session.read_lists()
             yield session
         finally:
+            session.is_open = False
             listening.cancel()
 
 
-async def _listen(session: ClientSession, lists_changed: Callable[[], None]) -> None:
-    """Ask for changes to the lists. A server that has no handshake tells only those who ask."""
-    can = session.server_capabilities
-    wanted: dict[str, Any] = {
-        f"{kind}_list_changed": True
-        for kind in ("tools", "prompts", "resources")
-        if getattr(getattr(can, kind, None), "list_changed", False)
-    }
-    while wanted and session.discover_result:
+class Session(ClientSession):
+    """What a server offers, and our requests to it."""
+
+    def __init__(self, ctx: Context, server: Server, streams: Streams) -> None:
+        super().__init__(
+            *streams,
+            message_handler=self._hear,
+            middleware=[partial(_without_bad_items, self._warn)],
+            client_info=types.Implementation(name="cuecard", version=VERSION),
+            validate_tool_results=False,  # a model can read a result that strays from its schema
+        )
+        self.ctx, self.server = ctx, server
+        self.tools: list[types.Tool] = []
+        self.prompts: list[types.Prompt] = []
+        self.has_resources, self.is_open = False, True
+        self.stale = asyncio.Event()  # its lists must be read again
+
+    async def greet(self) -> None:
+        """Try the handshake, which most servers speak, and then the discovery that replaced it."""
         try:
-            async with listen(session, **wanted) as changes:
-                lists_changed()  # changes from before the subscription are not replayed
-                async for _ in changes:
-                    lists_changed()
-        except (SubscriptionLost, *GONE):
-            pass
-        except MCPError:  # it has no subscriptions after all
-            return
-        await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
+            await self.initialize()
+        except GONE:
+            raise
+        except MCPError as refusal:
+            try:
+                await self.discover()
+            except (MCPError, ValueError, RuntimeError):
+                raise refusal from None
+
+    async def listen_for_changes(self) -> None:
+        """A server that has no handshake tells only those who ask."""
+        wanted: dict[str, Any] = {
+            f"{kind}_list_changed": True
+            for kind in ("tools", "prompts", "resources")
+            if getattr(self._can(kind), "list_changed", False)
+        }
+        with suppress(MCPError):  # it has no subscriptions after all
+            while wanted and self.discover_result:
+                with suppress(SubscriptionLost, *GONE):
+                    async with listen(self, **wanted) as changes:
+                        self.stale.set()  # changes from before the subscription are not replayed
+                        async for _ in changes:
+                            self.stale.set()
+                await asyncio.sleep(_LISTEN_AGAIN_SECONDS)
+
+    async def read_lists(self) -> None:
+        self.stale.clear()
+        tools = {tool.name: tool for tool in await self._pages("tools")}
+        if len(tools) > MAX_LISTED:
+            raise Failure(f"lists more than the limit of {MAX_LISTED:,} tools")
+        self.tools = [tools[name] for name in sorted(tools)]  # its own order may change and break the cache
+        try:
+            async with asyncio.timeout(self.server.entry.startup_timeout / 3):
+                self.prompts = await self._pages("prompts")
+                self.has_resources = bool(await self._resources(most=0))
+        except GONE:
+            raise
+        except (MCPError, Failure, ValueError, TimeoutError) as error:  # its tools may work all the same
+            cause = f"the MCP server {self.server.name} {self.server.explain(error)}"
+            self.ctx.warn_once(f"asked for its prompts and resources, {cause}")
+
+    async def call(self, tool: str, ctx: Context, arguments: Arguments) -> Output:
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(message or f"{progress:g}" + (f" of {total:g}" if total else ""))
+
+        result = await _completed(partial(self.call_tool, tool, arguments, progress_callback=progress))
+        parts = [_part(block) for block in result.content]
+        if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
+            parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+        if_empty = "The call failed, and the server gave no reason." if result.is_error else "Done."
+        return _output(parts, if_empty, result.is_error)
+
+    async def read(self, uri: object) -> Output:
+        """Read a resource or, with no `uri`, list them."""
+        if uri:
+            result = await _completed(partial(self.read_resource, str(uri)))
+            return _output([_resource(each) for each in result.contents], "It is empty.")
+        resources, rows = await self._resources(), []
+        for each in resources[:MAX_LISTED]:
+            uri = each.uri if isinstance(each, types.Resource) else each.uri_template
+            rows.append(" ".join(f"{uri}: {each.title or each.name}. {each.description or ''}".split()))
+        if resources[MAX_LISTED:]:
+            rows.append(f"[Those after the first {MAX_LISTED:,} are left out.]")
+        return _output(rows, "There are no resources.")
+
+    async def prompt_text(self, name: str, arguments: dict[str, str]) -> str:
+        """Make one message of a prompt's. Where it has replies too, each part is labelled."""
+        messages = (await _completed(partial(self.get_prompt, name, arguments))).messages
+        is_dialogue = any(message.role != "user" for message in messages)
+        parts = ((message.role, _part(message.content)) for message in messages)
+        texts = ((role, part if isinstance(part, str) else "[Left out: an image.]") for role, part in parts)
+        return "\n\n".join(f"{role}: {text}" if is_dialogue else text for role, text in texts).strip()
+
+    async def _hear(self, message: object) -> None:
+        if getattr(message, "method", "").endswith("/list_changed"):
+            self.stale.set()
+
+    def _warn(self, text: str) -> None:
+        self.ctx.warn_once(f"the MCP server {self.server.name}: {self.server.hide_values(text)}")
+
+    def _can(self, kind: str) -> object:
+        return getattr(self.server_capabilities, kind, None)
+
+    async def _resources(self, most: int = MAX_LISTED) -> list[Any]:
+        return await self._pages("resource_templates", most) + await self._pages("resources", most)
+
+    async def _pages(self, kind: str, most: int = MAX_LISTED) -> list[Any]:
+        """List all of one kind that the server has, stopping at the page that passes `most`."""
+        items: list[Any] = []
+        cursors: list[str] = []
+        while self._can(kind.replace("_template", "")):
+            params = types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None
+            try:
+                page = await getattr(self, f"list_{kind}")(params=params)
+            except MCPError as error:
+                # Some are declared but never written. A server with no templates refuses with any code.
+                is_absent = error.code == types.METHOD_NOT_FOUND or kind == "resource_templates"
+                if isinstance(error, GONE) or kind == "tools" or not is_absent:
+                    raise
+                break
+            items += getattr(page, kind)
+            if not page.next_cursor or len(items) > most:
+                break
+            if page.next_cursor in cursors:
+                raise Failure(f"lists its {kind.replace('_', ' ')} in an endless loop")
+            cursors.append(page.next_cursor)
+        return items
 
 
 async def _without_bad_items(warn: Callable[[str], None], message: Any, call_next: Any) -> Any:
@@ -252,110 +333,42 @@ def _tidy_tool(tool: Any) -> Any:
     return used | {"inputSchema": {"type": "object", **given}}
 
 
-async def completed(request: Callable[..., Awaitable[Any]]) -> Any:
+async def _completed(request: Callable[..., Awaitable[Any]]) -> Any:
     """Repeat a request for as long as the server asks only to be given its state back."""
-    state = None
-    while True:
-        result = await request(request_state=state, allow_input_required=True)
-        if not isinstance(result, types.InputRequiredResult):
-            return result
+    result = await request(allow_input_required=True)
+    while isinstance(result, types.InputRequiredResult):
         if result.input_requests:
             asked = ", ".join(sorted({each.method for each in result.input_requests.values()}))
             raise Failure(f"asked for {asked}, which cuecard does not support")
-        state = result.request_state
         await asyncio.sleep(_POLL_SECONDS)
-
-
-async def list_tools(session: ClientSession) -> list[types.Tool]:
-    """List every page of tools by name, since a server's own order may change and break the cache."""
-    if not (session.server_capabilities and session.server_capabilities.tools):
-        return []
-    tools = {tool.name: tool for tool in await _pages(session.list_tools, "tools")}
-    if len(tools) > MAX_LISTED:
-        raise Failure(f"lists more than the limit of {MAX_LISTED:,} tools")
-    return [tools[name] for name in sorted(tools)]
-
-
-async def list_prompts(session: ClientSession) -> list[types.Prompt]:
-    if not (session.server_capabilities and session.server_capabilities.prompts):
-        return []
-    return await _pages(session.list_prompts, "prompts")
-
-
-async def list_resources(
-    session: ClientSession, most: int = MAX_LISTED
-) -> list[types.Resource | types.ResourceTemplate]:
-    """List the templates and then the resources, stopping at the page that passes `most`."""
-    if not (session.server_capabilities and session.server_capabilities.resources):
-        return []
-    try:
-        templates = await _pages(session.list_resource_templates, "resource_templates", most)
-    except GONE:
-        raise
-    except MCPError:  # templates are optional, and servers that have none refuse with any code
-        templates = []
-    return templates + await _pages(session.list_resources, "resources", most)
-
-
-async def _pages(ask: Callable[..., Awaitable[Any]], field: str, most: int = MAX_LISTED) -> list[Any]:
-    items: list[Any] = []
-    cursors: list[str] = []
-    while True:
-        try:
-            page = await ask(params=types.PaginatedRequestParams(cursor=cursors[-1]) if cursors else None)
-        except MCPError as error:
-            if error.code == types.METHOD_NOT_FOUND and field != "tools":  # declared, but never written
-                return items
-            raise
-        items += getattr(page, field)
-        if not page.next_cursor or len(items) > most:
-            return items
-        if page.next_cursor in cursors:
-            raise Failure(f"lists its {field.replace('_', ' ')} in an endless loop")
-        cursors.append(page.next_cursor)
-
-
-def cause_of(error: BaseException, server: Server) -> str:
-    """Complete "The MCP server NAME…" for an error of the package's."""
-    if isinstance(error, AuthorizationRequiredError):
-        return f"needs you to sign in again, with /mcp login {server.name}"
-    return f"failed: {' '.join(str(error).split()) or type(error).__name__}"
-
-
-async def _greet(session: ClientSession) -> None:
-    """Try the handshake, which most servers speak, and then the discovery that replaced it."""
-    try:
-        await session.initialize()
-    except GONE:
-        raise
-    except MCPError as refusal:
-        try:
-            await session.discover()
-        except (MCPError, ValueError, RuntimeError):
-            raise refusal from None
+        result = await request(request_state=result.request_state, allow_input_required=True)
+    return result
 
 
 @asynccontextmanager
-async def _over_stdio(child: Child) -> AsyncIterator[Streams]:
+async def over_stdio(process: Process, said: Tail) -> AsyncIterator[Streams]:
     to_session, read = anyio.create_memory_object_stream[SessionMessage]()
     write, from_session = anyio.create_memory_object_stream[SessionMessage]()
 
     async def receive() -> None:
-        while line := await _next_line(child):
-            try:
-                message = types.jsonrpc_message_adapter.validate_json(line.decode(errors="replace"))
-            except ValueError:
-                child.said.add(line)  # servers do print banners and logs here
-                await asyncio.sleep(0)  # a flood of them must not keep the time limit from being noticed
-            else:
-                await to_session.send(SessionMessage(message))
+        try:
+            async for line in process.stdout:
+                try:
+                    message = types.jsonrpc_message_adapter.validate_json(line.decode(errors="replace"))
+                except ValueError:
+                    said.add(line)  # servers do print banners and logs here
+                    await asyncio.sleep(0)  # a flood of them must not keep the time limit from being noticed
+                else:
+                    await to_session.send(SessionMessage(message))
+        except ValueError:
+            raise Failure(f"sent a message over the limit of {MESSAGE_LIMIT // MIB} MiB") from None
         raise Failure("closed its output")
 
     async def send() -> None:
         async for each in from_session:
             text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
-            if not child.process.stdin.is_closing():
-                child.process.stdin.write(text.encode() + b"\n")
+            if not process.stdin.is_closing():
+                process.stdin.write(text.encode() + b"\n")
 
     with to_session, read, write, from_session:
         async with anyio.create_task_group() as pumps:
@@ -365,15 +378,8 @@ async def _over_stdio(child: Child) -> AsyncIterator[Streams]:
             pumps.cancel_scope.cancel()
 
 
-async def _next_line(child: Child) -> bytes:
-    try:
-        return await child.process.stdout.readline()
-    except (ValueError, asyncio.LimitOverrunError):
-        raise Failure(f"sent a message over the limit of {MESSAGE_LIMIT // MIB} MiB") from None
-
-
 @asynccontextmanager
-async def _over_http(server: Server, account: Account) -> AsyncIterator[Streams]:
+async def over_http(server: Server, account: Account) -> AsyncIterator[Streams]:
     refusal = ""
 
     async def note(response: httpx2.Response) -> None:
@@ -381,16 +387,11 @@ async def _over_http(server: Server, account: Account) -> AsyncIterator[Streams]
         if response.request.method == "POST":
             refusal = f"HTTP {response.status_code} {response.reason_phrase}" if response.is_error else ""
 
+    # The server's own two time limits cover every wait.
+    options = {"headers": server.headers, "timeout": None, "event_hooks": {"response": [note]}}
     try:
         async with (
-            # The server's own two time limits cover every wait.
-            async_client(
-                account.env,
-                headers=server.headers,
-                auth=await account.auth(),
-                timeout=None,
-                event_hooks={"response": [note]},
-            ) as http,
+            async_client(account.env, auth=await account.auth(), **options) as http,
             streamable_http_client(server.url, http_client=http, max_sse_event_size=MESSAGE_LIMIT) as streams,
         ):
             yield streams
@@ -405,38 +406,10 @@ async def _over_http(server: Server, account: Account) -> AsyncIterator[Streams]
         raise Failure(f"cannot be reached ({str(cause) or type(cause).__name__})") from None
 
 
-def output_of(result: types.CallToolResult) -> Output:
-    parts = [_part(block) for block in result.content]
-    texts = [part for part in parts if isinstance(part, str)]
-    images = [part for part in parts if isinstance(part, Image)]
-    if result.structured_content is not None and not _is_repeated(result.structured_content, parts):
-        texts.append(json.dumps(result.structured_content, ensure_ascii=False))
-    text = "\n".join(texts)
-    if not (text.strip() or images):
-        text = "The call failed, and the server gave no reason." if result.is_error else "Done."
-    return Output((Text(text), *images) if text.strip() else tuple(images), is_error=result.is_error)
-
-
-def output_of_resource(result: types.ReadResourceResult) -> Output:
-    content: list[types.ContentBlock] = [types.EmbeddedResource(resource=each) for each in result.contents]
-    return output_of(types.CallToolResult(content=content)) if content else Output.of("It is empty.")
-
-
-def output_of_listing(resources: Sequence[types.Resource | types.ResourceTemplate]) -> Output:
-    rows = []
-    for each in resources[:MAX_LISTED]:
-        uri = each.uri if isinstance(each, types.Resource) else each.uri_template
-        rows.append(" ".join(f"{uri}: {each.title or each.name}. {each.description or ''}".split()))
-    more = [f"[Those after the first {MAX_LISTED:,} are left out.]"] if resources[MAX_LISTED:] else []
-    return Output.of("\n".join(rows + more) or "There are no resources.")
-
-
-def text_of_prompt(result: types.GetPromptResult) -> str:
-    """Make one message of a prompt's. Where it has replies too, each part is labelled."""
-    is_dialogue = any(message.role != "user" for message in result.messages)
-    parts = ((message.role, _part(message.content)) for message in result.messages)
-    texts = ((role, part if isinstance(part, str) else "[Left out: an image.]") for role, part in parts)
-    return "\n\n".join(f"{role}: {text}" if is_dialogue else text for role, text in texts)
+def _output(parts: Sequence[str | Image], if_empty: str, is_error: bool = False) -> Output:
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    images = tuple(part for part in parts if isinstance(part, Image))
+    return Output((Text(text), *images) if text.strip() else images or (Text(if_empty),), is_error=is_error)
 
 
 def _is_repeated(structured: object, parts: list[str | Image]) -> bool:
@@ -458,11 +431,15 @@ def _part(block: types.ContentBlock) -> str | Image:
             return _image(block.data, block.mime_type)
         case types.ResourceLink():
             return f"[{block.name}: {block.uri}] {block.description or ''}".rstrip()
-        case types.EmbeddedResource(resource=types.TextResourceContents() as resource):
-            return f"[{resource.uri}]\n{resource.text}"
-        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
-            return _image(resource.blob, str(resource.uri))
+        case types.EmbeddedResource():
+            return _resource(block.resource)
     return f"[Left out: {block.type} content, which cannot be sent to a model.]"
+
+
+def _resource(resource: types.TextResourceContents | types.BlobResourceContents) -> str | Image:
+    if isinstance(resource, types.TextResourceContents):
+        return f"[{resource.uri}]\n{resource.text}"
+    return _image(resource.blob, str(resource.uri))
 
 
 def _image(data: str, what: str) -> str | Image:

@@ -167,10 +167,10 @@ def configured_servers(
                     untrusted.setdefault(server.remedy, []).append((name, server))
                 skip(server, name)
                 continue
-            if earlier := servers.pop(server.prefix, None):
+            if earlier := servers.pop(prefix := entries.tool_prefix(name), None):
                 why = f"the MCP server {earlier.name} is replaced by {name} in {listed.path}"
                 skip(replace(earlier.source, status="skipped", reason=why, code=HIDDEN), earlier.name)
-            servers[server.prefix] = server
+            servers[prefix] = server
     for remedy, waiting in untrusted.items():
         name, source = waiting[0]
         paths = ", ".join(dict.fromkeys(each.path for _, each in waiting))

@@ -26,6 +26,7 @@ _RENAMED = {
     "startup_timeout_sec": "startupTimeout",
     "tool_timeout_sec": "toolTimeout",
 }
+_MAX_CAUSE = 1200  # characters
 _TYPES = {"local": "stdio", "remote": "http"}
 
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]
@@ -34,6 +35,10 @@ Word = str | int | bool  # YAML reads a bare 8080 or true as something other tha
 
 class BadEntry(Exception):
     """The message is the cause. It quotes no value, since that may be a key."""
+
+
+class Failure(Exception):
+    """Why a server cannot be used. The message completes "The MCP server NAME…"."""
 
 
 class OAuthEntry(Struct, frozen=True, rename="camel"):
@@ -82,6 +87,7 @@ class Entry(Struct, frozen=True, rename="camel"):
 class Server(Struct, frozen=True):
     name: str
     source: Source
+    entry: Entry  # as it is written; the fields below have its variables filled in
     argv: tuple[str, ...]  # empty for one that is reached over HTTP
     cwd: Path
     url: str
@@ -89,30 +95,35 @@ class Server(Struct, frozen=True):
     headers: dict[str, str]
     keys: list[str]  # the values that look like keys
     values: list[str]  # those and all the others that it is given
-    startup_timeout: float
-    tool_timeout: float
-    include_tools: tuple[str, ...] | None
-    exclude_tools: tuple[str, ...]
     oauth: OAuthEntry | None  # None where the user cannot sign in
     plugin: str = ""  # that it comes from
 
     def offers(self, tool: str) -> bool:
         """Say whether its entry lets the model have the tool of that name."""
-        is_included = self.include_tools is None or bool({tool, "*"} & set(self.include_tools))
-        return is_included and tool not in self.exclude_tools
+        is_included = self.entry.include_tools is None or bool({tool, "*"} & set(self.entry.include_tools))
+        return is_included and tool not in self.entry.exclude_tools
 
     def aliases(self, tool: str) -> tuple[str, ...]:
         """List a tool's names in rules and hooks, which are never cut and have no digest."""
         names = [f"plugin_{self.plugin}_{self.name}", self.name] if self.plugin else [self.name]
         return tuple(f"{_plain(name)}__{_plain(tool)}" for name in names)
 
-    @property
-    def prefix(self) -> str:
-        return tool_prefix(self.name)
-
     def hide_values(self, text: str) -> str:
         """Hide all that it was given, for a failure's report. Results need most of it, as paths and names."""
         return hide(self.values, text)
+
+    def explain(self, error: BaseException) -> str:
+        """Complete "The MCP server NAME…" for any error."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        cause = str(error)
+        if not isinstance(error, Failure):
+            from mcp.client.oauth import AuthorizationRequiredError
+
+            if isinstance(error, AuthorizationRequiredError):
+                return f"needs you to sign in again, with /mcp login {self.name}"
+            cause = f"failed: {' '.join(cause.split()) or type(error).__name__}"
+        return self.hide_values(cause)[:_MAX_CAUSE]
 
 
 def parse(raw: Any) -> Entry:
@@ -160,6 +171,7 @@ def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[st
     return Server(
         name=name,
         source=source,
+        entry=entry,
         argv=argv,
         cwd=base / fill(entry.cwd),
         url=url,
@@ -167,10 +179,6 @@ def resolve(name: str, source: Source, entry: Entry, base: Path, env: Mapping[st
         headers=headers,
         keys=to_hide([*named_like_keys(named), *passwords]),
         values=to_hide([*(value for _, value in named), *passwords]),
-        startup_timeout=entry.startup_timeout,
-        tool_timeout=entry.tool_timeout,
-        include_tools=entry.include_tools,
-        exclude_tools=entry.exclude_tools,
         oauth=oauth if url and entry.oauth and not has_login else None,
     )
 
@@ -240,15 +248,13 @@ def translated(raw: Any, provider: str, variables: Mapping[str, str]) -> Any:
             return {key: filled(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list) and depth < 2:
             return [filled(item, depth + 1) for item in value]
-        return _with_our_variables(value, provider, variables) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        if asked := re.search(r"\$\{(?:input|config|command|user_config)[:.][^}]*\}|\{file:", value):
+            raise BadEntry(f"it needs {asked[0]}, which only its own tool fills in; use ${{VARIABLE}}")
+        text = re.sub(r"\$?\{env:(\w+)\}", r"${\1}", value)
+        if provider in ("gemini", "qwen"):
+            text = re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text)
+        return re.sub(_VARIABLE, lambda found: variables.get(found[1], found[0]), text)
 
     return filled(entry)
-
-
-def _with_our_variables(text: str, provider: str, variables: Mapping[str, str]) -> str:
-    if asked := re.search(r"\$\{(?:input|config|command|user_config)[:.][^}]*\}|\{file:", text):
-        raise BadEntry(f"it needs {asked[0]}, which only its own tool fills in; use ${{VARIABLE}}")
-    text = re.sub(r"\$?\{env:(\w+)\}", r"${\1}", text)
-    if provider in ("gemini", "qwen"):
-        text = re.sub(r"\$([A-Za-z_]\w*)", r"${\1}", text)
-    return re.sub(_VARIABLE, lambda found: variables.get(found[1], found[0]), text)
