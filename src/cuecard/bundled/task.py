@@ -17,7 +17,7 @@ from cuecard.instructions.catalog import AgentType
 from cuecard.instructions.documents import separated, wrapper
 from cuecard.instructions.sources import TrustRequest
 from cuecard.instructions.spans import Span, Spans
-from cuecard.instructions.tool_names import EXPLORER_NAMES
+from cuecard.instructions.tool_names import EXPLORER_NAMES, READING
 
 AT_ONCE = 4  # children of one parent; more wait their turn
 MAX_DEPTH = 2
@@ -119,7 +119,7 @@ def _subagent(ctx: Context, prompt: str, agent: str) -> Subagent:
         return Subagent(prompt, kind.name, spans, tuple(filter(kind.allows, tools)), _model(ctx, kind))
     if agent == _EXPLORER:
         role = Span(_ROLE + _EXPLORING, role.source)
-        tools = tuple(name for name in tools if name in ("read", "grep", "glob"))
+        tools = tuple(name for name in tools if name in READING)
     return Subagent(prompt, agent, (role,), tools)
 
 

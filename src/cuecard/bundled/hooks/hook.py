@@ -40,7 +40,6 @@ TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 PERMISSION_REQUEST = "PermissionRequest"
 _GUARD_EVENTS = ("PreToolUse", PERMISSION_REQUEST)
 _OTHER_TYPES = ("agent", "http", "mcp_tool", "prompt")
-_IN_CODEX = {"edit": ("Write",), "write": ("Edit",), "task": ("spawn_agent",)}  # further names in matchers
 _WITHOUT_MATCHER = ("UserPromptSubmit", "Stop")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|uvx?|node|bunx?|deno|npx|tsx|ruby|perl|pwsh")
 _SCRIPT = re.compile(r"[^-].*\.((ba|z)?sh|py|[cm]?[jt]s|rb|pl|ps1)")
@@ -285,8 +284,8 @@ def names_for(hook: Hook, name: str, ours: str) -> list[str]:
     names = [name]
     if ours in TOOLS and name == TOOLS[ours].claude:
         names += TOOLS[ours].in_matchers
-    if hook.file.provider == "codex":
-        names += _IN_CODEX.get(ours, ())
+    if hook.file.provider == "codex" and ours in TOOLS:
+        names += TOOLS[ours].in_codex
     if hook.file.provider == "native":
         names.append(ours)
     return names

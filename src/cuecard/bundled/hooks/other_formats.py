@@ -6,6 +6,7 @@ from typing import Any
 
 from cuecard.bundled.hooks.hook import Fault, Handler, Hook, HookFile, read_hooks
 from cuecard.instructions.sources import BROKEN_GUARD, UNSUPPORTED
+from cuecard.instructions.tool_names import IN_GUARDS
 
 APPLIED = ("claude", "codex", "native")  # the providers whose hooks have Claude Code's shape
 _MCP = "mcp__.*"
@@ -18,14 +19,7 @@ _BEFORE_A_CALL = {
     "pretooluse": "",
 }
 _THEIR_NAMES = {
-    "Bash": "bash shell run_shell_command execute_bash",
-    "Read": "read view read_file read_many_files fs_read",
-    "Write": "write create write_file fs_write",
-    "Edit": "edit write replace fs_write fs_append str_replace",
-    "Grep": "grep grep_search search_file_content",
-    "Glob": "glob",
-    "Agent": "agent task",
-    "WebFetch": "webfetch web_fetch",
+    tool: f"{tool} {row.gemini} {row.in_other_hooks}" for tool, row in IN_GUARDS.items() if row.claude
 }
 
 

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from cuecard.base.errors import FileError
 from cuecard.instructions.discover.tool_settings import value_at
+from cuecard.instructions.tool_names import IN_GUARDS, IN_LISTS, WRITING, folded
 from cuecard.workspace.rules import PATH_TOOLS, VERDICTS, Origin, Rule, Verdict, parse_rule
 
 LineOf = Callable[..., int | None]
@@ -207,27 +208,12 @@ def cursor(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entr
 
 # OpenCode
 
-_OPENCODE_TOOLS = {
-    "read": "Read",
-    "edit": "Edit",
-    "glob": "Glob",
-    "grep": "Grep",
-    "bash": "Bash",
-    "task": "Agent",
-    "skill": "Skill",
-    "lsp": "lsp",
-    "webfetch": "WebFetch",
-    "question": "ask",
-    "todowrite": "todo",
-}
-_OPENCODE_EDITS = ("write", "patch", "multiedit", "apply_patch")
-
 
 def opencode(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
     switches, permission = values.get("tools"), values.get("permission") or {}
     if isinstance(switches, dict):  # the older form
         for key, is_on in switches.items():
-            name = "edit" if key in _OPENCODE_EDITS else key
+            name = "edit" if IN_LISTS.get(folded(key), (key,))[0] in WRITING else key
             yield from _opencode_key(name, "*", "allow" if is_on else "deny", line_of("tools", key))
     for key, answers in (permission if isinstance(permission, dict) else {"*": permission}).items():
         for pattern, answer in (answers if isinstance(answers, dict) else {"*": answers}).items():
@@ -241,7 +227,7 @@ def opencode(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[En
 
 
 def _opencode_key(key: str, pattern: str, verdict: Verdict, line: int | None) -> Iterator[Entry]:
-    tools = [tool for name, tool in _OPENCODE_TOOLS.items() if fnmatchcase(name, key)]
+    tools = [tool for tool, row in IN_GUARDS.items() if row.opencode and fnmatchcase(row.opencode, key)]
     if key == "external_directory":  # all that lies outside the project asks anyway
         tools = ["Read"] if verdict == "deny" and pattern != "*" else []
     elif key == "*":
@@ -272,15 +258,7 @@ def _gitignore_pattern(pattern: str) -> str:
 
 # Gemini CLI
 
-_GEMINI_TOOLS = {
-    "Bash": ("run_shell_command", "ShellTool"),
-    "Read": ("read_file", "ReadFileTool"),
-    "Write": ("write_file", "WriteFileTool"),
-    "Edit": ("replace", "EditTool"),
-    "Glob": ("glob", "GlobTool"),
-    "Grep": ("grep_search", "search_file_content", "GrepTool"),
-    "WebFetch": ("web_fetch", "WebFetchTool"),
-}
+_GEMINI_TOOLS = {tool: row.gemini.split() for tool, row in IN_GUARDS.items() if row.gemini}
 _GEMINI_VERDICTS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
 _GEMINI_CONDITIONS = ("argsPattern", "commandRegex", "toolAnnotations", "subagent", "interactive")
 

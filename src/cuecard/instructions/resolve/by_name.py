@@ -19,7 +19,7 @@ from cuecard.instructions.options import Options
 from cuecard.instructions.resolve.dedupe import document, skip_as_repeat, text_key
 from cuecard.instructions.sources import HIDDEN, estimate_tokens
 from cuecard.instructions.spans import Span
-from cuecard.instructions.tool_names import IN_LISTS
+from cuecard.instructions.tool_names import GROUPS, IN_LISTS, READING, WRITING
 
 # Keys that only describe a file, and so are not reported as ignored.
 _DESCRIPTIVE = (
@@ -40,27 +40,6 @@ _USED_KEYS = {
 
 DESCRIPTION_LIMIT = 1024  # the Agent Skills specification's
 LARGE_CATALOG = 10_000  # characters
-
-_READING = ("read", "grep", "glob")
-_WRITING = ("edit", "write")
-_ALIASES = {name: (ours,) for name, ours in IN_LISTS.items()} | {
-    **dict.fromkeys(("readonly", "codebase", "codebaseretrieval"), _READING),
-    **dict.fromkeys(("editfiles", "fswrite"), _WRITING),
-}
-# Names that stand for a group of tools in one format.
-_GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
-    "github": dict.fromkeys(("edit", "write"), _WRITING)
-    | dict.fromkeys(("search", "grep", "glob"), _READING[1:]),
-    "opencode": {"edit": _WRITING},
-    "kilo": {"edit": _WRITING},
-    "kiro": {
-        "read": _READING,
-        "fsread": _READING,
-        "write": _WRITING,
-        "@builtin": (*_READING, *_WRITING, "bash"),
-    },
-    "roo": {"read": _READING, "edit": _WRITING, "mcp": ("*__*",)},
-}
 
 
 def _settle_name(candidate: Candidate, *, declared: bool = True) -> None:
@@ -302,7 +281,7 @@ def _tools_of(front: FrontMatter, provider: str) -> tuple[tuple[str, ...] | None
     has_all = "*" in allowed or written in (None, "")
     is_planner = front.text("permissionMode") == "plan"
     if is_planner or front.flag("readonly") or front.text("sandbox_mode") == "read-only":
-        allowed, has_all = [tool for tool in _READING if has_all or tool in allowed], False
+        allowed, has_all = [tool for tool in READING if has_all or tool in allowed], False
     return None if has_all else tuple(dict.fromkeys(t for t in allowed if t not in denied)), denied
 
 
@@ -315,7 +294,7 @@ def _limits(agent: Candidate) -> dict[str, Any]:
     for found in filter(None, (re.fullmatch(r"(.+?)\((.+)\)", name) for name in listed)):
         tools = _ours(found[1], agent.format.provider)
         if whole.isdisjoint(tools):
-            tool = "Edit" if tools[0] in _WRITING else found[1] if tools[0] == "webfetch" else tools[0]
+            tool = "Edit" if tools[0] in WRITING else found[1] if tools[0] == "webfetch" else tools[0]
             only.setdefault(tool, []).extend(re.split(r"\s*,\s*", found[2]))
     disallowed = [name for name in _tool_rules(" ".join(front.items(*_DISALLOWED))) if "(" in name]
     disallowed += (name for name in split_list(front.items(*_DISALLOWED)) if name.startswith("mcp__"))
@@ -342,8 +321,8 @@ def _refused(front: FrontMatter) -> list[str]:
     answers = given if isinstance(given, dict) else {}
     refused += (name for name, answer in answers.items() if answer in ("deny", {"*": "deny"}))
     if "*" in refused:
-        risky = (*_WRITING, "bash", "task", "*__*")
-        return [tool for tool in risky if answers.get("edit" if tool in _WRITING else tool, "deny") == "deny"]
+        risky = (*WRITING, "bash", "task", "*__*")
+        return [tool for tool in risky if answers.get("edit" if tool in WRITING else tool, "deny") == "deny"]
     return refused
 
 
@@ -353,7 +332,7 @@ def _ours(written: str, provider: str) -> tuple[str, ...]:
         return (name[5:],)
     if provider == "gemini" and (server_tool := re.fullmatch(r"mcp_([^_]+)(?:_(.+))?", name)):
         return (f"{server_tool[1]}__{server_tool[2] or '*'}",)
-    if known := _GROUPS.get(provider, {}).get(plain_key(name)) or _ALIASES.get(plain_key(name)):
+    if known := GROUPS.get(provider, {}).get(plain_key(name)) or IN_LISTS.get(plain_key(name)):
         return known
     group, _, member = name.removeprefix("@").partition("/")
     if member and group in ("read", "edit", "search", "execute", "agent"):  # VS Code's `edit/editFiles`
