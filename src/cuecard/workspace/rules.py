@@ -144,8 +144,6 @@ def matches_call(rule: Rule, effects: Effects) -> bool:
         return False
     if any(is_about(replace(rule, tool=_tool_name(each)), effects) for each in rule.spared_tools):
         return False
-    if rule.tool == UNCONFINED:
-        return effects.command is not None and not (effects.is_confined or effects.is_read_only)
     if rule.tool == "webfetch":
         # An allowed host must not let a tool run that can do more than read.
         url = effects.url if rule.verdict != "allow" or effects.access == "read" else None

@@ -15,7 +15,16 @@ from cuecard.extension.services import EditHooks
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.protected import role_by_name
 from cuecard.workspace.rule_set import RuleSet, Use, locations, split_literal
-from cuecard.workspace.rules import EXACT_COMMAND, IGNORE_LINE, Restriction, Rule, Verdict, matches_call
+from cuecard.workspace.rules import (
+    EXACT_COMMAND,
+    IGNORE_LINE,
+    PATH_TOOLS,
+    UNCONFINED,
+    Restriction,
+    Rule,
+    Verdict,
+    matches_call,
+)
 from cuecard.workspace.shell.files import FileAccess, TooManyFiles
 from cuecard.workspace.shell.patterns import allows, could_become, find_match, might_match
 from cuecard.workspace.shell.read_only import is_listed, is_plain_writer, sees_the_disk_as_it_is
@@ -58,8 +67,25 @@ class JudgedCommand:
         for access in self._effects.accesses:
             yield from self._on_files(verdict, access)
         if not self._effects.is_confined:
-            for reach in self._effects.reaches:
-                yield from self._on_unnamed_files(verdict, reach)
+            for each in (*self._effects.reaches, *self._carried):
+                yield from (self._on_files if each.is_named else self._on_unnamed_files)(verdict, each)
+            for rule in self._rules.of(verdict, UNCONFINED):
+                if not self._effects.is_read_only and not self._is_excepted(rule):
+                    yield Restriction(rule, "runs outside a sandbox")
+
+    @cached_property
+    def _carried(self) -> list[FileAccess]:
+        if not any(rule.verdict != "allow" and rule.tool in PATH_TOOLS for rule in self._rules.rules):
+            return []
+        from cuecard.workspace.shell.carried import carried_by
+
+        return list(carried_by(self.script, self._dirs.cwd))
+
+    def _is_excepted(self, rule: Rule) -> bool:
+        """Say whether each part that does more than read is one of a rule's exceptions."""
+        parts = [part for part in self.script.parts if not is_listed(part, self._dirs.cwd)]
+        is_plain = bool(parts) and not self.script.obstacle
+        return is_plain and all(any(allows(each, part) for each in rule.exceptions) for part in parts)
 
     def allowing_rules(self) -> list[Rule]:
         """Return the rules that together allow the command, or none if any part is left over."""

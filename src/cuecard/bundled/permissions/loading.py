@@ -267,9 +267,13 @@ def _confinements(values: dict[str, Any], origin: Origin, line_of: Callable[...,
         key = f"block{use.title()}sOutsideWorkingDirectories"
         if value_at(values, "permissions", key) is True:
             yield Rule("ask", key, OUTSIDE, use, origin, line_of("permissions", key))
-    key = "allowUnsandboxedCommands"
-    if value_at(values, "sandbox", "enabled") is True and value_at(values, "sandbox", key) is False:
-        yield Rule("ask", f"sandbox.{key}: false", UNCONFINED, None, origin, line_of("sandbox", key))
+    if value_at(values, "sandbox", "enabled") is True:
+        excluded = value_at(values, "sandbox", "excludedCommands")
+        names = map(str, excluded if isinstance(excluded, list) else ())
+        patterns = tuple(name if "*" in name else f"{name} *" for name in names)
+        yield Rule(
+            "ask", "sandbox.enabled", UNCONFINED, None, origin, line_of("sandbox", "enabled"), patterns
+        )
 
 
 def _translate(file: GuardFile, entries: Iterator[translations.Entry]) -> None:

@@ -23,6 +23,7 @@ from cuecard.workspace.rules import (
     IGNORE_LINE,
     OUTSIDE,
     PATH_TOOLS,
+    UNCONFINED,
     VERDICTS,
     Origin,
     Restriction,
@@ -140,13 +141,8 @@ def _decision(ctx: Context, effects: Effects, found: Restriction) -> Decision:
         )
     if rule.verdict == "ask":
         scope = "" if effects.command or effects.paths else str(effects.args)
-        return Decision(
-            "ask",
-            f"{what}, which matches the ask permission {named}",
-            "rule",
-            scope,
-            "by removing that permission",
-        )
+        remedy = "with --sandbox" if rule.tool == UNCONFINED else "by removing that permission"
+        return Decision("ask", f"{what}, which matches the ask permission {named}", "rule", scope, remedy)
     guard = "the ignore pattern" if rule.is_ignore_line else "the deny permission"
     return Decision("deny", f"this call {what}, which matches {guard} {named}.{found.advice}", "rule", named)
 

@@ -38,6 +38,7 @@ _OPTIONS = {
     "git commit": "-m|--message= -F|--file= -C= -c= --author= -n|--no-verify -a|--all --amend",
     "git grep": _GREP,
     "git log": "-n|--max-count= -S= -G= --grep= --author=",
+    "git merge": "-m|--message= -F= -s|--strategy= -X|--strategy-option=",
     "git mv": "-f|--force -n|--dry-run",
     "git push": "-f|--force -d|--delete -u|--set-upstream -n|--dry-run -o|--push-option= --no-verify",
     "git reset": "--hard",
@@ -53,6 +54,7 @@ _OPTIONS = {
     "mkdir": "-p|--parents -v|--verbose -m|--mode=",
     "nice": "-n|--adjustment=",
     "paste": "-d=",
+    "patch": "-p|--strip= -i|--input= -d|--directory= -o|--output= -r= -F= -B= -z=",
     "perl": "-e|-E= -I= -M=",
     "python": "-W= -X=",
     "rg": f"{_GREP} -g|--glob= --iglob= -t|--type= -T|--type-not= -r|--replace= -d|--max-depth= -E= -j= -M="
@@ -61,10 +63,13 @@ _OPTIONS = {
     "sed": "-e|--expression= -f|--file= -i|--in-place -n|--quiet -E|-r|--regexp-extended",
     "sort": "-t= -k= -o|--output=",
     "stdbuf": "-i= -o= -e=",
+    "tar": "-c|--create -r|--append -u|--update -x|--extract|--get -f|--file= -C|--directory="
+    " -T|--files-from= -I= -X= --exclude= --strip-components|--strip=",
     "tee": "-a|--append",
     "timeout": "-k|--kill-after= -s|--signal=",
     "touch": "-d|--date= -r|--reference= -t=",
     "truncate": "-s|--size= -r|--reference=",
+    "unzip": "-d= -P=",
     "watch": "-n|--interval=",
     "wget": "-O|--output-document=",
     "xargs": "-a|--arg-file= -d|--delimiter= -E= -I= -L= -n|--max-args= -P|--max-procs= -s=",
@@ -79,6 +84,7 @@ _OPTIONS = {
         f"{_GREP} -r|--recursive -d|--directories= -D= --include= --exclude= --exclude-dir= --label="
         " --devices= --binary-files=",
     ),
+    **dict.fromkeys(("git am", "git apply"), "-p= -C= --directory= --exclude= --include= --whitespace="),
     **dict.fromkeys(("head", "tail"), "-n|--lines= -c|--bytes="),
     **dict.fromkeys(("uv", "uvx"), _UV),
 }

@@ -23,11 +23,11 @@ def is_same_repository(directory: Path, cwd: Path) -> bool:
     """Say whether git finds the session's repository there. Another's settings can name programs to run."""
     if "\0" in str(directory):
         return False
-    found = {_repository_of(Path(os.path.realpath(each))) for each in (directory, cwd)}
+    found = {repository_of(Path(os.path.realpath(each))) for each in (directory, cwd)}
     return len(found) == 1 and not any(each and os.path.lexists(each / "HEAD") for each in found)
 
 
-def _repository_of(directory: Path) -> Path | None:
+def repository_of(directory: Path) -> Path | None:
     folders = (directory, *directory.parents)
     return next((each for each in folders if any(os.path.lexists(each / n) for n in (".git", "HEAD"))), None)
 
@@ -97,7 +97,7 @@ def _uncommitted_elsewhere(directory: Path) -> list[Path]:
     from cuecard.workspace.snapshots.standalone import uncommitted_files
 
     with suppress(ComparisonError, ValueError):  # then the command fails too
-        if top := _repository_of(Path(os.path.realpath(directory))):
+        if top := repository_of(Path(os.path.realpath(directory))):
             return uncommitted_files(top)
     return []
 

@@ -1,0 +1,164 @@
+"""Find the files that a merge, a patch or an archive carries. No word names them, so its content is read.
+
+Where that cannot be done beforehand, any file in the folder could be among them.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from cuecard.base.files import MIB, read_bytes, real
+from cuecard.base.git import listed_names, run_git
+from cuecard.workspace.shell.command import Command
+from cuecard.workspace.shell.files import MAX_FILES, FileAccess, Recursion, plain_globs
+from cuecard.workspace.shell.git import directory_of, is_same_repository, repository_of
+from cuecard.workspace.shell.read_only import is_listed, is_plain_writer
+from cuecard.workspace.shell.script import Part, Script
+from cuecard.workspace.shell.words import Word, literal
+
+_MAX_ARCHIVE = 200 * MIB  # when it is unpacked; a larger one takes too long to list
+_BRINGS_NOTHING = {"--abort", "--check", "--continue", "--dry-run", "--quit", "--skip"}
+_RENAMES_MEMBERS = r"--(?:transform|xform|one-top-level|absolute-names)|-P$"
+_IN_A_PATCH = (
+    r"(?m)^(?:(?:---|\+\+\+|\*\*\*|Index:) |diff --git (?=\S+ \S+$))([^\t\n]+)|^(?:rename|copy) \w+ (.+)"
+)
+
+
+def carried_by(script: Script, cwd: Path) -> Iterator[FileAccess]:
+    for index, part in enumerate(script.parts):
+        for command in part.commands:
+            for directory in part.directories:
+                yield from _of_command(command, directory, script.parts[: index + 1], cwd)
+
+
+def _of_command(command: Command, directory: Path, parts: Sequence[Part], cwd: Path) -> Iterator[FileAccess]:
+    """`parts` ends with the command's own."""
+    if command.program == "git":
+        directory = directory_of(command, directory)
+    command = _with_dashes(command) if command.program == "tar" else command.without_git_options()
+    name, options = command.name, command.options
+    folders = [directory / word.text for word in command.values_of("-C" if name == "tar" else "-d")]
+    top, below = folders[-1] if folders else directory, Recursion()
+    if name == "zip" or (name == "tar" and options & {"-c", "-r", "-u"}):
+        yield from _packed(command, directory, folders)
+        return
+    if (name == "tar" and "-x" in options) or (name == "unzip" and not options & {"-l", "-t"}):
+        names = _members(command, directory, parts)
+    elif name in ("patch", "git apply", "git am"):
+        names = _patched(command, directory, parts)
+    elif name in ("git merge", "git rebase", "git cherry-pick", "git revert", "git pull", "git stash"):
+        top, below = repository_of(directory) or directory, Recursion(skips_ignored=True)
+        names = _merged(command, directory, cwd)
+    else:
+        return
+    if options & _BRINGS_NOTHING or (name == "git stash" and command.texts[2:3] not in (["pop"], ["apply"])):
+        return
+    is_settled = all(is_listed(part, cwd) or is_plain_writer(part) for part in parts[:-1])
+    is_plain = all(word.is_plain for word in command.words)
+    try:
+        known = list(islice(names, MAX_FILES)) if is_settled and is_plain else None
+    except Exception:  # each format fails in ways of its own
+        known = None
+    if known is None or len(known) == MAX_FILES:
+        yield FileAccess(top, "write", recursion=below, is_named=False)
+    else:
+        yield from (FileAccess(top / each, "write") for each in dict.fromkeys(known) if each)
+
+
+def _with_dashes(command: Command) -> Command:
+    """Respell `tar cfz a.tgz` as `tar -c -f a.tgz -z`."""
+    if not re.fullmatch("[A-Za-z]+", "".join(command.texts[1:2])):
+        return command
+    words, rest = [command.words[0]], iter(command.words[2:])
+    for letter in command.texts[1]:
+        words += literal(f"-{letter}"), *islice(rest, int(letter in "CITXf"))
+    return Command([*words, *rest])
+
+
+def _packed(command: Command, directory: Path, folders: list[Path]) -> Iterator[FileAccess]:
+    is_tar = command.name == "tar"
+    archives = command.values_of("-f") if is_tar else command.operands[:1]
+    sources = command.operands if is_tar else command.operands[1:]
+    yield from (FileAccess(directory / word.text, "write") for word in archives if word.text != "-")
+    excluded = plain_globs(tuple(word.text for word in command.values_of("--exclude")))
+    below = Recursion(skipped_names=excluded, skipped_folders=excluded)
+    for folder in folders or [directory]:
+        if command.options & {"-T" if is_tar else "-@"} or not all(word.values for word in sources):
+            yield FileAccess(folder, "read", recursion=below, is_named=False)
+        yield from (
+            FileAccess(folder / n, "read", recursion=below) for w in sources for n in w.expand(folder)
+        )
+
+
+def _inputs(words: list[Word], directory: Path, parts: Sequence[Part]) -> list[Path]:
+    """Find the files that some words name, or else the command's input. Raises ValueError if it cannot."""
+    words = [word for word in words if word.text != "-"]
+    words = words or [each.target for each in parts[-1].redirects if not each.writes]
+    paths = [directory / name for word in words for name in word.expand(directory)]
+    paths = [path for path in paths if os.path.isfile(path)]
+    written = {real(each.path) for part in parts[:-1] for each in part.accesses if each.action == "write"}
+    if len(paths) < max(len(words), 1) or not written.isdisjoint(map(real, paths)):
+        raise ValueError("they are not there yet")
+    return paths
+
+
+def _members(command: Command, directory: Path, parts: Sequence[Part]) -> Iterator[str]:
+    import tarfile
+    import zipfile
+
+    if command.name == "unzip":
+        for path in _inputs(command.operands[:1], directory, parts):
+            with zipfile.ZipFile(path) as packed:
+                yield from map(os.path.basename if "-j" in command.options else str, packed.namelist())
+        return
+    is_renamed = any(re.match(_RENAMES_MEMBERS, option) for option in command.options)
+    with tarfile.open(_inputs(command.values_of("-f"), directory, parts)[-1]) as members:
+        for member in (member for member in members if not member.isdir()):
+            if is_renamed or member.offset + member.size > _MAX_ARCHIVE:
+                raise ValueError("its members' places are not known")
+            yield _stripped(member.name, command.values_of("--strip-components"), 0)
+
+
+def _patched(command: Command, directory: Path, parts: Sequence[Part]) -> Iterator[str]:
+    is_git, levels = command.program == "git", command.values_of("-p")
+    if not is_git and command.operands:  # then the patch's own names do not count
+        yield from (word.text for word in (command.operands[0], *command.values_of("-o")))
+        return
+    words = command.operands if is_git else command.values_of("-i")
+    text = parts[-1].input if not words else None
+    text = text or b"\n".join(map(read_bytes, _inputs(words, directory, parts))).decode(errors="replace")
+    # Git's own patches start from the top, wherever they are applied.
+    starts = {directory, repository_of(directory) or directory} if is_git else {Path()}
+    folder = "".join(word.text for word in command.values_of("--directory")[-1:])
+    for prefixed, bare in re.findall(_IN_A_PATCH, text.replace("\r", "")):
+        if '"' in prefixed + bare:
+            raise ValueError("a name is quoted")
+        names = [_stripped(each, levels, 1 if is_git else -1) for each in (prefixed, *prefixed.split())]
+        if prefixed != "/dev/null":
+            yield from (str(start / folder / name) for start in starts for name in (*names, bare) if name)
+
+
+def _stripped(name: str, levels: list[Word], default: int) -> str:
+    return "/".join(name.split("/")[int(levels[-1].text) if levels else default :]).lstrip("/")
+
+
+def _merged(command: Command, directory: Path, cwd: Path) -> Iterator[str]:
+    """Ask git which files the other side has changed."""
+    name, commits = command.name, [word.text for word in command.operands]
+    is_unclear = name == "git pull" or "--onto" in command.options or (name == "git rebase" and commits[1:])
+    if is_unclear or any(re.match("-.", each) for each in commits) or not is_same_repository(directory, cwd):
+        raise ValueError("the other side is not known")
+    if name == "git stash":
+        questions = [["stash", "show", "--include-untracked", *commits[1:]]]
+    elif name in ("git merge", "git rebase"):
+        questions = [
+            ["diff", f"HEAD...{'@{-1}' if each == '-' else each}"] for each in commits or ["@{upstream}"]
+        ]
+    else:
+        questions = [["show", "--format=", "--first-parent", "-m", *commits]]
+    for question in questions:
+        yield from listed_names(
+            run_git(directory, *question, "-z", "--name-only", "--no-renames", "--no-relative", "--")
+        )
