@@ -180,23 +180,16 @@ def _outside_awk(matches: Iterator[re.Match[str]], text: str) -> Iterator[re.Mat
             yield match
 
 
-class _Marked(Struct, frozen=True):
-    """Where an inline command or a reference stands in the text, and where its content does."""
-
-    start: int
-    end: int
-    inner_start: int
-    inner_end: int
-
-
-def inline_commands(text: str, syntax: Syntax) -> Iterator[_Marked]:
+def _inline_commands(text: str, syntax: Syntax) -> Iterator[tuple[slice, slice]]:
+    """Yield where each stands in the text, and where its content does."""
     if syntax == "gemini":
-        yield from braced(text, "!")
+        yield from _braced(text, "!")
     elif syntax in _WITH_BACKTICKS:
-        yield from (_Marked(*m.span(), *m.span(m.lastindex or 1)) for m in re.finditer(_BACKTICKS, text))
+        for found in re.finditer(_BACKTICKS, text):
+            yield slice(*found.span()), slice(*found.span(found.lastindex or 1))
 
 
-def braced(text: str, mark: str) -> Iterator[_Marked]:
+def _braced(text: str, mark: str) -> Iterator[tuple[slice, slice]]:
     """Find Gemini's `!{…}` or `@{…}`, whose braces nest."""
     start, depth = 0, 0
     for brace in re.finditer(r"[{}]", text):
@@ -204,19 +197,16 @@ def braced(text: str, mark: str) -> Iterator[_Marked]:
         if depth:
             depth += 1 if brace[0] == "{" else -1
             if not depth:
-                yield _Marked(start, at + 1, start + 2, at)
+                yield slice(start, at + 1), slice(start + 2, at)
         elif brace[0] == "{" and text[at - 1 : at] == mark:
             start, depth = at - 1, 1
 
 
-def _script(text: str, block: _Marked, placeholders: Sequence[Placeholder]) -> str | None:
-    """Return the block's command, with each value quoted for its place.
-
-    None if that place allows no quoting.
-    """
+def _script(text: str, inner: slice, placeholders: Sequence[Placeholder]) -> str | None:
+    """Return an inline command with each value quoted for its place, or None if a place allows no quoting."""
     if len(placeholders) > PLACEHOLDER_LIMIT:
         return None
-    result, at = "", block.inner_start
+    result, at = "", inner.start
     for item in placeholders:
         result += text[at : item.start]
         at = item.end
@@ -229,7 +219,7 @@ def _script(text: str, block: _Marked, placeholders: Sequence[Placeholder]) -> s
             result += f"{quote}{shlex.quote(item.value)}{quote}"
         else:
             result += quoted
-    return (result + text[at : block.inner_end]).strip()
+    return (result + text[at : inner.stop]).strip()
 
 
 def _is_in_comment(script: str) -> bool:
@@ -255,70 +245,62 @@ def _open_quote(script: str) -> str:
     return stack[-1]
 
 
-class References:
-    def __init__(self, command: FileCommand, dirs: ProjectPaths, withheld: Withheld) -> None:
-        self._command, self._dirs, self._withheld = command, dirs, withheld
-        self._folder = Path(command.document.real).parent
-        self._left = SIZE_LIMIT
-        self.problems: list[str] = []  # without the command's path
+def _attachments(
+    command: FileCommand, spans: Spans, dirs: ProjectPaths, withheld: Withheld, problems: list[str]
+) -> Spans:
+    """Read each file that may go to the model unasked. For any other, the model has the `read` tool."""
+    names = list(dict.fromkeys(_references(spans, command.syntax)))
+    if names[COUNT_LIMIT:]:
+        problems.append(f"has more than {COUNT_LIMIT} references; the rest are not attached")
+    texts: dict[Path, str] = {}
+    for name in names[:COUNT_LIMIT]:
+        try:
+            if (path := _locate(name, command, dirs, withheld)) and path not in texts:
+                texts[path] = _content(path, SIZE_LIMIT - sum(map(len, texts.values())))
+        except Unreadable as error:
+            problems.append(f"refers to {name}, which {error}, so it is not attached")
+    return separated(attachment(printable(path), text) for path, text in texts.items())
 
-    def attach(self, spans: Spans) -> Spans:
-        """Read each file that may go to the model unasked. For any other, the model has the `read` tool."""
-        names = list(dict.fromkeys(self._names(spans)))
-        if names[COUNT_LIMIT:]:
-            self.problems.append(f"has more than {COUNT_LIMIT} references; the rest are not attached")
-        attached: dict[Path, Spans] = {}
-        for name in names[:COUNT_LIMIT]:
-            try:
-                if (path := self._locate(name)) and path not in attached:
-                    attached[path] = self._read(path)
-            except Unreadable as error:
-                self.problems.append(f"refers to {name}, which {error}, so it is not attached")
-        return separated(attached.values())
 
-    def _names(self, spans: Spans) -> Iterator[str]:
-        # `@$1` is the command's reference, but an `@` that the user typed is not.
-        text = joined(
-            span if span.source in ("command", "skill") else Span(span.text.replace("@", "\0"), "")
-            for span in spans
-        )
-        if self._command.syntax == "gemini":
-            names = [text[block.inner_start : block.inner_end].strip() for block in braced(text, "@")]
-        elif self._command.syntax == "copilot":
-            names = [link or name for link, name in re.findall(_COPILOT_FILE, text)]
-        else:
-            names = [name for _, _, name in mentions(text, loose=True)]
-        return (name.removeprefix("\0").replace("\0", "@") for name in names)
+def _references(spans: Spans, syntax: Syntax) -> Iterator[str]:
+    # `@$1` is the command's reference, but an `@` that the user typed is not.
+    text = "".join(s.text if s.source in ("command", "skill") else s.text.replace("@", "\0") for s in spans)
+    if syntax == "gemini":
+        names = [text[inner].strip() for _, inner in _braced(text, "@")]
+    elif syntax == "copilot":
+        names = [link or name for link, name in re.findall(_COPILOT_FILE, text)]
+    else:
+        names = [name for _, _, name in mentions(text, loose=True)]
+    return (name.removeprefix("\0").replace("\0", "@") for name in names)
 
-    def _locate(self, name: str) -> Path | None:
-        dirs, syntax = self._dirs, self._command.syntax
-        roots = [dirs.cwd, dirs.project or dirs.cwd]
-        roots = [self._folder, *roots] if syntax == "copilot" else [*roots, self._folder]
-        # `@docs` may be somebody's name, but `@docs/` is a folder.
-        is_there = os.path.exists if "/" in name or syntax == "gemini" else os.path.isfile
-        path = next(filter(is_there, (absolute(name, root, dirs.home) for root in roots)), None)
-        if not path and (syntax == "gemini" or re.fullmatch(FILE_NAME, name)):
+
+def _locate(name: str, command: FileCommand, dirs: ProjectPaths, withheld: Withheld) -> Path | None:
+    """Find a reference's file. Raises Unreadable if it is missing, or may not be attached."""
+    syntax, folder = command.syntax, Path(command.document.real).parent
+    roots = [dirs.cwd, dirs.project or dirs.cwd]
+    roots = [folder, *roots] if syntax == "copilot" else [*roots, folder]
+    # `@docs` may be somebody's name, but `@docs/` is a folder.
+    is_there = os.path.exists if "/" in name or syntax == "gemini" else os.path.isfile
+    if not (path := next(filter(is_there, (Path(absolute(name, root, dirs.home)) for root in roots)), None)):
+        if syntax == "gemini" or re.fullmatch(FILE_NAME, name):
             raise Unreadable("does not exist")
-        return Path(path) if path else None
+        return None
+    if reason := withheld(path) or withheld(real(path)):
+        raise Unreadable(f"is withheld ({reason})")
+    if is_secret_file(path):
+        raise Unreadable("may hold secrets")
+    if not dirs.is_users(Path(command.document.path)) and not inside(real(path), dirs.project or folder):
+        raise Unreadable("is outside the project")
+    return path
 
-    def _read(self, path: Path) -> Spans:
-        dirs, target = self._dirs, real(path)
-        if reason := self._withheld(path) or self._withheld(target):
-            raise Unreadable(f"is withheld ({reason})")
-        if is_secret_file(path):
-            raise Unreadable("may hold secrets")
-        is_users = dirs.is_users(Path(self._command.document.path))
-        if not is_users and not inside(target, dirs.project or self._folder):
-            raise Unreadable("is outside the project")
-        text: str | None
-        if os.path.isdir(path):
-            text = printable("\n".join(sorted(entries(path))))
-        else:
-            text = read_text(path).text if size_of(str(path)) <= self._left else None
-        if text is None or len(text) > self._left:
-            raise Unreadable(f"would pass the limit of {SIZE_LIMIT // 1024} KiB on a command's files")
-        self._left -= len(text)
-        return attachment(printable(path), text)
+
+def _content(path: Path, room: int) -> str:
+    if os.path.isdir(path):
+        if len(names := printable("\n".join(sorted(entries(path))))) <= room:
+            return names
+    elif size_of(str(path)) <= room and len(text := read_text(path).text) <= room:
+        return text
+    raise Unreadable(f"would pass the limit of {SIZE_LIMIT // 1024} KiB on a command's files")
 
 
 class Expansion(Struct, frozen=True):
@@ -344,13 +326,9 @@ def expand(
             problems.append("is a template, so its inline commands are not run")
         # As typed text, a command's arguments cannot become the template's tags.
         spans = tuple(Span(span.text, "user") if span.source == INLINE_COMMAND else span for span in spans)
-        spans, unused = (
-            render_command(document, without_final_newlines(spans), arguments.text, arguments.words),
-            "",
-        )
-    references = References(command, dirs, withheld)
-    attached = () if typed is None else references.attach(spans)
-    problems += references.problems
+        spans = render_command(document, without_final_newlines(spans), arguments.text, arguments.words)
+        unused = ""
+    attached = () if typed is None else _attachments(command, spans, dirs, withheld, problems)
     if command.syntax == "copilot" and (unfilled := re.findall(_NEEDS_EDITOR, joined(spans))):
         problems.append(f"has no value for {'}, '.join(dict.fromkeys(unfilled))}}}, which is sent as written")
     if document.ignored_keys:
@@ -376,12 +354,12 @@ def _filled(command: FileCommand, arguments: Arguments, problems: list[str]) -> 
                 yield Span(item.value, *origin)
         yield from cutter.take(end)
 
-    for block in inline_commands(text, command.syntax):
-        yield from filled(block.start)
+    for whole, inner in _inline_commands(text, command.syntax):
+        yield from filled(whole.start)
         before = len(arguments.placeholders) - len(waiting)
-        written = tuple(filled(block.end))
+        written = tuple(filled(whole.stop))
         inside = arguments.placeholders[before : len(arguments.placeholders) - len(waiting)]
-        script = _script(text, block, inside)
+        script = _script(text, inner, inside)
         span = Span(f"!`{script}`", INLINE_COMMAND, command.document.path)
         # An escaped closing tag would cut the command in two.
         if script and escape_closing_tags([span]) == (span,):

@@ -108,11 +108,8 @@ def parse(text: str) -> FrontMatter:
         if strays:
             problems.append(Mistake(f"has a front matter line that is not `key: value`: {strays[0][:60]}"))
     keys = Counter(re.findall(r"(?m)^" + _KEY, head))
-    problems += (
-        Mistake(f"has `{key}` twice in its front matter, and only the last counts")
-        for key in keys
-        if keys[key] > 1
-    )
+    for key in (key for key in keys if keys[key] > 1):
+        problems.append(Mistake(f"has `{key}` twice in its front matter, and only the last counts"))
     line = text.count("\n", 0, closing.end()) + 1
     if re.match(_OPENING + r"(?:description|globs|alwaysApply|paths|applyTo|trigger|name):", body):
         what = "has a second block of front matter, which is sent as text"

@@ -88,7 +88,7 @@ async def test_a_report_on_an_older_version_is_ignored(box, server, unruly):
 async def test_old_errors_are_not_blamed_on_an_edit_while_the_server_warms_up(
     box, server, unruly, monkeypatch
 ):
-    monkeypatch.setattr("cuecard.bundled.lsp.client._PUSH_SECONDS", 0.2)
+    monkeypatch.setattr("cuecard.bundled.lsp.protocol._PUSH_SECONDS", 0.2)
     unruly("wakes-late")
     box.write({"a.txt": "BAD before\none\n"})
     await results(server, edit("a.txt", "one", "BAD now"))

@@ -10,10 +10,10 @@ from cuecard.base.files import inside, real
 from cuecard.base.framing import Message, PeerError
 from cuecard.base.style import count
 from cuecard.bundled.lsp.catalog import Server
-from cuecard.bundled.lsp.client import Client, about, text_on_disk
 from cuecard.bundled.lsp.diagnostics import describe
 from cuecard.bundled.lsp.protocol import (
     WARNING,
+    Client,
     Diagnostic,
     Lines,
     Location,
@@ -21,8 +21,10 @@ from cuecard.bundled.lsp.protocol import (
     Symbol,
     TextEdit,
     WorkspaceEdit,
+    about,
     apply_edits,
     path_of,
+    text_on_disk,
 )
 from cuecard.bundled.lsp.servers import Instance, Pool
 from cuecard.extension.context import Context

@@ -11,8 +11,7 @@ from pathlib import Path
 from cuecard.base.files import FILE_LIMIT
 from cuecard.base.framing import PeerError
 from cuecard.base.style import count
-from cuecard.bundled.lsp.client import Document, text_of, text_on_disk
-from cuecard.bundled.lsp.protocol import ERROR, Diagnostic, Lines
+from cuecard.bundled.lsp.protocol import ERROR, Diagnostic, Document, Lines, text_of, text_on_disk
 from cuecard.bundled.lsp.servers import MAX_OPEN_FILES, Instance, Pool
 from cuecard.extension.context import Context
 from cuecard.extension.events import AfterToolCall, Event, StepEnd

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from cuecard.base.files import FILE_LIMIT, entries
 from cuecard.base.framing import PeerError
 from cuecard.base.processes import without_keys
 from cuecard.bundled.lsp.catalog import PACKAGE_FOLDERS, Catalog, Server
-from cuecard.bundled.lsp.client import Client
+from cuecard.bundled.lsp.protocol import Client
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
 from cuecard.extension.events import Event
@@ -35,8 +34,8 @@ Stamps = dict[str, tuple[int, ...]]
 class Instance:
     """One run of a server. It starts in a task of its own, so that an interrupt cannot stop it halfway."""
 
-    def __init__(self, ctx: Context, server: Server) -> None:
-        self.server = server
+    def __init__(self, ctx: Context, server: Server, attempt: int) -> None:
+        self.server, self.attempt = server, attempt
         self.failure = ""  # words that follow the server's name, such as "was stopped"
         self.last_used = time.monotonic()
         self._client: Client | None = None
@@ -130,7 +129,6 @@ class Pool:
     def __init__(self, catalog: Catalog, interactive: bool) -> None:
         self.catalog, self._interactive = catalog, interactive
         self._running: dict[object, Instance] = {}
-        self._failures: Counter[object] = Counter()
         self._asking = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -152,7 +150,6 @@ class Pool:
 
     async def stop(self, ctx: Context, event: Event) -> None:
         instances, self._running = self._running.values(), {}
-        self._failures.clear()
         self.catalog.started.clear()
         for task in self._tasks:
             task.cancel()
@@ -188,14 +185,12 @@ class Pool:
 
     def _ensure_running(self, ctx: Context, server: Server) -> Instance:
         old = self._running.get(server.key)
-        if old and (not old.failure or self._failures[server.key] == MAX_STARTS - 1):
+        if old and (not old.failure or old.attempt == MAX_STARTS):
             if old.failure:
                 ctx.warn_once(f"the language server {server.name} keeps failing, so it is off until /reload")
             return old
-        if old:
-            self._failures[server.key] += 1
         self.catalog.started[server.key] = server
-        instance = self._running[server.key] = Instance(ctx, server)
+        instance = self._running[server.key] = Instance(ctx, server, old.attempt + 1 if old else 1)
         task = asyncio.create_task(self._retire(old, instance))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from cuecard.base.paths import ProjectPaths
@@ -52,7 +53,8 @@ def imports_of(importer: Candidate, dirs: ProjectPaths) -> list[tuple[int, int, 
     """List, in order, the part of the body that each import replaces, and its file."""
     body, found = importer.front.body, []
     names: set[str] = set()
-    for start, end, name in _references(importer):
+    kiros = re.finditer(_KIRO_FILE, body) if importer.format.provider == "kiro" else ()
+    for start, end, name in chain(mentions(body, loose=True), ((*m.span(), m[1].strip()) for m in kiros)):
         if name in names:
             continue
         if len(names) == IMPORT_LIMIT:
@@ -71,13 +73,6 @@ def imports_of(importer: Candidate, dirs: ProjectPaths) -> list[tuple[int, int, 
         elif not importer.status and len(importer.notices) < 10:
             _warn_if_meant(importer, start, name, dirs)
     return sorted(found, key=lambda item: item[:2])
-
-
-def _references(importer: Candidate) -> Iterator[tuple[int, int, str]]:
-    body = importer.front.body
-    yield from mentions(body, loose=True)
-    if importer.format.provider == "kiro":
-        yield from ((match.start(), match.end(), match[1].strip()) for match in re.finditer(_KIRO_FILE, body))
 
 
 def _warn_if_meant(importer: Candidate, start: int, name: str, dirs: ProjectPaths) -> None:
