@@ -37,11 +37,11 @@ from cuecard.sessions.snapshots import Snapshot
 from cuecard.workspace.change import Change
 from cuecard.workspace.text_files import TextFile
 
-# Their messages are written for the user. Any other is a fault of ours.
-EXPECTED_ERRORS = (ConfigError, SessionError, CommandError, ModelError, ToolError, OSError)
 if TYPE_CHECKING:
     from cuecard.inspection.why import Subject
 
+# Their messages are written for the user. Any other is a fault of ours.
+EXPECTED_ERRORS = (ConfigError, SessionError, CommandError, ModelError, ToolError, OSError)
 _TITLE_LIMIT = 200
 # For /help. Only the order is kept here. A command that is not named is still listed.
 _GROUPS = {
@@ -234,7 +234,8 @@ class Commands:
         """Show the session, its directories, model, approvals and cost"""
         from cuecard.inspection import costs
 
-        session, window = self.session, (model := chosen_model(self.session)) and model.context_window
+        session, model = self.session, chosen_model(self.session)
+        window = model and model.context_window
         sources = session.system_prompt().sources
         loaded = {each.path for each in sources if each.status == "loaded" and each.kind != "settings"}
         rows = {
@@ -341,13 +342,9 @@ class Commands:
                 raise CommandError(f"there is no command /{one_line(topic.removeprefix('/'), 40)}")
             return _described(named)
         ours = {each.name: each for each in commands if each.source == "builtin"}
-        groups = {
-            title: [ours.pop(n) for n in names.split() if n in ours] for title, names in _GROUPS.items()
-        }
-        groups["Other"] = list(ours.values())
-        groups["Yours"] = sorted(
-            (each for each in commands if each.source != "builtin"), key=lambda c: c.name
-        )
+        yours = sorted((each for each in commands if each.source != "builtin"), key=lambda each: each.name)
+        groups = {title: [ours.pop(n) for n in line.split() if n in ours] for title, line in _GROUPS.items()}
+        groups |= {"Other": list(ours.values()), "Yours": yours}
         sections, brief = [], []
         for title, group in groups.items():
             if group and (topic or title in ("Daily", "Yours")):

@@ -321,12 +321,10 @@ class Terminal(Console):
         return f"loaded {names if fits else count(len(paths), 'file')}{rest}"
 
     def _no_model(self) -> str:
+        advice = f"{NO_KEYS} /model PROVIDER/ID chooses one; /extensions, /why and /prompt need none."
         if usable := self.loader.workspace.providers.usable():
-            return (
-                f"No model is chosen. /model offers the {count(len(usable), 'model')} that you can use now."
-            )
-        how = "/model PROVIDER/ID chooses one; /extensions, /why and /prompt need none."
-        return f"No model is chosen. {NO_KEYS} {how}"
+            advice = f"/model offers the {count(len(usable), 'model')} that you can use now."
+        return f"No model is chosen. {advice}"
 
     def _say_goodbye(self) -> None:
         session, directory = self.session, self.loader.flags.session_dir

@@ -27,11 +27,7 @@ async def approve(console: Console, approval: Approval) -> ApprovalAnswer:
     screen, width = console.screen, console.screen.width
     rows = await run_in_thread(lambda: _call_rows(console, approval, width))
     size = f" It takes {count(len(rows), 'row')} above." if len(rows) > _SURELY_IN_SIGHT else ""
-    choices = [
-        Choice("yes", "Yes"),
-        *approval.options,
-        Choice("no", "No", "and say why, if you like"),
-    ]
+    choices = [Choice("yes", "Yes"), *approval.options, Choice("no", "No", "and say why, if you like")]
     question = Dialog(f"{approval.who} {approval.reason}.{size} Allow it?", choices)
     if approval.change or len(rows) > _KEPT_LIVE:
         console.view.rows(rows)
