@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -139,20 +140,25 @@ def _unmatched(project: Project, file: InstructionFile, text: str, globs: Sequen
 
 
 def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None) -> bool:
-    if claudes:  # Claude Code ignores case, and finds `src/**` at any depth
-        paths, globs = _paths(project.disk, project.root, str.lower), compile_globs([f"**/{glob.lower()}"])
-        likely = (path for each in globs.included for path in paths.likely(base.lower(), each))
-        is_matched = any(claudes.covers(base + path[len(base) :]) for path in likely)
-    else:
-        paths, globs = _paths(project.disk, project.root, str), compile_globs([glob])
-        is_matched = any(globs.covers(base, p) for each in globs.included for p in paths.likely(base, each))
-    # What git ignores, such as build output, can be there all the same.
-    return is_matched or project.is_elsewhere(f"{base}/{_fixed_start(glob)}")
+    # Claude Code ignores case, and finds `src/**` at any depth.
+    spelling: Callable[[str], str] = str.lower if claudes else str
+    globs = compile_globs([f"**/{glob.lower()}" if claudes else glob])
+    covers = claudes.covers if claudes else partial(globs.covers, base)
+    start = f"{base}/{_fixed_start(glob)}"
+    for folder in (os.path.dirname(start), base):  # the first mostly has a match, and far fewer files
+        paths = _paths_below(project.disk, project.root, folder, spelling)
+        likely = (path for each in globs.included for path in paths.likely(spelling(base), each))
+        if any(covers(base + path[len(base) :]) for path in likely):
+            return True
+    return project.is_elsewhere(start)  # what git ignores, such as build output, can be there all the same
 
 
 @per_disk
-def _paths(disk: Disk, root: str, spelling: Callable[[str], str]) -> PathSet:
-    return PathSet(spelling(f"{root}/{name}") for name in project_files(disk, root))
+def _paths_below(disk: Disk, root: str, folder: str, spelling: Callable[[str], str]) -> PathSet:
+    names, prefix = project_files(disk, root), f"{folder}/"[len(root) + 1 :]
+    first = bisect_left(names, prefix)
+    last = bisect_right(names, prefix, key=lambda name: name[: len(prefix)])
+    return PathSet(spelling(f"{root}/{name}") for name in names[first:last])
 
 
 def _fixed_start(glob: str) -> str:

@@ -22,7 +22,7 @@ _LONGEST = 2000  # characters; a longer line is data, not an instruction
 
 _FILE = r"[\w./-]+\.md\b"
 _READ = r"\b(?:read|consult|review|load)\b"
-_VERB = re.compile(f"(?i){_READ}|reading")
+_VERB = re.compile(f"(?i)(?=[rcl])(?:{_READ}|reading)")  # the first letters are there for speed
 _ANY_WORK = (
     r"before (?:you )?(?:(?:do(?:ing)?|start(?:ing)?|begin(?:ning)?|mak(?:e|ing)) )?"
     r"(?:anything(?: else)?|(?:(?:any|every|each|all) )?(?:work|tasks?|changes?|sessions?)"
@@ -40,11 +40,12 @@ _CONDITION = re.compile(
 _IMPORTERS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md", "QWEN.md")
 
 _SMALLEST_COPY = 200  # characters in common
-# A copy is expected to name its own tool, and that tool's files.
+# A copy is expected to name its own tool, and that tool's files. The first letters are there for speed.
 _TOOLS = re.compile(
-    r"(?i)\(claude\.ai/code\)|copilot-instructions|/(?:rules|steering|instructions)\b|\.mdc?\b|"
+    r"(?i)(?=[(./acgjkoqrw])"
+    r"(?:\(claude\.ai/code\)|copilot-instructions|/(?:rules|steering|instructions)\b|\.mdc?\b|"
     r"\b(?:claude(?: code)?|codex(?: cli)?|gemini(?: cli)?|"
-    r"(?:github )?copilot|cursor|cline|windsurf|qwen(?: code)?|opencode|kiro|roo|junie|warp|github|agents?)\b"
+    r"(?:github )?copilot|cursor|cline|windsurf|qwen(?: code)?|opencode|kiro|roo|junie|warp|github|agents?)\b)"
 )
 # A relative link differs with the copy's place, and a formatter may give a block of code its language.
 _FORM = re.compile(r"\]\([^)]*\)|^(?:```|~~~).*")

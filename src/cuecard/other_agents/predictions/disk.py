@@ -105,7 +105,7 @@ def per_disk(function: Callable[[Disk, *Args], T]) -> Callable[[Disk, *Args], T]
 def project_files(disk: Disk, top: str) -> list[str]:
     """List, by relative path, the files that git does not ignore or, without git, all but packages."""
     with suppress(GitError):
-        return list_files(top)
+        return sorted(list_files(top))
     found, pending = [], [top]
     while pending:
         for name, entry in files.entries(pending.pop()).items():
@@ -113,7 +113,7 @@ def project_files(disk: Disk, top: str) -> list[str]:
                 found.append(entry.path[len(top) :].lstrip("/"))
             elif name not in (".git", "node_modules", ".venv", "__pycache__"):
                 pending.append(entry.path)
-    return found
+    return sorted(found)
 
 
 @per_disk
