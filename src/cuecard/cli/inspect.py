@@ -1,32 +1,34 @@
-"""The subcommands that show a request: the next, a past one, or another agent's."""
+"""The subcommands that show a request: the next, a past one, or another agent's.
+
+Each imports only what its request needs: the runtime for the next, and the log for a past one.
+"""
 
 import re
-import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import aclosing
 from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
 from cuecard.base.style import style_for, visible
 from cuecard.cli.flags import add_shared_flags, base_flags, flags_from, message_from
-from cuecard.cli.sessions import open_past
 from cuecard.extension.events import Event, Notice
-from cuecard.hosts.commands import load, next_subject
 from cuecard.hosts.output import show_notices, tell, write_json, write_text, write_view
 from cuecard.hosts.process import claim_stdout, run_or_exit
 from cuecard.inspection import blame, sources
 from cuecard.inspection.why import Subject, why
 from cuecard.instructions.sources import condensed
 from cuecard.loader.flags import Flags
-from cuecard.loader.loader import Loader
 from cuecard.other_agents.predictions import AGENTS, predict
-from cuecard.sessions.reader import SessionReader
 from cuecard.sessions.snapshots import Snapshot
+
+if TYPE_CHECKING:
+    from cuecard.loader.loader import Loader
+    from cuecard.sessions.reader import SessionReader
 
 T = TypeVar("T")
 _REQUEST = r"\d{1,6}|[a-z]+-[\d.]+|last|next"  # any other word is a session
@@ -44,19 +46,22 @@ def add_subject_flags(parser: ArgumentParser, *, agents: bool = True) -> None:
     add_shared_flags(parser)
 
 
-def past_request(args: Namespace) -> tuple[SessionReader, str] | None:
+def past_request(args: Namespace) -> "tuple[SessionReader, str] | None":
     if not args.session:
         if args.request:
             args.usage_error("--request needs --session")
         return None
+    from cuecard.cli.sessions import open_past
+
     past = open_past(args, args.session)
     return past, past.request(args.request).label
 
 
 def with_started_session(
-    flags: Flags, look: Callable[[Loader], T], listener: Callable[[Event], None] = show_notices
+    flags: Flags, look: "Callable[[Loader], T]", listener: Callable[[Event], None] = show_notices
 ) -> T:
     """Look at the next request with the MCP servers started, since their tools are in it."""
+    from cuecard.hosts.commands import load
 
     async def main() -> T:
         loader = load(flags, listener)
@@ -90,6 +95,8 @@ def subject_of(args: Namespace, *, search: bool) -> Subject:
         for note in agent.notes:
             tell(note, "info")
         return Subject(agent.prompt, governed=partial(why_later, agent))
+    from cuecard.hosts.commands import load, next_subject
+
     session = load(flags_from(args), show_notices).session
     if not search:
         return Subject(session.next_request(encode=False).prompt, guards=session.explanations)
@@ -123,6 +130,8 @@ def configure_sources(parser: ArgumentParser) -> None:
 
 
 def run_sources(args: Namespace) -> int:
+    import shutil
+
     # In a pipe, each source stays on one line, unless COLUMNS says otherwise.
     columns = shutil.get_terminal_size((0, 0)).columns
     style, out = style_for(sys.stdout), claim_stdout()
@@ -194,6 +203,7 @@ def configure_diff(parser: ArgumentParser) -> None:
 
 
 def run_diff(args: Namespace) -> int:
+    from cuecard.cli.sessions import open_past
     from cuecard.inspection import diff
 
     style, out = style_for(sys.stdout), claim_stdout()
@@ -216,7 +226,7 @@ def run_diff(args: Namespace) -> int:
     return 0
 
 
-def _snapshot(args: Namespace, past: SessionReader, label: str) -> Snapshot:
+def _snapshot(args: Namespace, past: "SessionReader", label: str) -> Snapshot:
     def tell_anew(event: Event) -> None:
         if not (isinstance(event, Notice) and event.message in past.problems):
             show_notices(event)

@@ -38,12 +38,10 @@ _REVIEWS = "context", "guides only its own tool's code reviews", _IMPORT
 _STYLE = "claude", "personality", "output styles are not read", "copy it to .cuecard/PERSONALITY.md"
 _OMP: _Table = {"extensions/*": _CODE, "hooks/*": _CODE, "tools/*": _CODE}
 _CLAUDE: _Table = {"output-styles/*.md": _STYLE}
-_ONLY_ALLOWS = (
-    "codex",
-    "permissions",
-    "only allows, and another tool's allow permissions are not used",
-    "write them under `permissions` in config.yml",
-)
+_ALLOWS = "only allows, and another tool's allow permissions are not used"
+_ONLY_ALLOWS = "codex", "permissions", _ALLOWS, "write them under `permissions` in config.yml"
+_NO_USE = "opencode", "settings", "names no instructions, servers or restrictions", ""
+_AGENT_FOLDER = "native", "context", "only the user's .omp has an agent folder", "move it up to .omp/"
 _ENDPOINTS = "native", "settings", "endpoints come only from the user's files", "move it to ~/.cuecard/"
 _IN_A_DIRECTORY: _Table = {
     **{f".omp/{pattern}": row for pattern, row in _OMP.items()},
@@ -57,20 +55,10 @@ _IN_A_DIRECTORY: _Table = {
 }
 _IN_A_PROJECT: _Table = {
     ".codex/rules/*.rules": _ONLY_ALLOWS,
-    ".opencode/opencode.json*": (
-        "opencode",
-        "settings",
-        "names no instructions, servers or restrictions",
-        "",
-    ),
+    ".opencode/opencode.json*": _NO_USE,
     ".cuecard/models.y*ml": _ENDPOINTS,
     ".omp/models.y*ml": _ENDPOINTS,
-    ".omp/agent/*.md": (
-        "native",
-        "context",
-        "only the user's .omp has an agent folder",
-        "move it up to .omp/",
-    ),
+    ".omp/agent/*.md": _AGENT_FOLDER,
     ".cursor/BUGBOT.md": ("cursor", *_REVIEWS),
     ".gemini/styleguide.md": ("gemini", *_REVIEWS),
     ".kilocodemodes": ("kilo", "agent", "Kilo's old modes are not read", "move each to .kilo/agents/NAME.md"),

@@ -4,6 +4,7 @@ import os
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import accumulate, islice
 from pathlib import Path
 from typing import Literal
@@ -25,7 +26,7 @@ _IN_TOOL_FOLDER = rf"(.*)/\.(?:clinerules(?:/.*)?|[\w-]+(?:/(?:{_RULE_FOLDERS})(
 # What starts a quote, an item or a heading; a link's target; and a comment or an inline tag. Each pattern
 # starts with a fixed character, which makes its search many times quicker than one of all together.
 _MARKUP = (
-    (r"\n[ \t>]*+(?:[-+*]|#+|\d+[.)])[ \t]+(?:\[[ xX]\] )?", "\n"),
+    (r"\n[ \t>]*+(?:[-+*]|#+|\d+[.)])[ \t]+(?:\[[ x]\] )?", "\n"),
     (r"\]\([^()\n]*+\)", ""),
     (r"<(?:!--[^<\n]*?--|/?(?:b|i|u|em|strong|code|kbd))>", ""),
 )
@@ -132,7 +133,9 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
     if not text.strip():
         return "Give a path, or some text to look for."
     # The text is sought as it is written, and then as it reads once rendered.
-    searches = [(_pattern(read(text)), read) for read in (str, _without_markup) if read(text).strip()]
+    # Any case and any wrapping of its lines will do, since people retype what they remember.
+    words = {read: read(text).split() for read in (str.casefold, _without_markup)}
+    searches = [(re.compile(r"\s+".join(map(re.escape, words[read]))), read) for read in words if words[read]]
     prompt, is_past = subject.prompt, subject.is_past
     for pattern, read in searches:
         found = [
@@ -143,8 +146,9 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
         found += (f"{_cite(*match)}\n  in a message" for match in _matches(pattern, subject.later, read))
         if found:
             return _listed("It comes from:", found)
+    files = [] if is_past else list(_files(prompt))
     for pattern, read in searches:
-        if not is_past and (found := list(_in_files(pattern, prompt, read))):
+        if found := [_in_file(s, match) for s, whole in files if (match := pattern.search(read(whole)))]:
             return _listed("It is not in the system prompt. It is in:", found)
     where = "nor in a message's instructions" if is_past else "nor in any instruction file that was found"
     answer = f"That text is not in the system prompt, {where}."
@@ -153,14 +157,9 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
     return answer
 
 
-def _pattern(text: str) -> re.Pattern[str]:
-    """Match a text in any case and however its lines are wrapped, since people retype what they remember."""
-    return re.compile(r"\s+".join(map(re.escape, text.split())), re.IGNORECASE)
-
-
 def _without_markup(text: str) -> str:
-    """Drop Markdown's marks and straighten quotes. Line ends stay, so that line numbers still hold."""
-    text = f"\n{text}"
+    """Drop Markdown's marks, straighten quotes and fold case. Line ends stay, for the line numbers."""
+    text = f"\n{text.casefold()}"
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text)
     for mark, replacement in _MARKS.items():  # `translate` is slow on text that is not ASCII
@@ -191,20 +190,19 @@ def _cite(span: Span, line: int | None) -> str:
     return ours.get(span.source, span.source)
 
 
-def _in_files(pattern: re.Pattern[str], prompt: Prompt, read: _Reading) -> Iterator[str]:
+def _files(prompt: Prompt) -> Iterator[tuple[Source, str]]:
     for source in prompt.sources:
-        if source.kind in ("settings", "mcp"):  # they may hold keys, and are never prompt text
-            continue
-        try:
-            text = read(read_text(source.path).text)
-        except Unreadable:
-            continue
-        if match := pattern.search(text):
-            line = text.count("\n", 0, match.start()) + 1
-            status = f"{source.status}: {source.reason}"
-            if source.status == "loaded":
-                status = "the file is loaded, but this part of it (its front matter, say) is not sent"
-            yield entry(f"{source.path}:{line}", status, source.remedy, indent=2)
+        if source.kind not in ("settings", "mcp"):  # they may hold keys, and are never prompt text
+            with suppress(Unreadable):
+                yield source, read_text(source.path).text
+
+
+def _in_file(source: Source, match: re.Match[str]) -> str:
+    line = match.string.count("\n", 0, match.start()) + 1
+    status = f"{source.status}: {source.reason}"
+    if source.status == "loaded":
+        status = "the file is loaded, but this part of it (its front matter, say) is not sent"
+    return entry(f"{source.path}:{line}", status, source.remedy, indent=2)
 
 
 def _listed(title: str, found: list[str]) -> str:

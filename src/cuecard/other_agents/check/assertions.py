@@ -3,8 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from itertools import product
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn
 from unicodedata import normalize
 
 from msgspec import Struct
@@ -25,8 +26,6 @@ from cuecard.other_agents.predictions.agent import SimulatedAgent, files_in
 
 DEFAULT_PATH = ".cuecard/checks.yml"
 SIZE_LIMIT = 256 * 1024
-
-_Word = TypeVar("_Word", bound=str)
 
 Own = Callable[[Path], Instructions]  # what cuecard loads when started in a directory
 
@@ -68,27 +67,21 @@ class Checks(Struct, frozen=True):
     levels: dict[str, Severity] = {}  # by code
 
 
-def read_checks(path: str, root: str) -> Checks:
-    file = YamlFile(Path(path), read_settings(path, SIZE_LIMIT), as_text=True)
-    return _Reader(path, root).checks(file.node if file.values else None)
-
-
-class _Reader:
+class ChecksReader:
     """Walks YAML's nodes, which know their lines. Every scalar is text."""
 
     def __init__(self, path: str, root: str) -> None:
         self.path, self.root = path, root
 
-    def checks(self, node: Any) -> Checks:
-        fields = self._fields(node, ("agents", "ignore", "assert", "levels")) if node else {}
+    def read(self) -> Checks:
+        file = YamlFile(Path(self.path), read_settings(self.path, SIZE_LIMIT), as_text=True)
+        fields = self._fields(file.node, ("agents", "ignore", "assert", "levels")) if file.values else {}
         agents = self._words(fields.get("agents"), WITH_CUECARD) if "agents" in fields else None
         silences = [self._silence(item) for item in self._items(fields.get("ignore"))]
         assertions = [self._assertion(item, agents) for item in self._items(fields.get("assert"))]
-        return Checks(self.path, agents, silences, assertions, self._levels(fields.get("levels")))
-
-    def _levels(self, node: Any) -> dict[str, Severity]:
-        fields = self._fields(node, tuple(CODES)) if self._items(node) else {}
-        return {code: self._choice(value, self._text(value), SEVERITIES) for code, value in fields.items()}
+        given = self._fields(fields["levels"], tuple(CODES)) if self._items(fields.get("levels")) else {}
+        levels = {code: self._choice(node, self._text(node), SEVERITIES) for code, node in given.items()}
+        return Checks(self.path, agents, silences, assertions, levels)
 
     def _silence(self, node: Any) -> Silence:
         fields = {"code": node} if node.id == "scalar" else self._fields(node, ("code", "agent", "path"))
@@ -98,19 +91,15 @@ class _Reader:
             paths = compile_globs([self._text(item) for item in self._items(fields.get("path"))])
         except Unreadable as error:
             self._fail(node, f"this {error}")
-        return Silence(
-            self._words(fields.get("code"), CODES), self._words(fields.get("agent"), WITH_CUECARD), paths
-        )
+        codes = self._words(fields.get("code"), CODES)
+        return Silence(codes, self._words(fields.get("agent"), WITH_CUECARD), paths)
 
     def _assertion(self, node: Any, default_agents: list[str] | None) -> Assertion:
         fields = self._fields(node, ("agents", "cwd", "touching", "arrives", "absent", "max_tokens"))
         agents = self._words(fields.get("agents"), WITH_CUECARD) or default_agents
         if not agents:
             self._fail(node, "name the agents, here or at the top of the file")
-        directories = [self._path(item) for item in self._items(fields.get("cwd"))]
-        for item, directory in zip(self._items(fields.get("cwd")), directories, strict=True):
-            if not os.path.isdir(directory):
-                self._fail(item, f"there is no directory {item.value}")
+        directories = [self._path(item, is_directory=True) for item in self._items(fields.get("cwd"))]
         expectations = [
             self._expectation(item, key == "arrives")
             for key in ("arrives", "absent")
@@ -150,15 +139,17 @@ class _Reader:
         items = self._items(node)
         return [self._choice(i, word.strip(), choices) for i in items for word in self._text(i).split(",")]
 
-    def _choice(self, node: Any, word: str, choices: Collection[_Word]) -> _Word:
+    def _choice(self, node: Any, word: str, choices: Collection[str]) -> Any:
         if word not in choices:
             self._fail(node, f"{word[:60]!r} is not one of {', '.join(choices)}")
-        return cast(_Word, word)
+        return word
 
-    def _path(self, node: Any) -> str:
+    def _path(self, node: Any, is_directory: bool = False) -> str:
         path = os.path.normpath(os.path.join(self.root, self._text(node).replace("\\", "/")))
         if not inside(path, self.root) or "\0" in path:
             self._fail(node, "paths start from the repository's root, and stay inside it")
+        if is_directory and not os.path.isdir(path):
+            self._fail(node, f"there is no directory {node.value}")
         return path
 
     def _text(self, node: Any) -> str:
@@ -182,18 +173,16 @@ class _Received(Struct, frozen=True):
 def faults(project: Project, checks: Checks, own: Own) -> Iterator[Finding]:
     shown = project.show(checks.path)
     for assertion in checks.assertions:
-        for name in assertion.agents:
-            for directory in map(project.disk.real, assertion.directories):
-                paths = [Path(path) for path in assertion.touching]
-                if name == "cuecard":
-                    received = _ours(project, own(Path(directory)), paths)
-                else:
-                    received = _theirs(project.started(name, directory), paths)
-                who = f"{received.who}, started in {project.show(directory)}"
-                if paths:
-                    who += f" and touching {', '.join(map(project.show, assertion.touching))}"
-                for line, problem, remedy in _failures(project, assertion, received):
-                    yield Finding("assertion", "error", shown, line, f"For {who}, {problem}", remedy, name)
+        paths = [Path(path) for path in assertion.touching]
+        touching = f" and touching {', '.join(map(project.show, assertion.touching))}" if paths else ""
+        for name, directory in product(assertion.agents, map(project.disk.real, assertion.directories)):
+            if name == "cuecard":
+                received = _ours(project, own(Path(directory)), paths)
+            else:
+                received = _theirs(project.started(name, directory), paths)
+            who = f"{received.who}, started in {project.show(directory)}{touching}"
+            for line, problem, remedy in _failures(project, assertion, received):
+                yield Finding("assertion", "error", shown, line, f"For {who}, {problem}", remedy, name)
 
 
 def _theirs(agent: SimulatedAgent, paths: list[Path]) -> _Received:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -14,7 +13,7 @@ from cuecard.other_agents.check.project import Project
 from cuecard.other_agents.findings import Finding, Rename, Replace
 from cuecard.other_agents.gaps import finding
 from cuecard.other_agents.predictions.claude import RulePaths, scope
-from cuecard.other_agents.predictions.disk import Disk, per_disk, project_files
+from cuecard.other_agents.predictions.disk import Disk, files_below, per_disk, project_files
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _FLAGS = "`alwaysApply: true`, `globs` or a description"
@@ -145,7 +144,7 @@ def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None
     globs = compile_globs([f"**/{glob.lower()}" if claudes else glob])
     covers = claudes.covers if claudes else partial(globs.covers, base)
     start = f"{base}/{_fixed_start(glob)}"
-    for folder in (os.path.dirname(start), base):  # the first mostly has a match, and far fewer files
+    for folder in dict.fromkeys((os.path.dirname(start), base)):  # the first is small, and mostly enough
         paths = _paths_below(project.disk, project.root, folder, spelling)
         likely = (path for each in globs.included for path in paths.likely(spelling(base), each))
         if any(covers(base + path[len(base) :]) for path in likely):
@@ -155,10 +154,8 @@ def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None
 
 @per_disk
 def _paths_below(disk: Disk, root: str, folder: str, spelling: Callable[[str], str]) -> PathSet:
-    names, prefix = project_files(disk, root), f"{folder}/"[len(root) + 1 :]
-    first = bisect_left(names, prefix)
-    last = bisect_right(names, prefix, key=lambda name: name[: len(prefix)])
-    return PathSet(spelling(f"{root}/{name}") for name in names[first:last])
+    names = files_below(project_files(disk, root), folder[len(root) + 1 :])
+    return PathSet(spelling(f"{root}/{name}") for name in names)
 
 
 def _fixed_start(glob: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from cuecard.base.files import printable
 from cuecard.extension.inspection import Problem
 from cuecard.other_agents.check import assertions, reach, references, rules, skills, stale, wording
-from cuecard.other_agents.check.assertions import DEFAULT_PATH, Checks, read_checks
+from cuecard.other_agents.check.assertions import DEFAULT_PATH, Checks, ChecksReader
 from cuecard.other_agents.check.project import Project
 from cuecard.other_agents.findings import Finding, Fix, Rename, Severity
 from cuecard.other_agents.predictions.disk import environment_at
@@ -49,7 +49,7 @@ def check(
     """Check a project. Without `home`, nothing outside the repository counts, nor what git ignores."""
     project = Project(environment_at(cwd, home, env if home else {}, fenced=home is None))
     path = str(checks_path or os.path.join(project.root, DEFAULT_PATH))
-    checks = read_checks(path, project.root) if checks_path or os.path.lexists(path) else Checks()
+    checks = ChecksReader(path, project.root).read() if checks_path or os.path.lexists(path) else Checks()
 
     silenced = {code for s in checks.silences if not (s.agents or s.paths.patterns) for code in s.codes}
     others = list(_faults(project, agents or checks.agents, {*ignore, *silenced}))

@@ -24,6 +24,7 @@ FLAT_SKILLS = {".claude": "Claude Code", ".gemini": "Gemini CLI", ".omp": "omp",
 # These also search subfolders.
 DEEP_SKILLS = {".github": "Copilot", ".opencode": "OpenCode"}
 _IN_SKILL_FOLDER = re.compile(r"(?i)(?P<base>(?:.*/)?(?P<tool>\.\w+))/(?P<folder>skills?)/(?P<rest>.+\.md)")
+_COPILOT = ".github/copilot-instructions.md"
 # A pattern for the path from a project's directory, the right path, and the tool.
 _RULES = (
     (r"\.cursor/(?:rule/)?([^/]+\.mdc)", r".cursor/rules/\1", "Cursor"),
@@ -32,11 +33,8 @@ _RULES = (
     (r"\.claude/rule/(.+\.md)", r".claude/rules/\1", "Claude Code"),
     (r"\.windsurf/rule/(.+\.md)", r".windsurf/rules/\1", "Windsurf"),
     (r"\.github/(?:instruction/)?([^/]+\.instructions\.md)", r".github/instructions/\1", "Copilot"),
-    (
-        r"\.github/copilot[_ ]?instructions\.md|\.github/copilot-instruction\.md|\.copilot-instructions\.md",
-        ".github/copilot-instructions.md",
-        "Copilot",
-    ),
+    (r"\.github/copilot(?:[_ ]?instructions|-instruction)\.md", _COPILOT, "Copilot"),
+    (r"\.copilot-instructions\.md", _COPILOT, "Copilot"),
 )
 
 
@@ -111,7 +109,7 @@ def _not_yaml(head: FrontMatter, text: str) -> str | None:
 
 
 def misplaced(project: Project) -> Iterator[Finding]:
-    for name in (name for name in project.names if name.startswith(".") or "/." in name):
+    for name in (name for name in project.names if "/." in name or name[0] == "."):
         path = f"{project.root}/{name}"
         found = _misplaced_skill(project, name) or _misplaced_rule(name)
         if not found or not project.is_ours(path) or not project.text(path):

@@ -18,7 +18,6 @@ from cuecard.base.git import TIMEOUT, GitError, GitTimeout, run_git
 from cuecard.other_agents.check.project import Project, Texts
 from cuecard.other_agents.check.wording import Passage, passages
 from cuecard.other_agents.findings import Finding, Replace
-from cuecard.other_agents.predictions.disk import project_paths
 from cuecard.other_agents.predictions.inventory import InstructionFile
 
 _NAME = r"[A-Za-z_][\w:./-]*"
@@ -182,35 +181,32 @@ def _gone_paths(project: Project, history: "GitHistory", lines: _Lines) -> Itera
 
 
 def _missing_paths(project: Project, lines: _Lines) -> list[_MissingPath]:
-    """List each document's first mention of each path that no file or directory ends with.
-
-    An ending will do, as writers leave out the directories that the reader knows.
-    """
+    """List each document's first mention of each path that is not there."""
     root = project.root
-    named = [(*line, written) for line in lines for written in _paths_in(line[1])]
-    if not named:
-        return []
-    by_name: dict[str, list[str]] = {os.path.basename(written.rstrip("/")): [] for _, _, written in named}
-    for path in project_paths(project.disk, root):
-        if (name := path.rpartition("/")[2]) in by_name:
-            by_name[name].append(f"/{path}")
-
-    @cache
-    def is_present(ending: str) -> bool:
-        likely = (path for path in by_name[os.path.basename(ending)] if path.endswith(f"/{ending}"))
-        return bool(project.disk.find(root, ending)) or any(os.path.lexists(root + path) for path in likely)
-
+    named = [(*line, w) for line in lines for w in _paths_in(line[1]) if not _PERSONAL.search(w)]
+    absent = _absent(project, {written.strip("/") for _, _, written in named})
     missing = {}
     for document, passage, written in named:
         key = document.path, written.rstrip("/")
-        if key in missing or _PERSONAL.search(written) or is_present(written.strip("/")):
-            continue
-        if not _is_known_absent(passage):
+        if written.strip("/") in absent and key not in missing and not _is_known_absent(passage):
             bases = (os.path.dirname(document.path), document.directory, root)
             paths = dict.fromkeys(os.path.normpath(os.path.join(base, written)) for base in bases)
             meanings = [project.show(path) for path in paths if inside(path, root) and path != root]
             missing[key] = _MissingPath(document, passage.number, written, meanings)
     return list(missing.values())
+
+
+def _absent(project: Project, endings: set[str]) -> set[str]:
+    """Return those that no path ends with. Writers leave out the directories that the reader knows."""
+    absent = {ending for ending in endings if not project.disk.find(project.root, ending)}
+    names, level = {os.path.basename(ending) for ending in absent}, set(project.names if absent else ())
+    while level:  # the files, then their directories, and so on upwards
+        for path in (path for path in level if path.rpartition("/")[2] in names):
+            tails = {path.split("/", depth)[-1] for depth in range(path.count("/") + 1)}
+            if tails & absent and os.path.lexists(f"{project.root}/{path}"):
+                absent -= tails
+        level = {path.rpartition("/")[0] for path in level} - {""}
+    return absent
 
 
 def _paths_in(passage: Passage) -> Iterator[str]:

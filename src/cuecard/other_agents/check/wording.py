@@ -44,8 +44,8 @@ _SMALLEST_COPY = 200  # characters in common
 _TOOLS = re.compile(
     r"(?i)(?=[(./acgjkoqrw])"
     r"(?:\(claude\.ai/code\)|copilot-instructions|/(?:rules|steering|instructions)\b|\.mdc?\b|"
-    r"\b(?:claude(?: code)?|codex(?: cli)?|gemini(?: cli)?|"
-    r"(?:github )?copilot|cursor|cline|windsurf|qwen(?: code)?|opencode|kiro|roo|junie|warp|github|agents?)\b)"
+    r"\b(?:claude(?: code)?|codex(?: cli)?|gemini(?: cli)?|(?:github )?copilot|"
+    r"cursor|cline|windsurf|qwen(?: code)?|opencode|kiro|roo|junie|warp|github|agents?)\b)"
 )
 # A relative link differs with the copy's place, and a formatter may give a block of code its language.
 _FORM = re.compile(r"\]\([^)]*\)|^(?:```|~~~).*")

@@ -1,6 +1,7 @@
 """What every modelled agent has: a record of what it sends, defers and misses, and the steps they share."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -98,13 +99,14 @@ def body_of(path: str, kind: str, file: FrontMatter, dropped: Iterable[tuple[int
 
 
 class Miss(Struct, frozen=True):
-    """Why an agent does not load a file."""
+    """Why an agent does not load a file, or the rest of one."""
 
     reason: str  # to follow the file's name in a table
     remedy: str = ""
     cause: Cause = "other"
     clause: str = ""  # the reason after "AGENT will not read FILE, because", unless that is "it " + reason
     right_path: str = ""  # where the file would be read, if that place is free
+    line: int = 1  # the first that does not arrive whole
 
     @property
     def because(self) -> str:
@@ -113,12 +115,6 @@ class Miss(Struct, frozen=True):
 
 def switched_off(by: str) -> Miss:
     return Miss(f"is switched off by {by}", cause="choice")
-
-
-class Cut(Struct, frozen=True):
-    line: int  # the first that does not arrive whole
-    reason: str
-    remedy: str
 
 
 class SimulatedAgent:
@@ -131,17 +127,19 @@ class SimulatedAgent:
     def __init__(self, environment: SimulatedEnvironment, args: Sequence[str] = ()) -> None:
         self.environment, self.disk = environment, environment.disk
         self.find, self.show = self.disk.find, environment.show
-        self.args = Arguments(args)
+        self.name, self.args = type(self).__name__.lower(), Arguments(args)
+        self.label = self.title if self.version else f"{self.title} ({UNRECORDED})"
+        self.looks_below = type(self).enter is not SimulatedAgent.enter
         self.sent: list[Piece] = []  # at the start, in order
         self.waiting: list[Piece] = []  # known at the start, sent when a path or the model asks
         self.missed: dict[str, Miss] = {}
-        self.cuts: dict[str, Cut] = {}
+        self.cuts: dict[str, Miss] = {}
         self.doubts: list[str] = []  # what it met that is not modelled, or cannot be used
         self._imported = 0
         self._mentions = cache(self.mentions)  # one file may be imported thousands of times
         self.start()
-        for flag in self.args.unknown:
-            self.not_modelled(f"the flag {flag}")
+        for flag in (word.partition("=")[0] for word in self.args.words if word.startswith("-")):
+            self.not_modelled(f"the flag {flag}", flag not in _HARMLESS)
 
     # What each agent fills in.
 
@@ -172,12 +170,15 @@ class SimulatedAgent:
 
     def remedy_for(self, file: InstructionFile) -> str:
         """Name the smallest change that brings it the text of a context file whose name it does not read."""
-        from shlex import join
-
+        if wanted := self.import_line(file):
+            importer, line = wanted
+            if self.find(*os.path.split(importer)):
+                return f"add the line {line} to {self.show(importer)}"
+            return f"create {self.show(importer)} with the line {line}"
         own = self.show(os.path.join(file.directory, "AGENTS.md"))
         if self.find(file.directory, "AGENTS.md"):
             return f"move what every agent should know into {own}"
-        return f"link to it: {join(['ln', '-s', file.name, own])}"
+        return f"link to it: {shlex.join(['ln', '-s', file.name, own])}"
 
     def import_line(self, file: InstructionFile) -> tuple[str, str] | None:
         """Return the file to add a line to, and that line, if one import would bring it a context file."""
@@ -201,18 +202,6 @@ class SimulatedAgent:
             return Miss(f"is above the top of {self.title}'s walk: {self.stops_at}", start_there)
         return self.because_it(f"reads {file.name} only in the working directory", start_there)
 
-    @property
-    def name(self) -> str:
-        return type(self).__name__.lower()
-
-    @property
-    def label(self) -> str:
-        return self.title if self.version else f"{self.title} ({UNRECORDED})"
-
-    @property
-    def looks_below(self) -> bool:
-        return type(self).enter is not SimulatedAgent.enter
-
     # Recording misses. The first reason given for a file stands, and a path of None is ignored.
 
     def miss(self, path: str | None, reason: str, remedy: str = "", cause: Cause = "other") -> None:
@@ -226,8 +215,7 @@ class SimulatedAgent:
         self.record(path, switched_off(by))
 
     def hide(self, path: str, winner: str, remedy: str = "") -> None:
-        shown = self.show(winner)
-        self.block(path, winner, remedy or f"merge it into {shown}", "reads that in its place")
+        self.block(path, winner, remedy or f"merge it into {self.show(winner)}", "reads that in its place")
 
     def block(self, path: str, blocker: str, remedy: str, habit: str = "") -> None:
         """Record that `path` is missed because `blocker` exists. `habit` is what the agent does then."""
@@ -248,7 +236,7 @@ class SimulatedAgent:
     def cut(self, piece: Piece, kept: str, reason: str, remedy: str) -> Piece:
         """Return what is left of a piece whose text is cut down to `kept`."""
         line = piece.spans[0].line or 1
-        self.cuts[piece.path] = Cut(line + kept.count("\n"), reason, remedy)
+        self.cuts[piece.path] = Miss(reason, remedy, line=line + kept.count("\n"))
         return replace(piece, spans=spliced(piece.path, piece.kind, kept, line=line))
 
     def not_modelled(self, what: str, is_met: object = True) -> None:
@@ -278,10 +266,6 @@ class SimulatedAgent:
 
     def on_entering(self, directory: str) -> str:
         return f"when it reads a file in {self.show(directory)}"
-
-    def import_into(self, importer: str, path: str) -> str:
-        line = f"@{os.path.relpath(path, os.path.dirname(importer))}"
-        return f"add the line {line} to {self.show(importer)}"
 
     # Shared steps.
 
@@ -535,8 +519,3 @@ class Arguments:
             else:
                 self.words.append(word)
         return found
-
-    @property
-    def unknown(self) -> list[str]:
-        flags = (word.partition("=")[0] for word in self.words if word.startswith("-"))
-        return [flag for flag in flags if flag not in _HARMLESS]

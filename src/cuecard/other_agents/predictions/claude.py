@@ -57,8 +57,7 @@ class ClaudeReader:
         paths = (path for path in self.disk.listing(folder) if path.endswith(".md"))
         for piece in (piece for path in paths for piece in self.file(path, reason, "rule")):
             if limit := scope(self.disk, piece.path, base):
-                why = f"when it reads a file that matches {', '.join(limit.globs)}"
-                self.scoped.append(replace(piece, reason=why, when=limit.covers))
+                self.scoped.append(replace(piece, reason=limit.reason, when=limit.covers))
                 del self.seen[piece.path]  # an import can still bring it in
                 self.seen.pop(self.disk.real(piece.path), None)
             else:
@@ -83,8 +82,10 @@ class ClaudeReader:
         if not spans:
             agent.miss(path, "has no text outside front matter and comments")
             return []
-        imported = (piece for target in imports for piece in self._import(target, path, hops))
-        return [Piece(path, kind, spans, reason), *imported]
+        pieces = [Piece(path, kind, spans, reason)]
+        for target in imports:
+            pieces += self._import(target, path, hops)
+        return pieces
 
     def _import(self, target: str, importer: str, hops: int) -> list[Piece]:
         agent = self.agent
@@ -105,7 +106,7 @@ class ClaudeReader:
 
 
 class RulePaths(Struct, frozen=True):
-    globs: tuple[str, ...]
+    reason: str
     base: str
     patterns: ignore.Patterns
 
@@ -137,11 +138,12 @@ def _parsed(disk: Disk, path: str, kind: str, home: str | None) -> tuple[Spans, 
 def scope(disk: Disk, path: str, base: str) -> RulePaths | None:
     """Return a rule's limits. `paths` are lines of a `.gitignore`, in any case and less a final `/**`."""
     globs = split_list(texts(front(disk, path).fields.get("paths")))
+    reason = f"when it reads a file that matches {', '.join(globs)}"
     try:
         lines = [line for glob in expand_braces(globs) if (line := glob.removesuffix("/**").lower())]
     except Unreadable:
-        return RulePaths(globs, base, [])
-    return RulePaths(globs, base, ignore.patterns(lines)) if set(lines) - {"**"} else None
+        return RulePaths(reason, base, [])
+    return RulePaths(reason, base, ignore.patterns(lines)) if set(lines) - {"**"} else None
 
 
 class Claude(SimulatedAgent):
@@ -196,14 +198,6 @@ class Claude(SimulatedAgent):
             goes_last.setdefault(piece.path, in_agents_md)
         return sorted(pieces, key=lambda piece: goes_last[piece.path])
 
-    def remedy_for(self, file: InstructionFile) -> str:
-        if not (wanted := self.import_line(file)):
-            return super().remedy_for(file)
-        own, line = wanted
-        if self.find(*os.path.split(own)):
-            return self.import_into(own, file.path)
-        return f"create {self.show(own)} with the line {line}"
-
     def import_line(self, file: InstructionFile) -> tuple[str, str] | None:
         if not self.blocker and file.name not in _AGENTS:  # a new CLAUDE.md would turn every AGENTS.md off
             return None
@@ -240,13 +234,13 @@ class Claude(SimulatedAgent):
     def _directory(
         self, reader: ClaudeReader, directory: str, reason: str, only_local: bool = False
     ) -> list[Piece]:
-        find, pieces = self.disk.find, []
+        pieces = []
         if "project" in self.scopes and not only_local:
-            for name in _SHARED:
-                pieces += reader.file(find(directory, name), reason)
-            pieces += reader.rules(find(directory, ".claude/rules"), directory, reason)
+            for path in self.found([directory], _SHARED):
+                pieces += reader.file(path, reason)
+            pieces += reader.rules(self.find(directory, ".claude/rules"), directory, reason)
         if "local" in self.scopes:
-            pieces += reader.file(find(directory, _LOCAL), reason)
+            pieces += reader.file(self.find(directory, _LOCAL), reason)
         return pieces
 
     def _blocker(self, pieces: list[Piece]) -> str | None:

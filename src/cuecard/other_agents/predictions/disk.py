@@ -4,14 +4,13 @@ Paths here are absolute strings: a check asks for millions, and `pathlib` would 
 """
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, wraps
+from functools import cache, wraps
+from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
-
-from msgspec import Struct
-from msgspec.structs import replace
 
 from cuecard.base import files
 from cuecard.base.files import Unreadable, absolute, inside
@@ -42,11 +41,10 @@ class Disk:
     def sees(self, path: str) -> bool:
         if self.within is None:
             return True
-        return inside(path, self.within) and path[len(self.within) :].lstrip("/") in self._known
-
-    @cached_property
-    def _known(self) -> set[str]:
-        return {"", ".git"} | project_paths(self, self.within or "")
+        name, names = path[len(self.within) :].lstrip("/"), project_files(self, self.within)
+        at = bisect_left(names, name)
+        is_known = name in ("", ".git", *names[at : at + 1]) or any(files_below(names, name))
+        return is_known and inside(path, self.within)
 
     def _entries(self, directory: str) -> dict[str, os.DirEntry[str]]:
         real = self.real(directory)
@@ -103,7 +101,7 @@ def per_disk(function: Callable[[Disk, *Args], T]) -> Callable[[Disk, *Args], T]
 
 @per_disk
 def project_files(disk: Disk, top: str) -> list[str]:
-    """List, by relative path, the files that git does not ignore or, without git, all but packages."""
+    """Return the sorted relative paths of what git does not ignore or, without git, of all but packages."""
     with suppress(GitError):
         return sorted(list_files(top))
     found, pending = [], [top]
@@ -116,40 +114,32 @@ def project_files(disk: Disk, top: str) -> list[str]:
     return sorted(found)
 
 
-@per_disk
-def project_paths(disk: Disk, top: str) -> set[str]:
-    """Return `project_files`, and the directories that lead to them."""
-    paths, level = set[str](), set(project_files(disk, top))
-    while level:
-        paths |= level
-        level = {name.rpartition("/")[0] for name in level} - paths
-    return paths
+def files_below(names: list[str], folder: str) -> Iterator[str]:
+    """Yield those of `project_files` that lie in a folder, which is given as they are."""
+    prefix = f"{folder}/".lstrip("/")
+    following = map(names.__getitem__, range(bisect_left(names, prefix), len(names)))
+    return takewhile(lambda name: name.startswith(prefix), following)
 
 
-class SimulatedEnvironment(Struct, frozen=True):
-    disk: Disk
-    env: Mapping[str, str]
-    dirs: ProjectPaths  # of the directory that the command was run in
-    home: str | None  # known even when the user's files are left out, as it ends some walks
-    top: str  # the project, which paths in messages start from
-    cwd: str
-    ancestors: tuple[str, ...]  # from `/` to `cwd`
+class SimulatedEnvironment:
+    def __init__(
+        self, disk: Disk, env: Mapping[str, str], dirs: ProjectPaths, home: str | None, cwd: str
+    ) -> None:
+        self.disk, self.env, self.cwd = disk, env, cwd
+        self.dirs = dirs  # of the directory that the command was run in
+        self.home = home  # known even when the user's files are left out, as it ends some walks
+        self.top = str(dirs.project or dirs.cwd)  # the project, which paths in messages start from
+        self.ancestors = ancestors(cwd)  # from `/` to `cwd`
+        self.repo = self.nearest(".git")
+        self.root = self.repo or cwd
 
     def at(self, directory: str) -> "SimulatedEnvironment":
-        return replace(self, cwd=directory, ancestors=ancestors(directory))
-
-    @property
-    def repo(self) -> str | None:
-        return self.nearest(".git")
-
-    @property
-    def root(self) -> str:
-        return self.repo or self.cwd
+        return SimulatedEnvironment(self.disk, self.env, self.dirs, self.home, directory)
 
     @property
     def main_checkout(self) -> str | None:
         """The main checkout, when this is a worktree that lies inside it."""
-        main = main_checkout(Path(repo)) if (repo := self.repo) else None
+        main = main_checkout(Path(self.repo)) if self.repo else None
         return str(main) if main and inside(self.root, main) else None
 
     def nearest(self, *names: str) -> str | None:
@@ -193,13 +183,9 @@ def environment_at(
     """Simulate a start in `cwd`. A `fenced` one sees only the repository, so it is the same anywhere."""
     dirs = locate(cwd, home, env)
     account = os.path.realpath(named) if (named := home or env.get("HOME")) else None
-    top, start = str(dirs.project or dirs.cwd), str(dirs.cwd)
-    disk = Disk(within=top) if fenced else Disk(without=None if home else account)
-    return SimulatedEnvironment(disk, env, dirs, account, top, start, ancestors(start))
+    disk = Disk(within=str(dirs.project or dirs.cwd)) if fenced else Disk(without=None if home else account)
+    return SimulatedEnvironment(disk, env, dirs, account, str(dirs.cwd))
 
 
 def ancestors(directory: str) -> tuple[str, ...]:
-    found = ["/"]
-    for part in filter(None, directory.split("/")):
-        found.append(f"{found[-1].rstrip('/')}/{part}")
-    return tuple(found)
+    return ("/", *accumulate(f"/{part}" for part in directory.split("/") if part))

@@ -73,8 +73,8 @@ class Gemini(GeminiFamily):
         return self.expanded(paths, self.on_entering(directory))
 
     def remedy_for(self, file: InstructionFile) -> str:
-        if wanted := self.import_line(file):
-            return f"add the line {wanted[1]} to {self.show(wanted[0])}"
+        if self.import_line(file):
+            return super().remedy_for(file)
         return f'add "{file.name}" to context.fileName in .gemini/settings.json'
 
     def import_line(self, file: InstructionFile) -> tuple[str, str] | None:

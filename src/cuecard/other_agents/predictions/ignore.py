@@ -4,23 +4,18 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from cuecard.base.files import Unreadable, inside
 from cuecard.other_agents.predictions.disk import Disk, ancestors, per_disk
 
-Patterns = list[tuple[re.Pattern[str], bool]]  # each with whether it ignores, and does not start with `!`
+# Each line, with the longest text that a path must hold to match it. Few lines pass that test, and so
+# pathspec, which takes 12 ms to import, is seldom needed.
+Patterns = list[tuple[str, str]]
 
 
 def patterns(lines: Iterable[str]) -> Patterns:
-    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
-
-    found = []
-    for line in lines:
-        with suppress(ValueError, re.error):  # git skips a line that is no pattern
-            regex, ignores = GitIgnoreSpecPattern.pattern_to_regex(line)
-            if isinstance(regex, str):
-                found.append((re.compile(regex), bool(ignores)))
-    return found
+    return [(line, max(re.split(r"[*?/!\s]|[\[\\].*", line), key=len)) for line in lines if line]
 
 
 def covers(among: Patterns, relative: str) -> bool:
@@ -42,10 +37,20 @@ def is_ignored(disk: Disk, repo: str, path: str, is_directory: bool) -> bool:
 
 def _verdict(among: Patterns, relative: str) -> bool | None:
     """Return what the last pattern that matches this very path says. A directory's path ends in a slash."""
-    for regex, ignores in reversed(among):
+    for line, needed in reversed(among):
+        match = needed in relative and (regex := _regex(line)) and regex.search(relative)
         # pathspec's one group marks the slash after a folder that matched.
-        if (match := regex.search(relative)) and (not match.lastgroup or match.end() == len(relative)):
-            return ignores
+        if match and (not match.lastgroup or match.end() == len(relative)):
+            return not line.startswith("!")
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _regex(line: str) -> re.Pattern[str] | None:
+    from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+    with suppress(ValueError, re.error):  # git skips a line that is no pattern
+        return GitIgnoreSpecPattern(line).regex
     return None
 
 

@@ -65,6 +65,9 @@ class Omp(SimulatedAgent):
             return self.import_into(own, file.path)
         return super().remedy_for(file)
 
+    def import_into(self, importer: str, path: str) -> str:
+        return f"add the line @{os.path.relpath(path, os.path.dirname(importer))} to {self.show(importer)}"
+
     def why_not(self, file: InstructionFile) -> Miss:
         if file.directory and not self.cwd:
             return self.because_it("leaves the home directory for a temporary one", "pass --allow-home")
@@ -192,11 +195,10 @@ class Omp(SimulatedAgent):
                 self.miss(path, "is empty")
             elif (winner := self.chosen.setdefault(place, path)) != path:
                 self.hide(path, winner, self.import_into(winner, path))
-        pieces: list[Piece] = []
-        for place in (_GLOBAL, *self.environment.ancestors):
-            if path := self.chosen.get(place):
-                reason = "the global file" if place == _GLOBAL else "at or above the working directory"
-                pieces += map(self.with_imports, self.whole(path, reason))
+        pieces = self.whole(self.chosen.get(_GLOBAL), "the global file")
+        for directory in self.environment.ancestors:
+            pieces += self.whole(self.chosen.get(directory), "at or above the working directory")
+        pieces = [self.with_imports(piece) for piece in pieces]
         return [p for at, p in enumerate(pieces) if not self._is_repeat(p, pieces[at + 1 :])]
 
     def _rules(self, sent: list[Piece]) -> list[Piece]:
