@@ -61,7 +61,7 @@ def style_for(stream: TextIO) -> Style:
 
 def width(text: str) -> int:
     """Count the columns that a text takes on a terminal."""
-    if text.isascii() and "\x1b" not in text:
+    if text.replace("…", "").isascii() and "\x1b" not in text:  # our own mark of a cut takes one column
         return len(text)
     import wcwidth  # which takes 17 ms
 

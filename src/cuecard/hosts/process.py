@@ -1,6 +1,5 @@
 """What every host that owns the process needs: a stdout of its own, and an orderly end on a signal."""
 
-import asyncio
 import os
 import signal
 import sys
@@ -36,6 +35,7 @@ def claim_stdin() -> BinaryIO:
 
 def run_host(main: Callable[[], Awaitable[int]], restore: Callable[[], None] = lambda: None) -> int:
     """Run `main`. A signal cancels it, so that its clean-up runs; a second waits only for `restore`."""
+    import asyncio  # a command that only claims stdout has no need of it
 
     async def supervise() -> int:
         loop, work = asyncio.get_running_loop(), asyncio.ensure_future(main())
