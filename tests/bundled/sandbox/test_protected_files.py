@@ -132,18 +132,40 @@ async def test_what_cannot_be_kept_elsewhere_is_renamed(box, confined, monkeypat
     ]
 
 
-def test_a_file_that_loses_its_mount_beside_a_job_is_named(box, server, bubblewrap):
-    box.write({".env": "A=1", "new": "A=2"})
-    server.script.extend(
-        [job("sleep 60"), Call("bash", {"command": ": > up; until [ -e go ]; do sleep .02; done"})]
-    )
-    with box.start("-p", "Go", "--sandbox", "--no-title") as process:
-        process.stdin.close()
-        eventually(box.path("up").exists)
-        box.path("new").replace(box.path(".env"))
-        box.write({"go": ""})
-        process.wait(30)
-    assert "\n".join(server.requests[-1].text).count(".env was replaced") == 1
+SAVES = {
+    "rename": "echo new > ../new; mv ../new '{0}'",
+    "delete": "rm '{0}'; echo new > '{0}'",
+    "backup": "mv '{0}' ../old; echo new > '{0}'",
+    "folder": "mv 'a b' ../old; mkdir 'a b'; sleep .1; echo new > '{0}'",
+}
+
+
+@pytest.mark.parametrize("as_job", [False, True])
+@pytest.mark.parametrize("way", SAVES)
+async def test_a_program_is_stopped_when_a_hidden_file_is_replaced(box, confined, way, as_job):
+    name = "a b/.env"
+    script = f"exec 3>lock; flock 3; : > up; until [ -e go ]; do sleep .02; done; cat '{name}' > copy"
+    box.write({name: "A=1", "go.sh": script})
+    # The user's part. It lets the program go on once that has died, or else after a while.
+    user = f"until [ -e up ]; do sleep .02; done; {SAVES[way].format(name)}; flock -w 5 lock true; : > go"
+    steps = [job("sh go.sh"), Call("job", {"id": 1, "wait": 20})] if as_job else ["sh go.sh"]
+    with subprocess.Popen(user, shell=True, cwd=box.repo):
+        told = await confined(*steps)
+    assert not box.path("copy").exists()
+    assert "".join(told).count(".env was replaced, and could no longer be hidden") == 1
+
+
+async def test_but_not_when_it_is_edited_in_place_or_a_read_only_file_is_replaced(box, confined):
+    def save(ctx, call):
+        if call.command == "true":
+            box.write({".env": "A=2", "new": "{}", "sub/.env": ""})
+            box.path("new").replace(box.path(".mcp.json"))
+
+    box.write({".env": "A=1", ".mcp.json": "{}"})
+    steps = job("sleep 60"), "true", Call("job", {"id": 1})
+    told = await confined(*steps, extensions=[lambda rig: rig.on("before_tool_call", save)])
+    assert "".join(told).count(".mcp.json was replaced, so sandboxed jobs") == 1
+    assert "Job 1 is running" in told[2]
 
 
 async def test_what_the_user_saves_beside_an_idle_job_stays(box, confined):

@@ -54,6 +54,7 @@ class Intent(NamedTuple):
     pops_stash: bool  # so the stash that it drops is no loss
     only_stages: bool  # it runs git, and changes the index without meaning to change files
     stages_all: bool
+    only_prints: bool
     gathers_files: bool  # it would pass over a device, or pack it, where it should fail
 
     @classmethod
@@ -70,6 +71,7 @@ class Intent(NamedTuple):
             stages_all=any(
                 re.fullmatch(r"\.|--all|-[a-z]*[aAu][a-z]*", word) for each in staging for word in each
             ),
+            only_prints=effects.is_read_only,
             gathers_files=any(part.command.program in _GATHERING for part in parts),
         )
 
@@ -82,8 +84,8 @@ class Boundary(Struct, frozen=True):
     read_only: tuple[str, ...] = ()  # exceptions within what is writable
     hidden: tuple[str, ...] = ()
     revealed: tuple[str, ...] = ()  # exceptions within what is hidden, which are read-only
-    own: tuple[str, ...] = ()  # the sandbox's folders within what is writable, which look empty
-    covers: Mapping[str, str] = {}  # for a hidden file, the file that cannot be opened and lies over it
+    own: tuple[str, ...] = ()  # the sandbox's folders and git's objects, which look empty unless covered
+    covers: Mapping[str, str] = {}  # what lies over a path; for a hidden file, one that cannot be opened
     links: Mapping[str, str] = {}  # those that lead to what is revealed, each with its target
     needed: tuple[str, ...] = ()  # must stay readable even if it lies in /tmp or /run
     network: bool = False

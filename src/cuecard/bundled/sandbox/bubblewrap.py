@@ -5,14 +5,12 @@ private network, so that one can reach a server that another started, and privat
 """
 
 import os
-import re
 import shutil
 import socket
 import stat
 import struct
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,7 +18,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cuecard.base.files import entries, inside
+from cuecard.base.files import inside
 from cuecard.base.processes import Launch
 from cuecard.bundled.sandbox.boundary import (
     Boundary,
@@ -31,6 +29,7 @@ from cuecard.bundled.sandbox.boundary import (
     failure_of,
     is_within,
 )
+from cuecard.bundled.sandbox.processes import Lookout, Processes
 from cuecard.workspace.snapshots.versions import parents
 
 MOUNT_LIMIT = 2000  # bubblewrap takes 9,000 arguments, and its time grows with the square of the mounts
@@ -58,6 +57,7 @@ class Bubblewrap:
         self._program, self._network = program, network
         self._namespaces: dict[str, int] = {}
         self._join: tuple[str, ...] = ()
+        self._lookout = Lookout()
         self._empty = folder / "empty"
         self._empty.touch(0)
         self._own_cache = {private_cache: str(folder / "cache")} if private_cache else {}
@@ -73,11 +73,11 @@ class Bubblewrap:
                     self._try(folder)
                     self.caches = (*layered, *self._own_cache)
                     return
-                self.close()
+                self._leave()
         self._try(folder)
         self.caches = tuple(self._own_cache)
 
-    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, "Processes"]:
+    def wrap(self, launch: Launch, boundary: Boundary) -> tuple[Launch, Processes]:
         mounts = list(self._mounts(boundary))
         if len(mounts) > MOUNT_LIMIT:
             raise SandboxError(
@@ -98,7 +98,10 @@ class Bubblewrap:
             files["--seccomp"] = _unnamed_file(program)
         options += [word for option, file in files.items() for word in (option, str(file))]
         files["--args"] = _unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options))
-        processes = Processes(files["--info-fd"])
+        mounted = {mount[-1] for mount in mounts if mount}
+        hidden, locked = mounted.intersection(boundary.hidden), mounted.intersection(boundary.read_only)
+        processes = Processes(files["--info-fd"], hidden, locked)
+        self._lookout.watch(processes)
         confined = replace(
             launch,
             argv=(*self._join, self._program, "--args", str(files["--args"]), "--", *launch.argv),
@@ -112,6 +115,10 @@ class Bubblewrap:
         return confined, processes
 
     def close(self) -> None:
+        self._lookout.close()
+        self._leave()
+
+    def _leave(self) -> None:
         for namespace in self._namespaces.values():
             os.close(namespace)
         self._namespaces, self._join = {}, ()
@@ -139,7 +146,7 @@ class Bubblewrap:
             elif layers[path] != "none":
                 option = "--bind" if layers[path] == "write" else "--ro-bind-try"
                 yield option, self._own_cache.get(path, path), path
-            elif os.path.isdir(path):
+            elif os.path.isdir(path) and path not in boundary.covers:
                 # Git takes files in a folder that it cannot enter for unreadable, and not for deleted.
                 mode = "0555" if path in boundary.own else "0111" if path in ways else "0"
                 yield "--perms", mode, "--tmpfs", path
@@ -214,38 +221,6 @@ def _listening_sockets() -> set[str]:
                 if stat.S_ISSOCK(os.stat(path).st_mode):
                     found.add(os.path.realpath(path))
     return found
-
-
-class Processes:
-    """Those of one command. Bubblewrap writes the id of the first to the file `info`."""
-
-    def __init__(self, info: int) -> None:
-        self._info = info
-
-    def count_written(self) -> int | None:
-        """Count the bytes that they have written to files, those that ended included."""
-        total, pending = 0, [pid] if (pid := self._first()) else []
-        try:
-            while pending:
-                process = f"/proc/{pending.pop()}"
-                total += int(re.findall(r"(?m)^write_bytes: (\d+)", Path(f"{process}/io").read_text())[0])
-                for thread in entries(f"{process}/task").values():
-                    pending += map(int, Path(f"{thread.path}/children").read_text().split())
-        except OSError:
-            return None
-        return total
-
-    def wait(self) -> None:
-        """Wait until the last is dead, which is a moment after bubblewrap itself exits."""
-        if pid := self._first():
-            state, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 1
-            with suppress(OSError):  # conda's Pythons have no `os.pidfd_open` to wait with
-                while b") Z" not in state.read_bytes() and time.monotonic() < deadline:
-                    time.sleep(0.0005)
-
-    def _first(self) -> int | None:
-        found = re.search(rb'"child-pid": *(\d+)', os.pread(self._info, 4096, 0))
-        return int(found[1]) if found else None
 
 
 def _unnamed_file(data: bytes) -> int:

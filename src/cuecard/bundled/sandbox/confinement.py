@@ -32,11 +32,13 @@ from cuecard.bundled.sandbox.boundary import (
     safe_search_path,
     without_secrets,
 )
-from cuecard.bundled.sandbox.bubblewrap import Bubblewrap, Processes
+from cuecard.bundled.sandbox.bubblewrap import Bubblewrap
+from cuecard.bundled.sandbox.denied_objects import DeniedObjects
 from cuecard.bundled.sandbox.guarded_files import GuardedFiles
 from cuecard.bundled.sandbox.hiding import Hiding
-from cuecard.bundled.sandbox.history import History, has_history
+from cuecard.bundled.sandbox.history import COPY_PREFIX, History, has_history
 from cuecard.bundled.sandbox.home import Home
+from cuecard.bundled.sandbox.processes import Processes
 from cuecard.bundled.sandbox.protecting import Alteration, ProtectedFiles, RunningMarker, changed_since
 from cuecard.bundled.sandbox.seatbelt import Seatbelt
 from cuecard.bundled.sandbox.settings import SandboxSettings
@@ -60,7 +62,6 @@ class Run(Struct, eq=False):
     entries: Mapping[str, str] = {}  # what git's index held for those
     processes: Processes | None = None  # where the system tells of them
     written: int | None = 0  # bytes to files, when all was last found in order
-    inodes: dict[str, int] = {}  # of the files that a job's mounts guard
     has_ended: bool = False
 
     def can_write(self, path: str) -> bool:
@@ -70,13 +71,6 @@ class Run(Struct, eq=False):
         """Count the bytes that a running job has written to files, if that is known."""
         is_job = not (self.intent or self.has_ended)
         return self.processes.count_written() if self.processes and is_job else None
-
-    def newly_unguarded(self) -> list[str]:
-        """List the files that have lost their mounts, as Linux drops one when a file is saved by renaming."""
-        replaced = [path for path, inode in self.inodes.items() if _inode(path) not in (inode, 0)]
-        for path in replaced:
-            del self.inodes[path]
-        return replaced
 
 
 class Sandbox:
@@ -129,6 +123,7 @@ class Sandbox:
         self._hiding = Hiding(self._folder, self._checkouts)
         self._protected = ProtectedFiles(ctx, self._checkouts, self.files.denies_writing)
         self._histories: dict[str, History] = {}
+        self._denied_objects: dict[object, DeniedObjects] = {}
         self._git_dirs: set[str] = set()
         self._controls: set[str] = set()
         self._runs: list[Run] = []
@@ -156,8 +151,6 @@ class Sandbox:
             run.locked = [path for path in (*boundary.hidden, *boundary.read_only) if self._is_work(path)]
             if intent:
                 run.entries = self._checkouts.tracked(run.locked)
-            elif isinstance(self._backend, Bubblewrap):
-                run.inodes = {path: _inode(path) for path in run.locked}
             env = without_secrets(launch.env, network=self.settings.network, keep=self.settings.env)
             env |= self._variables | as_variables(_GIT_SETTINGS, env)
             self._protected.watch(roots, run.can_write, self._is_watched)
@@ -181,9 +174,7 @@ class Sandbox:
             self._drop_removed_histories()
             written = [run.count_written() for run in self._runs]
             findings = [each for history in self._histories.values() for each in history.restore_if_deleted()]
-            for path in sorted({path for run in self._runs for path in run.newly_unguarded()}):
-                text = f"{path} was replaced, so sandboxed jobs and servers can reach it until they restart."
-                findings.append(Finding(text, False))
+            findings += self._check_mounts(ended)
             self._refresh()
             changes = self._protected.alterations(self._roots(), self._is_watched)
             users = [change for change in changes if not self._may_have_made(change.path)]
@@ -368,21 +359,40 @@ class Sandbox:
         read_only = list(self._to_lock(outermost(filter(self._can_write, roots)), intent))
         if self._can_write(str(self._folder)):
             read_only.append(str(self._folder))
-        covers = {}
+        objects = dict(self._objects_to_hide(denied, for_display=bool(intent and intent.only_prints)))
+        covers = {path: cover for path, cover in objects.items() if cover}
         if isinstance(self._backend, Bubblewrap):
-            covers = self._hiding.covers(in_project, for_loaders=not (intent and intent.gathers_files))
+            covers |= self._hiding.covers(in_project, for_loaders=not (intent and intent.gathers_files))
         return Boundary(
             temp=self.temp,
             writable=tuple(filter(os.path.exists, self._writable)),
             read_only=tuple(path for path in read_only if not is_within(path, in_project)),
             hidden=tuple(hidden),
             revealed=tuple(path for path in revealed if not is_within(path, denied)),
-            own=tuple(history.copy for history in self._histories.values()),
+            own=(*objects, *(history.copy for history in self._histories.values())),
             covers=covers,
             links=home.links,
             needed=(*self._needed, *readable),
             network=self.settings.network,
         )
+
+    def _objects_to_hide(self, denied: list[str], *, for_display: bool) -> Iterator[tuple[str, str | None]]:
+        """Yield the paths that hold versions of denied files, each with what lies over it."""
+        if not self.files.withheld:
+            return
+        for git_dir, history in self._histories.items():
+            named = [self._common_dirs.get(git_dir), *git.named_checkouts(git_dir)]
+            root = next(filter(None, named), os.path.dirname(git_dir))
+            if (key := (git_dir, self.files.withheld)) not in self._denied_objects:
+                memory = self._dirs.own_dir and self._dirs.own_dir / "sandbox-history"
+                self._denied_objects[key] = DeniedObjects(history.git, root, self.files, self._folder, memory)
+            checkout = self._checkouts.holding(root)
+            staged = checkout.tracked(path for path in denied if inside(path, root)) if checkout else {}
+            objects = self._denied_objects[key]
+            if covers := objects.covers(history.tips, staged.values(), for_display=for_display):
+                yield from covers.items()
+                copies = Path(git_dir).glob(f"{COPY_PREFIX}*")  # other sessions' have the same objects
+                yield from ((str(path), None) for path in copies)
 
     def _to_lock(self, roots: Sequence[str], intent: Intent | None) -> Iterator[str]:
         """List what to make read-only. A command that is waited for, and checked at once, gets more."""
@@ -436,6 +446,21 @@ class Sandbox:
                 self._protected.made.add(change.path)
         return foreign
 
+    def _check_mounts(self, ended: Run | None) -> Iterator[Finding]:
+        writable: set[str] = set()
+        for run in self._runs:
+            if run.processes and not run.has_ended:
+                run.processes.stop_if_exposed()
+                writable.update(() if run.intent else run.processes.newly_writable())
+        for path in sorted(writable):
+            text = f"{path} was replaced, so sandboxed jobs and servers can change it until they restart."
+            yield Finding(text, False)
+        if ended and ended.processes and (names := first_few(ended.processes.exposed)):
+            yield Finding(
+                f"{names} was replaced, and could no longer be hidden from a running program, which the "
+                "sandbox has therefore stopped. Start it again."
+            )
+
     def _check_hidden(self, run: Run, intent: Intent) -> Iterator[Finding]:
         stamps = {path: stamp_at(path) for path in self.files.secrets if run.can_write(path)}
         newer = (path for path, stamp in stamps.items() if stamp and not is_earlier(stamp[0], run.started))
@@ -453,12 +478,6 @@ class Sandbox:
 
     def _resolve(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(os.path.realpath(absolute(name, self._project, self._home.path)) for name in names)
-
-
-def _inode(path: str) -> int:
-    with suppress(OSError):
-        return os.lstat(path).st_ino
-    return 0
 
 
 def _unlock(folder: str) -> None:

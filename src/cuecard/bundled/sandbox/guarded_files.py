@@ -108,11 +108,14 @@ class GuardedFiles:
         # By name, for the places that a search of the project does not reach.
         self.unreadable: list[str] = []
         self._unwritable: list[str] = []
+        self.withheld = ""  # the patterns that deny reading, as one text
 
     def read_denials(self) -> list[str]:
         """Take up the present denials. Return the paths that must not be changed, which need not exist."""
         if self.rules and (denials := self.rules.denials()) != self._denials:
             self._denials, self._trees = denials, {}
+            patterns = self.rules.withheld_patterns()
+            self.withheld = "".join(ascii((base, lines)) for base, lines, ignores in patterns if not ignores)
             self.unreadable, self._unwritable = (list(map(str, each)) for each in self.rules.denied_paths())
         return [*self._unwritable, *map(str, self._trusted.programs if self._trusted else ())]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from cuecard.base.files import Unreadable, inside, read_text
+from cuecard.base.style import first_few
 from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, is_within, without_secrets
 from cuecard.bundled.sandbox.confinement import Sandbox
 from cuecard.bundled.sandbox.hiding import is_dotenv
@@ -18,6 +19,7 @@ _NO_WRITE = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
 _LOCKED = re.compile(r"Device or resource busy|EBUSY", re.IGNORECASE)
 # Git goes on after these, and often ends with status 0.
 _GIT_HALF_DONE = re.compile(r"(?m)^(warning|error): .*: (Read-only file system|Device or resource busy)$")
+_NO_OBJECT = re.compile(r"(?m)^(error|fatal): .*(unable to (open loose object|read)|bad object|/objects/)")
 _NO_KEY = re.compile(r"(?m)^error: gpg failed to sign the data")
 _NO_READ = re.compile(
     r"Permission denied|Operation not permitted|EACCES|EPERM|No such file|ENOENT", re.IGNORECASE
@@ -58,11 +60,14 @@ def likely_causes(ctx: Context, result: Output, boundary: Boundary, sandbox: San
         suspects += sorted(word for word in words if word.startswith("/") and is_hidden(word))
         named = map(os.path.normpath, effects.paths)
         suspects += (path for path in named if not inside(effects.cwd, path) and is_hidden(path))
-    for path in list(dict.fromkeys([*read, *suspects]))[:3]:
+    hidden = list(dict.fromkeys([*read, *suspects]))
+    for path in hidden[:3]:
         remedy = "the setting sandbox.readable would show it"
         if sandbox.files.denies_reading(path, os.path.isdir(path)):
             remedy = "a permission denies reading it"
         yield Finding(f"It hides {path}; {remedy}.", path in read)
+    if hidden[3:]:
+        yield Finding(f"It also hides {first_few(hidden[3:], 1)}.", False)
     is_half_done = bool(_GIT_HALF_DONE.search(text))
     if _NO_WRITE.search(text) or (failed and "Operation not permitted" in text and not suspects):
         yield Finding(
@@ -73,6 +78,11 @@ def likely_causes(ctx: Context, result: Output, boundary: Boundary, sandbox: San
     if _LOCKED.search(text):
         yield Finding(
             "It keeps hidden and protected files, and the folders that hold them, in place.", is_half_done
+        )
+    if _NO_OBJECT.search(text) and any("/objects" in path for path in boundary.own):
+        yield Finding(
+            "It hides from git what denied files have held. Where many of those objects are loose, or the "
+            "history cannot be searched, it hides all objects. The repository itself is whole."
         )
     if _NO_KEY.search(text):
         yield Finding("It hides the user's signing keys and their agent, so git cannot sign.")

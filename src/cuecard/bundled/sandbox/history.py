@@ -21,21 +21,22 @@ from cuecard.bundled.sandbox.git import Git
 from cuecard.bundled.sandbox.guarded_files import Tree
 
 KEPT = "SANDBOX_HEAD"  # like ORIG_HEAD, it is no branch; git keeps what its reflog names, for 30 days
-_PREFIX = "cuecard-copy-"
+COPY_PREFIX = "cuecard-copy-"
 _TIPS = ("--no-walk", "--ignore-missing", "--all", "--reflog")
 # Submodules have copies of their own. What decides which programs git runs is guarded otherwise, and must
 # not be reachable through another session's copy, nor come back from a forged one.
 _NOT_COPIED = re.compile(
-    rf"(modules|hooks|{_PREFIX}[^/]*)(/.*)?|(worktrees/[^/]+/)?(config|config\.worktree|commondir)|.*\.lock"
+    rf"(modules|hooks|{COPY_PREFIX}[^/]*)(/.*)?|.*\.lock"
+    r"|(worktrees/[^/]+/)?(config|config\.worktree|commondir)"
 )
 
 
 class History:
     def __init__(self, git_dir: str, env: Mapping[str, str]) -> None:
         self._dir, self._objects = git_dir, f"{git_dir}/objects"
-        self._git = Git(git_dir, {**env, "GIT_DIR": git_dir})
+        self.git = Git(git_dir, {**env, "GIT_DIR": git_dir})
         self._remove_abandoned_copies()
-        self.copy = tempfile.mkdtemp(prefix=_PREFIX, dir=git_dir)
+        self.copy = tempfile.mkdtemp(prefix=COPY_PREFIX, dir=git_dir)
         self._lock = os.open(self.copy, os.O_RDONLY)
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._refs = os.open(f"{git_dir}/refs", os.O_RDONLY)  # while it is open, no new folder gets its inode
@@ -86,7 +87,7 @@ class History:
             earlier, self.tips, self._is_stale = self.tips, set(self._list(*_TIPS)), False
             lost = self._unreachable(earlier - self.tips)
             for commit in lost:
-                self._git.run(*NO_HOOKS, "update-ref", "--create-reflog", "-m", "dropped", KEPT, commit)
+                self.git.run(*NO_HOOKS, "update-ref", "--create-reflog", "-m", "dropped", KEPT, commit)
             if lost and not quietly:
                 names = first_few([commit[:12] for commit in lost])
                 yield Finding(f"No branch or stash holds {names} any more; `git reflog {KEPT}` does.", False)
@@ -124,7 +125,7 @@ class History:
                     file.write("../..\n")
 
     def _list(self, *options: str, lines: Iterable[str] = ()) -> list[str]:
-        return self._git.run("rev-list", *options, lines=lines).decode().splitlines()
+        return self.git.run("rev-list", *options, lines=lines).decode().splitlines()
 
     def _is_whole(self) -> bool:
         try:
@@ -145,7 +146,11 @@ class History:
     def _remove_abandoned_copies(self) -> None:
         """Clear up after sessions that were killed, perhaps just as a command had deleted the repository."""
         for name, entry in entries(self._dir).items():
-            if name.startswith(_PREFIX) and not entry.is_symlink() and os.path.exists(f"{entry.path}/HEAD"):
+            if (
+                name.startswith(COPY_PREFIX)
+                and not entry.is_symlink()
+                and os.path.exists(f"{entry.path}/HEAD")
+            ):
                 handle = os.open(entry.path, os.O_RDONLY)
                 with suppress(OSError):
                     fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -161,7 +166,7 @@ def _is_repository(git_dir: str) -> bool:
 
 def has_history(git_dir: str) -> bool:
     """Say whether a git directory has commits of its own to keep, as a worktree's has not."""
-    has_copy = any(name.startswith(_PREFIX) for name in entries(git_dir))
+    has_copy = any(name.startswith(COPY_PREFIX) for name in entries(git_dir))
     return (has_copy or _is_repository(git_dir)) and os.access(git_dir, os.W_OK)
 
 
