@@ -6,10 +6,12 @@ import resource
 import subprocess
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 from cuecard import Agent
+from cuecard.bundled.changes.restore import apply_restore, plan_restore
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.snapshots.scanner import Scanner
 from support.agents import bash, edit, read, write
@@ -406,7 +408,7 @@ async def test_a_file_that_was_moved_over_another_is_kept_beside_it(box, server,
     assert box.path(kept).read_text() == "<svg/>"
     assert (kept in told, kept in sent) == (True, True)
     assert start.items() <= read_tree(box.repo).items()
-    if "/" in kept:
+    if "/" in kept:  # git sees nothing of the folder
         assert git(box, "status", "--short") == status
 
 
@@ -422,3 +424,27 @@ async def test_what_replaced_a_file_and_was_made_from_one_with_no_copy_is_kept(b
         assert kept == {"rows.csv.gz": end["rows.csv.gz"]}
         await agent.ask("/redo")
     assert read_tree(box.repo) == end
+
+
+async def test_a_redo_leaves_what_was_set_aside_if_it_cannot_go_back(box, server):
+    box.write({"~/logo.svg": "<svg/>", "fetch.sh": "mv ~/logo.svg b.txt"})
+    os.utime(box.path("~/logo.svg"), (1e9, 1e9))
+    server.script.append(bash("sh fetch.sh"))
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        await agent.ask("/undo")
+        box.write({"b.txt": "mine\n"})
+        await agent.ask("/redo")
+    assert box.path(".cuecard-kept/b.txt").read_text() == "<svg/>"
+    assert "kept" not in git(box, "status", "--short")
+
+
+def test_an_only_copy_that_cannot_be_set_aside_stays_in_its_place(box, project):
+    box.write({"~/logo.svg": "<svg/>"})
+    os.utime(box.path("~/logo.svg"), (1e9, 1e9))
+    with closing(project):
+        project.run("mv ~/logo.svg b.txt")
+    plan = plan_restore(project.comparisons, project.store)
+    box.write({".cuecard-kept": "in the way"})
+    assert "could not be set aside" in apply_restore(plan, project.store).left[str(box.path("b.txt"))]
+    assert box.path("b.txt").read_text() == "<svg/>"

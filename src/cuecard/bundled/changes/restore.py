@@ -59,11 +59,8 @@ class Restore(Struct):
     @property
     def files(self) -> list[Transition]:
         """The steps that take a file back."""
-        aside = set(map(os.path.dirname, self.set_aside.values()))
-        undone = self.left | self.failed
-        return [
-            s for s in self.steps.changes if s.path not in undone and os.path.dirname(s.path) not in aside
-        ]
+        aside, kept = set(map(os.path.dirname, self.set_aside.values())), self.left | self.failed
+        return [s for s in self.steps.changes if s.path not in kept and os.path.dirname(s.path) not in aside]
 
 
 def plan_restore(
@@ -91,7 +88,8 @@ def plan_restore(
             if runs[0].before and not runs[-1].after and store.get(runs[0].before) is None:
                 lost.append(path)
     if spare:
-        _spare([one for one in comparisons if not one.is_exact], plan, lost, store)
+        by_commands = [one for one in comparisons if not one.is_exact]
+        _spare(plan, _must_stay(by_commands, plan.steps.changes, lost, store), store)
     plan.appeared = {path for one in comparisons for path in one.appeared}
     _plan_directories(comparisons, plan)
     _plan_repositories(comparisons, plan)
@@ -131,10 +129,12 @@ def _moves(steps: Sequence[Transition]) -> dict[str, Transition]:
     return found
 
 
-def _spare(by_commands: Sequence[Comparison], plan: Restore, lost: list[str], store: ContentStore) -> None:
-    """Keep the steps from removing what commands brought and what must stay."""
-    steps = plan.steps.changes
-    needed = {folder for step in steps if step.after for folder in parents(step.path)}
+def _must_stay(
+    by_commands: Sequence[Comparison], steps: Sequence[Transition], lost: list[str], store: ContentStore
+) -> dict[str, str]:
+    """Return the files whose present content the steps must not remove, each with the reason."""
+    restored = {step.after.digest for step in steps if step.after}
+    going = {s.path: s.before.digest for s in steps if s.before and s.before.digest not in restored}
     added = {change.path for one in by_commands for change in one.changes if not change.before}
     added -= {step.path for step in steps if step.after}
     ignored = {path for one in by_commands for path in one.ignored}
@@ -144,26 +144,30 @@ def _spare(by_commands: Sequence[Comparison], plan: Restore, lost: list[str], st
         data = {path for path in lost if not is_history(path)}
         beside = (c for one in by_commands if any(c.path in data for c in one.changes) for c in one.changes)
         heirs = added | {change.path for change in beside if b"\0" in (store.get(change.after) or b"")}
-        reasons |= dict.fromkeys(heirs - needed, f"it may be all that is left of {os.path.basename(lost[0])}")
+        heirs -= {folder for step in steps if step.after for folder in parents(step.path)}
+        reasons |= dict.fromkeys(heirs, f"it may be all that is left of {os.path.basename(lost[0])}")
     moved_in = [change for one in by_commands for change in one.changes if change.path in one.moved_in]
     foreign = {change.path for change in moved_in} | {c.after.digest for c in moved_in if c.after}
-    restored = {step.after.digest for step in steps if step.after}
-    asides: dict[str, Version] = {}
-    for step in steps:
-        if not step.before or step.before.digest in restored:
-            continue
-        path, reason = step.path, reasons.get(step.path)
-        if path in foreign or step.before.digest in foreign:
-            reason = "it was moved or unpacked here, and may be the only copy"
-        if not reason:
-            continue
+    # A redo may be unable to put back a file that an undo set aside. Its whole folder then stays.
+    foreign |= {os.path.dirname(p) for p in going if f"/{_ASIDE}" in p and not p.endswith("/.gitignore")}
+    for path, digest in going.items():
+        if not foreign.isdisjoint((path, digest, os.path.dirname(path))):
+            reasons[path] = "it was moved or unpacked here, and may be the only copy"
+    return {path: reason for path, reason in reasons.items() if path in going}
+
+
+def _spare(plan: Restore, reasons: dict[str, str], store: ContentStore) -> None:
+    """Leave these files. One that is in the way of an earlier file goes into a folder beside it."""
+    steps, asides = plan.steps.changes, dict[str, Version | None]()
+    for step in (step for step in steps if step.path in reasons):
+        path = step.path
         if step.after:
             folder = _unused_name(f"{os.path.dirname(path)}/{_ASIDE}")
             path = plan.set_aside[step.path] = f"{folder}/{os.path.basename(path)}"
             # Git may ignore the file only in its own place, and it may hold a secret.
             asides.setdefault(f"{folder}/.gitignore", Version(0o100644, store.put_verified(b"*\n")))
             asides[path] = step.before
-        plan.left[path] = reason
+        plan.left[path] = reasons[step.path]
         plan.spared.add(path)
     plan.steps.changes = [Transition(path, None, version) for path, version in asides.items()]
     plan.steps.changes += (step for step in steps if step.path not in plan.left)

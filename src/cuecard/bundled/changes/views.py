@@ -107,9 +107,8 @@ def restore_outcome(title: str, done: Restore, name: Namer) -> list[str]:
     steps, deleted = done.files, sum(step.after is None for step in done.files)
     counts = {"restored": len(steps) - deleted, "deleted": deleted, "left": len(done.left)}
     summary = ", ".join(f"{count(number, 'file')} {verb}" for verb, number in counts.items() if number)
-    lines = listing(
-        done, [step for step in steps if len(steps) <= _FEW_FILES or step.path in done.merged], name
-    )
+    named = [step for step in steps if len(steps) <= _FEW_FILES or step.path in done.merged]
+    lines = listing(done, named, name)
     return [f"{title}: {summary}." if summary else f"{title}.", *lines, *(done.notes or _other_steps(done))]
 
 
