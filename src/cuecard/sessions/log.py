@@ -24,12 +24,18 @@ class Contents(Struct):
 def read_log(path: Path) -> Contents:
     """Read without changing the file or taking its lock."""
     decode = msgspec.json.Decoder(Entry).decode
-    contents, first = Contents([], []), b""
+    contents = Contents([], [])
     try:
         with path.open("rb") as file:
+            first = file.readline()
+            # Matched as text, since a newer header may have another shape.
+            if (found := re.search(rb'"version": *(\d{1,9})', first)) and int(found[1]) > FORMAT_VERSION:
+                raise SessionError(
+                    f"{path} is in session format {int(found[1])}, and this cuecard reads up to format "
+                    f"{FORMAT_VERSION}. Upgrade cuecard to open it."
+                )
+            file.seek(0)
             for number, line in enumerate(file, 1):
-                if number == 1:
-                    _refuse_newer(path, first := line)
                 try:
                     contents.entries.append(decode(line))
                 except (ValueError, RecursionError) as error:
@@ -44,16 +50,6 @@ def read_log(path: Path) -> Contents:
     if not (is_cut_header or any(isinstance(entry, Header | PromptEntry) for entry in contents.entries)):
         raise SessionError(f"{path} is not a session of cuecard's")
     return contents
-
-
-def _refuse_newer(path: Path, first_line: bytes) -> None:
-    # Matched as text, since a newer header may have another shape.
-    found = re.search(rb'"version": *(\d{1,9})', first_line)
-    if found and int(found[1]) > FORMAT_VERSION:
-        raise SessionError(
-            f"{path} is in session format {int(found[1])}, and this cuecard reads up to format "
-            f"{FORMAT_VERSION}. Upgrade cuecard to open it."
-        )
 
 
 class Log:

@@ -4,12 +4,11 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from cuecard.instructions.spans import Prompt
 from cuecard.models.messages import Message, ToolResult, UserMessage
-from cuecard.models.requests import ToolSpec
 from cuecard.sessions import entries as log
 from cuecard.sessions.deltas import apply_pieces
 from cuecard.sessions.entries import MAIN, NotSaved, RequestEntry, SessionError
@@ -17,43 +16,32 @@ from cuecard.sessions.history import History, PromptState, swap_images
 from cuecard.sessions.log import Contents, read_log
 from cuecard.sessions.snapshots import Snapshot
 
+_E = TypeVar("_E")
+_Threads = defaultdict[str, History]
+
 
 class SessionReader:
     def __init__(self, path: Path, contents: Contents | None = None) -> None:
         contents = contents or read_log(path)
         self.path, self.problems, self._entries = path, contents.problems, contents.entries
-        self.id, self.cwd, self.title = path.stem, "", ""
-        self.choices = log.Choices()
-        self.state: dict[str, object] = {}
-        self.requests: dict[str, RequestEntry] = {}
-        self.spent: dict[str, log.UsageEntry] = {}
-        self.images: dict[str, str] = {}
-        self.prompts: dict[str, Prompt] = {}
-        self.tools: dict[str, tuple[ToolSpec, ...]] = {}
-        for entry in self._entries:
-            match entry:
-                case log.Header():
-                    self.cwd = entry.cwd
-                case log.Choices():
-                    self.choices = entry
-                case log.Title():
-                    self.title = entry.title
-                case log.State():
-                    self.state[entry.name] = entry.value
-                case RequestEntry():
-                    self.requests[entry.label] = entry
-                case log.UsageEntry():
-                    self.spent[entry.label] = entry
-                case log.StoredImage():
-                    self.images[entry.id] = entry.data
-                case log.StoredPrompt():
-                    self.prompts[entry.id] = entry.prompt
-                case log.StoredTools():
-                    self.tools[entry.id] = entry.tools
+        self.id = path.stem
+        self.cwd = next((entry.cwd for entry in self._all(log.Header)), "")
+        self.title = next((entry.title for entry in reversed(self._all(log.Title))), "")
+        self.choices = next(reversed(self._all(log.Choices)), log.Choices())
+        self.state: dict[str, object] = {entry.name: entry.value for entry in self._all(log.State)}
+        self.requests = {entry.label: entry for entry in self._all(RequestEntry)}
+        self.spent = {entry.label: entry for entry in self._all(log.UsageEntry)}
+        self.images = {entry.id: entry.data for entry in self._all(log.StoredImage)}
+        self.prompts = {entry.id: entry.prompt for entry in self._all(log.StoredPrompt)}
+        self.tools = {entry.id: entry.tools for entry in self._all(log.StoredTools)}
+        self._own = [sent for sent in self.requests.values() if sent.thread == MAIN]
+
+    def _all(self, kind: type[_E]) -> list[_E]:
+        return [entry for entry in self._entries if isinstance(entry, kind)]
 
     def request(self, label: str | None = None) -> RequestEntry:
         """Find a request by its label: by default, the last of the user's own conversation."""
-        own = [sent.label for sent in self.requests.values() if sent.thread == MAIN]
+        own = [sent.label for sent in self._own]
         if label is None and own:
             label = own[-1]
         if label in self.requests:
@@ -65,10 +53,7 @@ class SessionReader:
 
     def first_request_from(self, timestamp: int) -> str | None:
         """Return the label of the conversation's first request at or after a message's time."""
-        later = (
-            each for each in self.requests.values() if each.thread == MAIN and each.timestamp >= timestamp
-        )
-        return next((each.label for each in later), None)
+        return next((sent.label for sent in self._own if sent.timestamp >= timestamp), None)
 
     def body(self, label: str | None = None) -> bytes:
         """Return the very bytes that were sent, checked against their hash."""
@@ -80,9 +65,8 @@ class SessionReader:
             apply_pieces(body, sent.body, self.images)
             del body[sent.size :]  # so that a damaged log cannot double it at every step
         if hashlib.sha256(body).hexdigest() != wanted.sha256:
-            raise SessionError(
-                f"{self.path}: request {wanted.label} does not match its hash: a line it needs is damaged"
-            )
+            cause = "does not match its hash: a line it needs is damaged"
+            raise SessionError(f"{self.path}: request {wanted.label} {cause}")
         return bytes(body)
 
     def snapshot(self, label: str | None = None) -> Snapshot:
@@ -99,7 +83,7 @@ class SessionReader:
 
     def history(self) -> History:
         """Return the user's conversation as it stood at the end."""
-        threads: defaultdict[str, History] = defaultdict(History)
+        threads: _Threads = defaultdict(History)
         for _ in self.replay(threads):
             pass
         return threads[MAIN]
@@ -126,13 +110,8 @@ class SessionReader:
                 messages += (message for key, message in kept.items() if key not in present)
         return [self._whole(message) for message in messages]
 
-    def replay(
-        self, threads: defaultdict[str, History] | None = None
-    ) -> Iterator[tuple[RequestEntry, History]]:
-        """Yield each request, with its thread as it then stood.
-
-        The history changes as the iteration goes on.
-        """
+    def replay(self, threads: _Threads | None = None) -> Iterator[tuple[RequestEntry, History]]:
+        """Yield each request, with its thread as it then stood, which changes as the iteration goes on."""
         threads = defaultdict(History) if threads is None else threads
         for entry in self._entries:
             match entry:

@@ -71,13 +71,13 @@ def cache_break(before: Snapshot, after: Snapshot) -> CacheBreak | None:
         return CacheBreak(f"the model changed from {before.model} to {after.model}", before.tokens)
     if before.tools != after.tools:
         return CacheBreak(_tool_cause(before, after), before.tokens)
-    old, new = before.prompt.spans, after.prompt.spans
-    if before.prompt.blocks is not after.prompt.blocks and (old_text := joined(old)) != joined(new):
-        lost = estimate_tokens(old_text[len(_shared(old_text, joined(new))) :]) + message_tokens(
-            before.messages
-        )
+    old, new = before.prompt, after.prompt
+    if old.blocks is not new.blocks and joined(old.spans) != joined(new.spans):
+        text = joined(old.spans).encode()
+        rest = text[shared_prefix(text, joined(new.spans).encode()) :].decode(errors="ignore")
         # A compaction also folds in the edits that had been sent as updates, at no further cost.
-        return CacheBreak(_COMPACTED if _is_compacted(before, after) else _prompt_cause(old, new), lost)
+        cause = _COMPACTED if _is_compacted(before, after) else _prompt_cause(_lines(old), _lines(new))
+        return CacheBreak(cause, estimate_tokens(rest) + message_tokens(before.messages))
     if before.thinking != after.thinking:
         cause = f"the thinking level changed to {after.thinking or 'the default'}"
         return CacheBreak(cause, message_tokens(before.messages))
@@ -113,56 +113,42 @@ def _is_compacted(before: Snapshot, after: Snapshot) -> bool:
 def _tool_cause(before: Snapshot, after: Snapshot) -> str:
     old, new = ({tool.name: tool for tool in side.tools} for side in (before, after))
     for name in old | new:
-        if old.get(name) != new.get(name):
-            return f"the tool {name} {_fate(name in old, name in new)}"
+        if name not in old or name not in new:
+            return f"the tool {name} was {'added' if name in new else 'removed'}"
+        if old[name] != new[name]:
+            return f"the tool {name} changed"
     return "the order of the tools changed"
 
 
-def _prompt_cause(before: Spans, after: Spans) -> str:
-    """Blame the first line that differs, and not a wrapper, which comes and goes with what it holds."""
-    old, new = _lines(before), _lines(after)
-    at = next((n for n, (a, b) in enumerate(zip_longest(old, new)) if _key(a) != _key(b)), None)
-    if at is None:
+def _prompt_cause(old: list[Span], new: list[Span]) -> str:
+    """Blame the first line that differs."""
+    before, after = ([(line.path or line.source, line.text) for line in lines] for lines in (old, new))
+    if before == after:
         return "the system prompt changed"
-    was, now = old[at] if at < len(old) else None, new[at] if at < len(new) else None
-    if now and _origin(now) not in map(_origin, old):
-        return f"{_name(now)} was added"
-    if now and was and now.source == was.source == "environment":
-        return "the date changed" if "date" in now.text.partition(":")[0] else "the directory changed"
-    if was and _key(was) not in map(_key, new[at:]):
-        is_edit = now and _origin(now) == _origin(was) and _key(now) not in map(_key, old[at:])
-        return f"{_name(now)} changed" if now and is_edit else f"{_name(was)} was removed"
-    return f"{_name(now)} was added" if now else "the system prompt changed"
+    at = next(at for at, (was, now) in enumerate(zip_longest(before, after)) if was != now)
+    if at == len(after):
+        return f"{_name(old[at])} was removed"
+    origin, text = after[at]
+    if at < len(before) and new[at].source == old[at].source == "environment":
+        return "the date changed" if "date" in text.partition(":")[0] else "the directory changed"
+    if at == len(before) or origin not in dict(before) or before[at] in after[at:]:
+        return f"{_name(new[at])} was added"
+    is_edit = origin == before[at][0] and after[at] not in before[at:]
+    return f"{_name(new[at])} changed" if is_edit else f"{_name(old[at])} was removed"
 
 
-def _lines(spans: Spans) -> list[Span]:
-    """Split the spans into their lines of text, each with its own number."""
+def _lines(prompt: Prompt) -> list[Span]:
+    """Split a prompt into lines, each with its number. A wrapper only comes and goes with what it holds."""
     return [
         replace(span, text=text, line=span.line and span.line + offset)
-        for span in spans
+        for span in prompt.spans
         if span.source != "wrapper"
         for offset, text in enumerate(span.text.split("\n"))
         if text
     ]
 
 
-def _shared(a: str, b: str) -> str:
-    return a.encode()[: shared_prefix(a.encode(), b.encode())].decode(errors="ignore")
-
-
-def _key(span: Span | None) -> tuple[str, str] | None:
-    return (_origin(span), span.text) if span else None
-
-
-def _origin(span: Span) -> str:
-    return span.path or span.source
-
-
 def _name(span: Span) -> str:
     if span.path and not span.source.startswith("extension:"):
         return f"{span.path}:{span.line}" if span.line else span.path
     return f"the section {span.section}" if span.section else span.source
-
-
-def _fate(before: bool, after: bool) -> str:
-    return "changed" if before and after else "was added" if after else "was removed"

@@ -3,8 +3,9 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -56,10 +57,8 @@ class SessionWriter:
             if number.isdecimal():
                 record._counts[series] = max(record._counts[series], int(number))
         record.main.history, record.main.last = past.history(), past.last_sent()
-        if unanswered := record.main.history.repair():
-            record.problems.append(
-                f"tool calls left without a result are marked as interrupted: {unanswered}"
-            )
+        if calls := record.main.history.repair():
+            record.problems.append(f"tool calls left without a result are marked as interrupted: {calls}")
         return record
 
     def thread(self, series: str) -> "Thread":
@@ -105,20 +104,17 @@ class SessionWriter:
         if self.log:
             (self.log.write if self.log.started and not wait else self.log.add)(entry)
 
-    def store(self, kind: type[entries.StoredPrompt | entries.StoredTools], value: object) -> str:
-        id = hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]
-        if self.log and id not in self._stored:
-            self.log.add(kind(id, value))  # type: ignore[arg-type]
+    def store(self, kind: Callable[[str, Any], Entry], value: object) -> str:
+        """Put a prompt, tools or an image in the log, unless it is there, and return its id."""
+        data = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
+        if (id := hashlib.sha256(data).hexdigest()[:16]) not in self._stored and self.log:
+            self.log.add(kind(id, value))
             self._stored.add(id)
         return id
 
-    def without_images(self, message: Message) -> Message:
-        return swap_images(message, self._store_image)
-
-    def _store_image(self, data: str) -> str:
+    def store_image(self, data: str) -> str:
         if self.log and data not in self.images:
-            self.images[data] = hashlib.sha256(data.encode()).hexdigest()[:16]
-            self.log.add(entries.StoredImage(self.images[data], data))
+            self.images[data] = self.store(entries.StoredImage, data)
         return self.images.get(data, data)
 
 
@@ -132,26 +128,21 @@ class Thread:
         self._steps = 0
 
     def add(self, message: Message) -> None:
-        self.record.write(entries.MessageEntry(self.record.without_images(message), self.name))
+        self.record.write(entries.MessageEntry(swap_images(message, self.record.store_image), self.name))
         self.history.add(message)
 
-    def set_prompt(self, prompt_state: PromptState, rebuilt: bool) -> None:
-        if prompt_state == self.history.prompt_state and not rebuilt:
+    def set_prompt(self, state: PromptState, rebuilt: bool) -> None:
+        if state == self.history.prompt_state and not rebuilt:
             return
-        if self.record.log:
-            sent, latest = (
-                self.record.store(entries.StoredPrompt, p) for p in (prompt_state.sent, prompt_state.latest)
-            )
-            tools = self.record.store(entries.StoredTools, prompt_state.tools)
-            self.record.write(
-                entries.PromptEntry(sent, latest, tools, prompt_state.model, rebuilt, self.name)
-            )
-        self.history.set_prompt(prompt_state, rebuilt)
+        if (record := self.record).log:
+            sent, latest = (record.store(entries.StoredPrompt, each) for each in (state.sent, state.latest))
+            tools = record.store(entries.StoredTools, state.tools)
+            record.write(entries.PromptEntry(sent, latest, tools, state.model, rebuilt, self.name))
+        self.history.set_prompt(state, rebuilt)
 
     def replace_messages(self, messages: Sequence[Message]) -> None:
-        self.record.write(
-            entries.CompactionEntry(tuple(map(self.record.without_images, messages)), self.name)
-        )
+        stored = tuple(swap_images(message, self.record.store_image) for message in messages)
+        self.record.write(entries.CompactionEntry(stored, self.name))
         self.history.replace(messages)
 
     def rewind(self, messages: Sequence[Message]) -> None:
@@ -177,19 +168,18 @@ class Thread:
         last, body = self.last, request.body
         broken = cache_break(last, request) if last else None
         if self.record.log:
-            self.record.write(
-                entries.RequestEntry(
-                    label=request.label,
-                    model=request.model,
-                    sha256=hashlib.sha256(body).hexdigest(),
-                    size=len(body),
-                    body=to_pieces(last.body if last else b"", body, self.record.images),
-                    base=last.label if last else None,
-                    thinking=request.thinking,
-                    window=request.window,
-                    cache_break=broken,
-                    thread=self.name,
-                )
+            entry = entries.RequestEntry(
+                label=request.label,
+                model=request.model,
+                sha256=hashlib.sha256(body).hexdigest(),
+                size=len(body),
+                body=to_pieces(last.body if last else b"", body, self.record.images),
+                base=last.label if last else None,
+                thinking=request.thinking,
+                window=request.window,
+                cache_break=broken,
+                thread=self.name,
             )
+            self.record.write(entry)
         self.last = request
         return broken

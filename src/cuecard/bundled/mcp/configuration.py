@@ -41,12 +41,9 @@ class ServerList(Struct, frozen=True):
     plugin: str = ""  # the name of the plugin that it belongs to
 
 
-class _ClaudeProject(Struct, rename="camel"):
+class _ClaudeState(Struct, rename="camel"):
     mcp_servers: dict[str, Any] = {}
-
-
-class _ClaudeState(_ClaudeProject):
-    projects: dict[str, _ClaudeProject] = {}
+    projects: "dict[str, _ClaudeState]" = {}
 
 
 def server_lists(
@@ -61,12 +58,12 @@ def server_lists(
         if listed := file.values.get("mcpServers"):
             folder = file.path.parent
             base = folder.parent if folder.name in AGENT_DIRS and not dirs.is_users(folder) else dirs.cwd
+            empty = ServerList(str(file.path), "native", {}, base, None if file.is_users else "project")
             if isinstance(listed, dict):
-                trust: Literal["project"] | None = None if file.is_users else "project"
-                yield ServerList(str(file.path), "native", listed, base, trust, file.text)
+                yield replace(empty, entries=listed, text=file.text)
             else:
-                problem = f"{file.path}:{file.line_of('mcpServers')}: mcpServers must map names to servers"
-                yield ServerList(str(file.path), "native", {}, base, problem=problem)
+                where = f"{file.path}:{file.line_of('mcpServers')}"
+                yield replace(empty, problem=f"{where}: mcpServers must map names to servers")
     yield ServerList(EDITOR, "native", info.flags.get("mcp_servers", {}), dirs.cwd)
 
 
@@ -102,10 +99,7 @@ def _entries(values: dict[str, Any], file: ServerFile) -> dict[str, Any]:
     if not isinstance(listed, dict):
         raise ConfigError(f'{file.path}: it must have the form {{"{file.key}": {{"NAME": {{…}}}}}}')
     off = values.get("disabledServers")  # omp's
-    return {
-        name: {"disabled": True} if isinstance(off, list) and name in off else raw
-        for name, raw in listed.items()
-    }
+    return listed | {name: {"disabled": True} for name in listed if isinstance(off, list) and name in off}
 
 
 def _of_claude(path: Path, dirs: ProjectPaths) -> dict[str, Any]:
@@ -114,7 +108,7 @@ def _of_claude(path: Path, dirs: ProjectPaths) -> dict[str, Any]:
         state = msgspec.json.decode(read_text(path, STATE_LIMIT).text, type=_ClaudeState)
     except (Unreadable, msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    own = state.projects.get(str(dirs.project or dirs.cwd)) or _ClaudeProject()
+    own = state.projects.get(str(dirs.project or dirs.cwd)) or _ClaudeState()
     return state.mcp_servers | own.mcp_servers
 
 
@@ -141,52 +135,43 @@ def configured_servers(
     rig: Rig, lists: Sequence[ServerList], settings: Sequence[ToolSettings]
 ) -> tuple[list[Server], list[Source]]:
     """Return the servers that may run, and the rows of the rest. Of two with one name, the later wins."""
-    skipped: dict[tuple[str, str], Source] = {}
-
-    def skip(source: Source, name: str = "") -> None:
-        skipped[source.path, name] = source
-        rig.source(source, name)
-
     disabled = {name: each.path for each in settings for name in each.texts("disabledMcpjsonServers")}
     last = {(listed.trust, name): listed for listed in lists for name in listed.entries}
     servers: dict[str, Server] = {}
-    untrusted: dict[str, list[tuple[str, Source]]] = {}  # by remedy
+    skipped: dict[tuple[str, str], Source] = {}  # by file and name
     for listed in lists:
         if listed.problem:
-            skip(_unreadable(rig.run_info, listed))
+            skipped[listed.path, ""] = _unreadable(rig.run_info, listed)
         for name, raw in listed.entries.items():
             server = _server(rig, listed, name, raw, last[listed.trust, name], disabled.get(name))
-            if isinstance(server, Server):
-                keys = server.keys
-            else:  # an untrusted file must not choose what is hidden, or it could hide the user's rules
+            if isinstance(server, Source):
+                skipped[listed.path, name] = server
+                # An untrusted file must not choose what is hidden, or it could hide the user's rules.
                 keys = entries.written_keys(raw, rig.run_info.env) if listed.trust != "project" else []
+            else:
+                if earlier := servers.get(prefix := entries.tool_prefix(name)):
+                    why = f"the MCP server {earlier.name} is replaced by {name} in {listed.path}"
+                    row = replace(earlier.source, status="skipped", reason=why, code=HIDDEN)
+                    skipped[row.path, earlier.name] = row
+                servers[prefix], keys = server, server.keys
             for key in keys:
                 rig.secret(key)
-            if isinstance(server, Source):
-                if server.code == NEEDS_TRUST:
-                    untrusted.setdefault(server.remedy, []).append((name, server))
-                skip(server, name)
-                continue
-            if earlier := servers.pop(prefix := entries.tool_prefix(name), None):
-                why = f"the MCP server {earlier.name} is replaced by {name} in {listed.path}"
-                skip(replace(earlier.source, status="skipped", reason=why, code=HIDDEN), earlier.name)
-            servers[prefix] = server
-    for remedy, waiting in untrusted.items():
-        name, source = waiting[0]
-        paths = ", ".join(dict.fromkeys(each.path for _, each in waiting))
-        several = f"{len(waiting)} MCP servers do not start until they are trusted"
-        notice = f"{paths}: {several if waiting[1:] else source.reason}; {remedy}"
-        skip(replace(source, notices=(notice,)), name)
+    for remedy in (TRUST_REMEDY, USER_TRUST_REMEDY):  # one line tells of all that wait for it
+        if waiting := [place for place, row in skipped.items() if row.remedy == remedy]:
+            first, paths = skipped[waiting[0]], ", ".join(dict.fromkeys(path for path, _ in waiting))
+            several = f"{len(waiting)} MCP servers do not start until they are trusted"
+            notice = f"{paths}: {several if waiting[1:] else first.reason}; {remedy}"
+            skipped[waiting[0]] = replace(first, notices=(notice,))
+    for (_, name), row in skipped.items():
+        rig.source(row, name)
     return [servers[key] for key in sorted(servers)], list(skipped.values())
 
 
 def _unreadable(info: RunInfo, listed: ServerList) -> Source:
+    row = Source(listed.path, listed.provider, "mcp", "skipped", listed.problem, code=FAILED)
     if off := _why_off(info, listed, "mcp"):
-        return Source(listed.path, listed.provider, "mcp", "skipped", off, code=SWITCHED_OFF)
-    notices = (f"{listed.problem}; its MCP servers are left out",)
-    return Source(
-        listed.path, listed.provider, "mcp", "skipped", listed.problem, notices=notices, code=FAILED
-    )
+        return replace(row, reason=off, code=SWITCHED_OFF)
+    return replace(row, notices=(f"{listed.problem}; its MCP servers are left out",))
 
 
 def _server(

@@ -1,5 +1,6 @@
 """The keys and sign-ins that `cuecard login` saves, and tokens that are fetched again when they expire."""
 
+import fcntl
 import os
 import threading
 import time
@@ -70,8 +71,6 @@ class CredentialStore:
     @contextmanager
     def editing(self) -> Iterator[dict[str, Login]]:
         """Give the logins to change, and save them. Other processes wait: a refresh token works once."""
-        import fcntl
-
         if not self.path:
             raise ConfigError("there is no home directory in which to keep a key")
         make_private_directory(self.path.parent)

@@ -12,10 +12,13 @@ from cuecard.base.callbacks import run_in_thread
 from cuecard.base.errors import ConfigError
 from cuecard.models.errors import ModelError
 from cuecard.models.model import Model
-from cuecard.models.providers.built_in import aws_region
+from cuecard.models.providers.built_in import BUILT_IN, aws_region
 from cuecard.models.providers.credentials import CredentialStore, Token, TokenSource, from_command
 
-CLOUDS = ("bedrock", "vertex")  # the built-in providers that have a credential library
+CLOUDS = {  # the built-in providers that have a credential library, and what to do if it finds none
+    "bedrock": "Set AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE, or run `aws sso login`.",
+    "vertex": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS.",
+}
 SIGN_IN = "chatgpt"
 AWS_SECONDS = 900  # a token dies with the credentials that signed it, and a role's last at least this long
 
@@ -75,8 +78,8 @@ class Keys:
         if (saved := self.store.get(name)).key and not saved.issuer:
             return saved.key, f"the key that `cuecard login {name}` saved"
         if has_account and name in CLOUDS:
-            fetch = _from_aws if name == "bedrock" else _from_google
-            return self._source(name, lambda _: fetch(self._env)), "that your account may use this model"
+            source = self._source(name, lambda _: _from_cloud(name, self._env))
+            return source, "that your account may use this model"
         if variable:
             remedy = f"set {variable}, or run `cuecard login {name}`"
             raise ConfigError(f"The key for the provider {name!r} is missing: {remedy}.")
@@ -126,43 +129,31 @@ async def _renew(sources: Mapping[str | None, TokenSource], model: Model, refuse
 
 def _from_aws(env: Mapping[str, str]) -> Token:
     """Sign a Bedrock token with whatever AWS's usual chain finds: variables, a profile, SSO or a role."""
-    try:
-        from aws_bedrock_token_generator import provide_token
-        from botocore.exceptions import BotoCoreError, ClientError
-    except ImportError:
-        raise _not_installed("bedrock", "AWS_BEARER_TOKEN_BEDROCK") from None
-    try:
-        return Token(provide_token(aws_region(env)), time.time() + AWS_SECONDS)
-    except (BotoCoreError, ClientError, RuntimeError) as error:
-        advice = "Set AWS_BEARER_TOKEN_BEDROCK or AWS_PROFILE, or run `aws sso login`."
-        raise ConfigError(f"The provider 'bedrock' has no credentials: {_line(error)}. {advice}") from None
+    from aws_bedrock_token_generator import provide_token
+
+    return Token(provide_token(aws_region(env)), time.time() + AWS_SECONDS)
 
 
 def _from_google(env: Mapping[str, str]) -> Token:
     """Get an access token from Google's application default credentials."""
-    try:
-        import google.auth
-        from google.auth.exceptions import GoogleAuthError
-        from google.auth.transport.requests import Request
-    except ImportError:
-        raise _not_installed("vertex", "CLOUDSDK_AUTH_ACCESS_TOKEN") from None
-    try:
-        credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
-        credentials.refresh(Request())  # type: ignore[no-untyped-call]
-    except (GoogleAuthError, ValueError, OSError) as error:
-        advice = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
-        raise ConfigError(f"The provider 'vertex' has no credentials: {_line(error)}. {advice}") from None
+    import google.auth
+    from google.auth.transport.requests import Request
+
+    credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
+    credentials.refresh(Request())  # type: ignore[no-untyped-call]
     expires = credentials.expiry.replace(tzinfo=UTC).timestamp() if credentials.expiry else float("inf")
     quota = credentials.quota_project_id
     return Token(str(credentials.token), expires, {"x-goog-user-project": quota} if quota else {})
 
 
-def _not_installed(extra: str, variable: str) -> ConfigError:
-    return ConfigError(
-        f"The key for the provider {extra!r} is missing: set {variable}, "
-        f"or install cuecard[{extra}] to use the cloud's own credentials."
-    )
-
-
-def _line(error: Exception) -> str:
-    return " ".join(str(error.args[0] if error.args else error).split())[:300].rstrip(".")
+def _from_cloud(name: str, env: Mapping[str, str]) -> Token:
+    try:
+        return _from_aws(env) if name == "bedrock" else _from_google(env)
+    except ImportError:
+        missing = f"The key for the provider {name!r} is missing: set {BUILT_IN[name].key_names[0]}"
+        raise ConfigError(
+            f"{missing}, or install cuecard[{name}] to use the cloud's own credentials."
+        ) from None
+    except Exception as error:  # each library has many kinds of its own
+        cause = " ".join(str(error.args[0] if error.args else error).split())[:300].rstrip(".")
+        raise ConfigError(f"The provider {name!r} has no credentials: {cause}. {CLOUDS[name]}") from None
