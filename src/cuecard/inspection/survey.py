@@ -19,10 +19,10 @@ from cuecard.instructions.discover.listing import FOLDER_LIMIT, renaming
 from cuecard.instructions.formats import TOOL_FOLDERS
 from cuecard.instructions.nested import MAX_DIRECTORIES, Nested
 from cuecard.instructions.sources import NEAR_MISS, OUTSIDE, UNSUPPORTED, Source
-from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath, guard_files_in
+from cuecard.workspace.agent_settings import GUARD_NAMES, IGNORE_FILES, GuardPath, guard_files_in
 
 _Tree = dict[Path, list[str]]  # the notable names in each directory that has any
-_READ = {*formats.MARKERS, "opencode.json", "opencode.jsonc"}
+_READ = {*formats.MARKERS, *GUARD_NAMES}
 _NEAR_MISS = re.compile(
     r"(?i)(?:(?P<context>agents?|claude|gemini)(?P<variant>\.local|\.override)?(?:\.md)?\.(?:md|txt|markdown)"
     r"|(?P<prompt>system|system_template|append_system|rules|personality|title_system)\.md(?:\.txt)?"

@@ -43,6 +43,7 @@ _IN_A_DIRECTORY: dict[str, tuple[str, tuple[str, ...]]] = {
     **dict.fromkeys(_OPENCODE, ("opencode", ())),
     **{name: (provider, ()) for name, provider in IGNORE_FILES.items()},
 }
+GUARD_NAMES = _IN_A_DIRECTORY.keys()
 _IN_A_TOOLS_HOME = {
     "claude": ("settings.json",),
     "codex": _CODEX,
@@ -200,13 +201,14 @@ class Packages:
             yield from self.above(top)
             for directory, folders, files in os.walk(start):
                 if directory not in self._seen:
-                    yield from self._in(directory, sorted(_IN_A_DIRECTORY.keys() & {*folders, *files}))
+                    yield from self._in(directory, sorted(GUARD_NAMES & [*folders, *files]))
                 folders[:] = [name for name in folders if name not in _OTHER_PROJECTS]
             self._searched.append(start)
 
     def _in(self, directory: str, names: Iterable[str]) -> list[GuardPath]:
         self._seen.add(directory)
-        if not _OTHER_PROJECTS.isdisjoint(directory.removeprefix(str(self._dirs.project)).split("/")):
+        parts = directory.removeprefix(str(self._dirs.project)).split("/")
+        if not names or not _OTHER_PROJECTS.isdisjoint(parts):
             return []
         files = list(guard_files_in(Path(directory), self._dirs, "package", names))
         self.found += files

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -54,14 +55,17 @@ class ClaudeReader:
     def rules(self, folder: str | None, base: str, reason: str) -> list[Piece]:
         """List the rules that apply at once. A scoped one goes to `scoped`, but its imports do not wait."""
         pieces = []
-        paths = (path for path in self.disk.listing(folder) if path.endswith(".md"))
-        for piece in (piece for path in paths for piece in self.file(path, reason, "rule")):
-            if limit := scope(self.disk, piece.path, base):
-                self.scoped.append(replace(piece, reason=limit.reason, when=limit.covers))
-                del self.seen[piece.path]  # an import can still bring it in
-                self.seen.pop(self.disk.real(piece.path), None)
-            else:
-                pieces.append(piece)
+        for path, waiting in _rules_in(self.disk, folder, base, self.agent.environment.home):
+            if waiting and path not in self.seen and not self.agent.excludes:
+                self.scoped.append(waiting)
+                continue
+            for piece in self.file(path, reason, "rule"):
+                if limit := scope(self.disk, piece.path, base):
+                    self.scoped.append(limit.applied_to(piece))
+                    del self.seen[piece.path]  # an import can still bring it in
+                    self.seen.pop(self.disk.real(piece.path), None)
+                else:
+                    pieces.append(piece)
         return pieces
 
     def file(self, path: str | None, reason: str, kind: str = "context", hops: int = 0) -> list[Piece]:
@@ -113,6 +117,21 @@ class RulePaths(Struct, frozen=True):
     def covers(self, path: str) -> bool:
         relative = path[len(self.base) :].lstrip("/").lower()
         return inside(path, self.base) and ignore.covers(self.patterns, relative)
+
+    def applied_to(self, piece: Piece) -> Piece:
+        return replace(piece, reason=self.reason, when=self.covers)
+
+
+@per_disk
+def _rules_in(disk: Disk, folder: str | None, base: str, home: str | None) -> list[tuple[str, Piece | None]]:
+    """List a folder's rules. One that just waits, with no link or import, comes ready for every start."""
+    rules = dict.fromkeys(path for path in disk.listing(folder) if path.endswith(".md"))
+    for path in rules:
+        with suppress(Unreadable):
+            spans, imports = _parsed(disk, path, "rule", home)
+            if spans and not imports and disk.real(path) == path and (limit := scope(disk, path, base)):
+                rules[path] = limit.applied_to(Piece(path, "rule", spans))
+    return list(rules.items())
 
 
 @per_disk

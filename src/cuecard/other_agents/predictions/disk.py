@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, wraps
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple, cast
 
@@ -42,8 +42,8 @@ class Disk:
         if self.within is None:
             return True
         name, names = path[len(self.within) :].lstrip("/"), project_files(self, self.within)
-        at = bisect_left(names, name)
-        is_known = name in ("", ".git", *names[at : at + 1]) or any(files_below(names, name))
+        at, below = bisect_left(names, name), files_below(names, name)
+        is_known = name in ("", ".git", *names[at : at + 1]) or below.start < below.stop
         return is_known and inside(path, self.within)
 
     def _entries(self, directory: str) -> dict[str, os.DirEntry[str]]:
@@ -114,11 +114,11 @@ def project_files(disk: Disk, top: str) -> list[str]:
     return sorted(found)
 
 
-def files_below(names: list[str], folder: str) -> Iterator[str]:
-    """Yield those of `project_files` that lie in a folder, which is given as they are."""
-    prefix = f"{folder}/".lstrip("/")
-    following = map(names.__getitem__, range(bisect_left(names, prefix), len(names)))
-    return takewhile(lambda name: name.startswith(prefix), following)
+def files_below(names: list[str], folder: str) -> slice:
+    """Return where those of `project_files` are that lie in a folder. In their order, "0" follows "/"."""
+    if not folder:
+        return slice(0, len(names))
+    return slice(bisect_left(names, f"{folder}/"), bisect_left(names, f"{folder}0"))
 
 
 class SimulatedEnvironment:
