@@ -32,118 +32,110 @@ _KEEP_FILES = ("git commit *", "git fetch *", "git push *", "git tag *")
 class ShellCommand:
     def __init__(self, effects: Effects) -> None:
         assert effects.script, "the call runs no command"
-        self._script = effects.script
+        self._script, self._parts = effects.script, effects.script.parts
 
     @property
     def runs_git(self) -> bool:
-        return any(match_part("git *", part) for part in self._script.parts)
+        return any(match_part("git *", part) for part in self._parts)
 
     def matches(self, directives: Sequence[Directive], *, or_might: bool = False) -> list[Violation]:
         """Try `deny` and `ask`. With `or_might`, a command that is too obscure to rule out counts too."""
-        script, found = self._script, []
+        found = []
         for directive in directives:
-            matched = next(
-                filter(None, (find_match(p, script, directive.excepted) for p in directive.words)), None
-            )
-            if not matched and or_might and self._might_match(directive.words):
-                is_let_through = any(find_match(pattern, script) for pattern in directive.words)
-                matched = None if is_let_through else script.text
+            matched = self._find(directive.words, directive.excepted)
+            if or_might and not self._find(directive.words) and self._might_match(directive.words):
+                matched = self._script.text
             if matched:
                 found.append(Violation(directive, f"`{matched}` matches `{directive.text}`"))
         return found
 
+    def _find(self, patterns: Iterable[str], excepted: Sequence[str] = ()) -> str | None:
+        return next(filter(None, (find_match(pattern, self._script, excepted) for pattern in patterns)), None)
+
+    def _might_match(self, patterns: Iterable[str]) -> bool:
+        """Say whether a pattern's words may be run. An unknown argument of another program is no reason."""
+        commands = (command for part in self._parts for command in part.commands)
+        runs_text = any(command.program in SHELLS or command.runs_anything for command in commands)
+        return any(
+            runs_text or not self._script.is_understood or any(could_become(each, p) for p in self._parts)
+            for each in patterns
+            if might_match(each, self._script)
+        )
+
+    # `before=`
+
     def is_awaited_by(self, directive: Directive) -> bool:
-        before = directive.before
-        return any(find_match(pattern, self._script) for pattern in before) or self._might_match(before)
+        return bool(self._find(directive.before)) or self._might_match(directive.before)
+
+    def _up_to_awaited(self, directive: Directive) -> list[Part]:
+        ends = (count for count, part in enumerate(self._parts, 1) if _is_any(directive.before, part))
+        return self._parts[: max(ends, default=0)]
 
     def change_before(self, directive: Directive) -> str | None:
         """Return a part that may change files after a `before=` check has run, and before what it awaits."""
-        changing = None
-        for part in self._script.parts:
-            is_awaited = any(match_part(pattern, part) for pattern in directive.before)
-            if is_awaited and changing:
-                return " ".join(word.text for word in changing.words) or changing.statement
-            is_known = is_listed(part, part.directories[0]) or any(match_part(p, part) for p in _KEEP_FILES)
-            is_known |= bool(_staging(part))
+        for part in self._up_to_awaited(directive):
+            is_known = is_listed(part, part.directories[0]) or _is_any(_KEEP_FILES, part) or _staging(part)
             redirects = any(each.is_redirect and each.action == "write" for each in part.accesses)
-            is_the_check = match_part(f"{directive.words[0]} *", part)
-            if not (is_awaited or is_the_check) and (redirects or not is_known):
-                changing = changing or part
+            if (redirects or not is_known) and not _is_any(
+                (*directive.before, f"{directive.words[0]} *"), part
+            ):
+                return " ".join(part.command.texts) or part.statement
         return None
 
     def staging_before(self, directive: Directive) -> list[str]:
         """Spell the commands that stage what this one will have staged when a `before=` check is due."""
-        parts = list(self._script.parts)
-        while parts and not any(match_part(pattern, parts[-1]) for pattern in directive.before):
-            parts.pop()
-        return [
-            f"cd {shlex.quote(str(directory))} && {command}"
-            for part in parts
-            if (command := _staging(part))
-            and is_same_repository(
-                directory := directory_of(part.command, part.directories[0]), Path(directive.scope.base)
-            )
-        ]
+        found: list[str] = []
+        for part in self._up_to_awaited(directive) or self._parts:
+            directory = directory_of(part.command, part.directories[0])
+            if (commands := _staging(part)) and is_same_repository(directory, Path(directive.scope.base)):
+                found += (f"cd {shlex.quote(str(directory))} && {command}" for command in commands)
+        return found
+
+    # Files
 
     def changes(self, directive: Directive) -> list[str]:
         """List the protected files that a part is known to change, unless `except=` matches that part."""
         found: list[str] = []
         for part, access in self._writes:
-            if not _is_excepted(directive, part):
-                found += (
-                    path
-                    for path in _reached(access, directive)
-                    if directive.covers(path) and not is_by_product(path, directive)
-                )
-        for part in (part for part in self._script.parts if not _is_excepted(directive, part)):
-            found += (path for path in _among_unnamed(part, directive) if not is_by_product(path, directive))
-        return list(dict.fromkeys(found))
+            if not _is_any(directive.excepted, part):
+                found += filter(directive.covers, _reached(access, directive))
+        return [path for path in dict.fromkeys(found) if not is_by_product(path, directive)]
 
     def may_lose(self, directive: Directive) -> bool:
         """Say whether a part is known to delete or rewrite a directive's file. Appending does neither."""
         for part, access in self._writes:
-            appends = ">>" in (part.statement or self._script.text) if access.is_redirect else _is_tee_a(part)
+            appends = part.command.program == "tee" and part.command.has_option("a", "append")
+            if not access.is_named or (not access.destroys if access.is_redirect else appends):
+                continue
             for path in spellings(access.path):
                 # A folder that goes whole takes along the files that its directives are about.
                 is_reached = inside(directive.path, path) and not inside(directive.scope.base, path)
-                if is_reached and not appends and (access.deletes or path == directive.path):
+                if is_reached and (access.deletes or path == directive.path):
                     return True
         return False
 
-    def _might_match(self, patterns: Iterable[str]) -> bool:
-        """Say whether a pattern's words may be run. An unknown argument of another program is no reason."""
-        script = self._script
-        commands = (command for part in script.parts for command in part.commands)
-        runs_text = any(command.program in SHELLS or command.runs_anything for command in commands)
-        return any(
-            runs_text or not script.is_understood or any(could_become(pattern, part) for part in script.parts)
-            for pattern in patterns
-            if might_match(pattern, script)
-        )
-
     @cached_property
     def _writes(self) -> list[tuple[Part, FileAccess]]:
-        return list(self._certain_writes())
-
-    def _certain_writes(self) -> Iterator[tuple[Part, FileAccess]]:
-        is_lost = False  # after a `cd` to a place that only running it would settle
-        for part in self._script.parts:
+        """The writes that are certain."""
+        found, is_lost = [], False  # it is lost after a `cd` to a place that only running it would settle
+        for part in (replace(part, directories=part.directories[:1]) for part in self._parts):
             program = part.command.program
             is_lost |= program in ("cd", "pushd") and not all(word.values for word in part.words)
-            for access in replace(part, directories=part.directories[:1]).accesses:
+            found += [(part, reach) for reach in reaches_of(part) if reach.is_bounded and reach.destroys]
+            for access in part.accesses:
                 if access.action != "write" or (is_lost and inside(access.path, part.directories[0])):
                     continue
                 if program in _MAY_CHANGE_NOTHING and not (access.is_redirect or access.deletes):
                     continue
                 if os.path.lexists(access.path) or not (access.deletes or has_magic(access.path.name)):
-                    yield part, access
+                    found.append((part, access))
+        return found
 
 
 def excused(directive: Directive, paths: set[str], call: Effects | None, jobs: Sequence[str]) -> set[str]:
     """Return the changed files that `except=` excuses, by a part of the call or of a running job."""
-    own = call.script.parts if call and call.script else []
-    in_background = (part for job in jobs for part in parse(job).parts)
-    if not any(_is_excepted(directive, part) for part in (*own, *in_background)):
+    scripts = filter(None, [call.script if call else None, *map(parse, jobs)])
+    if not any(_is_any(directive.excepted, part) for script in scripts for part in script.parts):
         return set()
     if call and call.script:
         return paths - set(ShellCommand(call).changes(directive))
@@ -152,6 +144,11 @@ def excused(directive: Directive, paths: set[str], call: Effects | None, jobs: S
 
 def _reached(access: FileAccess, directive: Directive) -> Iterator[str]:
     """Yield a write's own file, or those in its folder that the directive may be about."""
+    if not access.is_named:  # find or xargs takes only some of them, so each must be protected
+        with suppress(TooManyFiles):
+            if all(directive.covers(os.path.realpath(path)) for path in access.files()):
+                yield from map(os.path.realpath, access.files())
+        return
     if not os.path.isdir(access.path) or (access.deletes and os.path.islink(access.path)):
         # The file behind a link stays when the link is deleted.
         link = os.path.join(os.path.realpath(access.path.parent), access.path.name)
@@ -163,31 +160,19 @@ def _reached(access: FileAccess, directive: Directive) -> Iterator[str]:
             yield from map(os.path.realpath, access.below())
 
 
-def _among_unnamed(part: Part, directive: Directive) -> Iterator[str]:
-    """Yield the files that find or xargs may delete or rewrite, if whichever it takes is protected."""
-    for reach in reaches_of(replace(part, directories=part.directories[:1])):
-        if reach.is_bounded and reach.destroys:
-            with suppress(TooManyFiles):
-                if all(directive.covers(os.path.realpath(path)) for path in reach.files()):
-                    yield from map(os.path.realpath, reach.files())
-
-
-def _staging(part: Part) -> str:
-    """Spell what a `git add` or a `git commit` stages as a `git add`, if that is known without running it."""
-    if (name := part.command.name) not in ("git add", "git commit"):
-        return ""
+def _staging(part: Part) -> list[str]:
+    """Spell what a part stages as `git add` commands. An add that only the shell can settle gives none."""
     command = part.command.without_git_options()
-    given = command.words[2:] if name == "git add" else command.operands
-    if not all(word.is_plain and not word.variables for word in given):
-        return ""
-    if name == "git commit" and not (given or "-a" in command.options):
-        return ""
-    return " ".join(["git add" if name == "git add" else "git add -u --", *(word.source for word in given)])
+    given = command.words[2:] if command.name == "git add" else command.operands
+    is_known = not part.piped_from and all(word.is_plain and not word.variables for word in given)
+    if command.name == "git commit" and ("-a" in command.options or (given and not is_known)):
+        return ["git add -u"]
+    if command.name == "git commit":  # one by one, since an option's value may look like a path
+        return [f"git add -u -- {word.source}" for word in given]
+    if command.name == "git add" and is_known:
+        return [" ".join(["git add", *(word.source for word in given)])]
+    return []
 
 
-def _is_excepted(directive: Directive, part: Part) -> bool:
-    return any(match_part(pattern, part) for pattern in directive.excepted)
-
-
-def _is_tee_a(part: Part) -> bool:
-    return part.command.program == "tee" and part.command.has_option("a", "append")
+def _is_any(patterns: Iterable[str], part: Part) -> bool:
+    return any(match_part(pattern, part) for pattern in patterns)
