@@ -143,11 +143,11 @@ def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None
     spelling: Callable[[str], str] = str.lower if claudes else str
     globs = compile_globs([f"**/{glob.lower()}" if claudes else glob])
     covers = claudes.covers if claudes else partial(globs.covers, base)
-    start, top = f"{base}/{_fixed_start(glob)}", base[len(project.root) + 1 :]
+    start, top = f"{base}/{_fixed_start(glob)}", base[len(project.root) :]
     for folder in dict.fromkeys((os.path.dirname(start), base)):  # the first is small, and mostly enough
         names = _names_below(project.disk, project.root, folder, spelling)
-        likely = (name for each in globs.included for name in names.likely(spelling(top), each))
-        if any(covers(os.path.join(base, name[len(top) :].lstrip("/"))) for name in likely):
+        likely = (name for each in globs.included for name in names.likely(spelling(top or "/"), each))
+        if any(covers(base + name[len(top) :]) for name in likely):
             return True
     return project.is_elsewhere(start)  # what git ignores, such as build output, can be there all the same
 
@@ -155,7 +155,7 @@ def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None
 @per_disk
 def _names_below(disk: Disk, root: str, folder: str, spelling: Callable[[str], str]) -> PathSet:
     names = project_files(disk, root)
-    return PathSet(map(spelling, names[files_below(names, folder[len(root) + 1 :])]))
+    return PathSet(f"/{spelling(name)}" for name in names[files_below(names, folder[len(root) + 1 :])])
 
 
 def _fixed_start(glob: str) -> str:
