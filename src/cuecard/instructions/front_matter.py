@@ -54,8 +54,7 @@ class FrontMatter(Struct, frozen=True):
         return None if key is None else self.fields[key]
 
     def text(self, *keys: str) -> str:
-        key = self._find(keys)
-        if key is None:
+        if (key := self._find(keys)) is None:
             return ""
         value = self.fields[key]
         return (value if isinstance(value, str) else self.written.get(key, "")).strip()
@@ -92,10 +91,9 @@ def parse(text: str) -> FrontMatter:
         return FrontMatter({}, text)
     closing = re.compile(_CLOSING).search(text, opening.end())
     if not closing:
-        if re.compile(r"\s*" + _KEY).match(text, opening.end()):
-            unclosed = Mistake("has front matter that is never closed", "end it with ---")
-            return FrontMatter({}, text, problems=(unclosed,))
-        return FrontMatter({}, text)
+        unclosed = Mistake("has front matter that is never closed", "end it with ---")
+        has_key = re.compile(r"\s*" + _KEY).match(text, opening.end())
+        return FrontMatter({}, text, problems=(unclosed,) if has_key else ())
     head, body = text[opening.end() : closing.start()], text[closing.end() :]
     if head.strip() and not re.search(r"(?m)^[ \t]*" + _KEY + r"|\A[\s#]*\Z|\A#[^\n]*\n\Z", head):
         return FrontMatter({}, text)  # prose between two horizontal rules

@@ -17,6 +17,9 @@ BRACE_LIMIT = 50
 
 _TOO_MANY = f"has globs that expand to more than {EXPANSION_LIMIT:,} patterns"
 
+_CHOICES = r"@\(([^()]*\|[^()]*)\)"
+_BRACKETS = r"\[+[^][/]*\]"
+
 _Segments = tuple[str, ...]
 
 
@@ -124,9 +127,7 @@ def expand_braces(patterns: Iterable[str]) -> list[str]:
         if len(pattern) > LENGTH_LIMIT or pattern.count("{") + pattern.count("@(") > BRACE_LIMIT:
             raise Unreadable(f"has a glob of more than {LENGTH_LIMIT:,} characters or {BRACE_LIMIT} braces")
         # As braces, the choices count towards the limit. wcmatch's own `@(a|b)` can take exponential time.
-        pattern = re.sub(
-            r"@\(([^()]*\|[^()]*)\)", lambda found: "{" + found[1].replace("|", ",") + "}", pattern
-        )
+        pattern = re.sub(_CHOICES, lambda found: "{" + found[1].replace("|", ",") + "}", pattern)
         pattern = re.sub(r"\{(\w+)\}", r"\1", pattern)  # people write `*.{ts}` for `*.ts`
         if "{" in pattern:
             import bracex
@@ -164,10 +165,12 @@ def _segments(glob: str) -> _Segments:
 
 
 @lru_cache(maxsize=4096)
-def _matcher(*globs: str) -> Callable[[str], bool]:
+def _matcher(*globs: str, or_folder: bool = False) -> Callable[[str], bool]:
     from wcmatch import glob
 
-    return glob.compile(globs, flags=glob.GLOBSTAR | glob.DOTGLOB).match
+    if or_folder:  # `a/**` matches `a` itself too
+        globs += tuple(re.sub(r"(?:/\*\*)+$", "", each) for each in globs)
+    return glob.compile(list(dict.fromkeys(globs)), flags=glob.GLOBSTAR | glob.DOTGLOB).match
 
 
 def _match(glob: _Segments, parts: Sequence[str]) -> bool:
@@ -177,18 +180,8 @@ def _match(glob: _Segments, parts: Sequence[str]) -> bool:
     written, path = "/".join(("base", *glob)), "/".join(("base", *parts))
     literal = written
     if "[" in path:  # brackets that stand in the path too, as in a folder `[id]`, may be plain text
-        literal = re.sub(
-            r"\[+[^][/]*\]",
-            lambda found: found[0].replace("[", "\\[") if found[0] in path else found[0],
-            written,
-        )
-    return _matcher(*_readings(written, literal))(path)
-
-
-@lru_cache(maxsize=4096)
-def _readings(*globs: str) -> set[str]:
-    """Return the globs, and each without a last `/**`."""
-    return {*globs, *(re.sub(r"(?:/\*\*)+$", "", glob) for glob in globs)}
+        literal = re.sub(_BRACKETS, lambda m: m[0].replace("[", "\\[") if m[0] in path else m[0], written)
+    return _matcher(written, literal, or_folder=True)(path)
 
 
 def _starts_with(glob: _Segments, parts: Sequence[str]) -> bool:

@@ -66,17 +66,14 @@ class Nested(Struct, eq=False):
         holding = {d for d in holding - walk if os.path.realpath(d) == d and "/.git/" not in f"{d}/"}
         return self.folders(sorted(Path(d) for d in holding if not self.is_users(Path(d))))
 
-    @property
-    def regions(self) -> tuple[str, ...]:
-        """The project, and the directories that were added to it."""
-        return tuple(map(str, (self.region, *self._dirs.added)))
-
-    def _region_of(self, path: str | Path) -> str | None:
-        return next((region for region in self.regions if inside(path, region)), None)
+    def _region_of(self, path: str | Path) -> Path | None:
+        """Return the project, or the directory that was added to it, that holds a path."""
+        return next((region for region in (self.region, *self._dirs.added) if inside(path, region)), None)
 
     def _marked_below(self, folders: Collection[str]) -> set[str]:
         """Search the folders for directories that hold a name of some format."""
-        tops = {region for region in self.regions for folder in folders if inside(region, folder)}
+        regions = map(str, (self.region, *self._dirs.added))
+        tops = {region for region in regions if any(inside(region, folder) for folder in folders)}
         tops.update(filter(self._region_of, folders))
         walk = islice(self.walk(tops, skip_ignored=True), MAX_DIRECTORIES)
         return {directory for directory, found in walk if not formats.MARKERS.isdisjoint(found)}
@@ -112,16 +109,14 @@ class Nested(Struct, eq=False):
         return self._dirs.project is None and self._dirs.is_users(directory / "any")
 
     def ignored(self, directories: Iterable[Path]) -> set[Path]:
-        directories = list(directories)
-        new = [directory for directory in directories if directory not in self._ignored]
-        added = {str(folder): list[Path]() for folder in self._dirs.added}
-        own: list[Path] = []
-        for directory in new:
-            added.get(self._region_of(directory) or "", own).append(directory)
-        found = ignored_among(own, self._dirs)
-        for top in map(Path, added):  # each may be in a repository of its own
-            found |= ignored_among(added[str(top)], replace(self._dirs, cwd=top, repo=repository_root(top)))
-        self._ignored |= {directory: directory in found for directory in new}
+        directories = set(directories)
+        by_region: dict[Path, list[Path]] = {}
+        for directory in directories - self._ignored.keys():
+            by_region.setdefault(self._region_of(directory) or self.region, []).append(directory)
+        for top, new in by_region.items():  # an added directory may be in a repository of its own
+            added = replace(self._dirs, cwd=top, repo=repository_root(top))
+            found = ignored_among(new, self._dirs if top == self.region else added)
+            self._ignored |= {directory: directory in found for directory in new}
         return {directory for directory in directories if self._ignored[directory]}
 
     def folders(self, directories: list[Path]) -> list[Folder]:
@@ -197,7 +192,7 @@ class Nested(Struct, eq=False):
                 candidate.skip(f"a duplicate: the same text as {outer.document.path}", code=DUPLICATE)
                 continue
             if (rival := outer or self.skills.get(candidate.name)) and rival.document.path != candidate.shown:
-                region = Path(self._region_of(directory) or "/")
+                region = self._region_of(directory) or Path("/")
                 top = region if region == self.region else region.parent  # an added directory's name counts
                 candidate.name = ":".join((*directory.relative_to(top).parts, candidate.name))
             skill = skill_of(candidate)

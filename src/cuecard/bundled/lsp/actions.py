@@ -4,11 +4,12 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from cuecard.base.files import inside, real
 from cuecard.base.framing import Message, PeerError
-from cuecard.base.style import count
+from cuecard.base.style import count, first_few
 from cuecard.bundled.lsp.catalog import Server
 from cuecard.bundled.lsp.diagnostics import describe
 from cuecard.bundled.lsp.protocol import (
@@ -257,29 +258,21 @@ async def _outline(client: Client, path: Path) -> list[_Nested]:
 def _rows_of(ctx: Context, found: Iterable[tuple[Location, str]]) -> list[str]:
     """Make a row for each location and its label. One with no label shows its line, where `read` could."""
     unique = {(each.uri, each.range.start.line, label): None for each, label in found}
-    files: dict[Path, Lines | None] = {}
+    lines_of = cache(lambda path: Lines(text_on_disk(path)))
     rows, hidden = [], 0
     for uri, line, label in list(unique)[:MAX_ROWS]:
-        if path := path_of(uri):
-            if ctx.withheld(path, "search"):
-                hidden += 1
-                continue
-            if not label and path not in files:
-                files[path] = _lines_to_show(ctx, path)
-            if lines := files.get(path):
-                label = label or ctx.redact(lines.line(line).strip())[:_MAX_LINE]
+        if (path := path_of(uri)) and ctx.withheld(path, "search"):
+            hidden += 1
+            continue
+        if path and not label and inside(real(path), ctx.root):
+            with suppress(ToolError):
+                label = ctx.redact(lines_of(path).line(line).strip())[:_MAX_LINE]
         rows.append(f"{ctx.shorten(path or uri)}:{line + 1}{': ' if label else ''}{label}")
     if hidden:
         rows.append(f"[{hidden:,} left out, in files that you may not read.]")
     if len(unique) > MAX_ROWS:
         rows.append(f"[{len(unique) - MAX_ROWS:,} more are left out.]")
     return rows
-
-
-def _lines_to_show(ctx: Context, path: Path) -> Lines | None:
-    with suppress(ToolError):
-        return Lines(text_on_disk(path)) if inside(real(path), ctx.root) else None
-    return None
 
 
 def _occurrences(lines: Lines, name: str, word: str) -> list[Position]:
@@ -302,5 +295,4 @@ async def _definitions(client: Client, path: Path, words: list[str], lines: Line
 
 
 def _numbers(places: Iterable[Position]) -> str:
-    numbers = list(dict.fromkeys(str(place.line + 1) for place in places))
-    return ", ".join(numbers[:20]) + (" and more" if numbers[20:] else "")
+    return first_few(list(dict.fromkeys(str(place.line + 1) for place in places)), 20)

@@ -167,12 +167,12 @@ class Catalog:
         self.idle_seconds = 0.0
         self._listings: dict[Path, tuple[int, set[str]]] = {}  # with each folder's time
         self.started: dict[object, Server] = {}  # in this session, by key
-        self._missing: dict[str, Definition] = {}  # those that a file names, and that were not found
+        self._missing: dict[str, tuple[ServerEntry, str]] = {}  # those that a file names, and not found
         # Every version of an entry is kept, so that the user's still runs while the project's is untrusted.
-        versions = {name: [Definition(name, entry)] for name, entry in SERVERS.items()}
+        self._definitions = [Definition(name, entry) for name, entry in SERVERS.items()]
         for file in files:
-            self._add(file, versions)
-        self._definitions = [each for name in versions for each in versions[name] if not each.entry.disabled]
+            self._add(file)
+        self._definitions = [each for each in self._definitions if not each.entry.disabled]
 
     @property
     def known(self) -> list[Server]:
@@ -185,21 +185,15 @@ class Catalog:
 
     def servers_for(self, file: Path) -> list[Server]:
         """List the installed servers that handle a file, best first."""
-        is_known = any(definition.entry.handles(file) for definition in self._definitions)
-        return self._servers_in(file.parent, file) if is_known else []
+        return self._servers_in(file.parent, [each for each in self._definitions if each.entry.handles(file)])
 
     def missing(self, file: Path | None = None) -> list[str]:
         """Describe the configured servers that were looked for in vain, or only those for one file."""
-        return [
-            f"{each.file.path}: the command {each.entry.command!r} of the language server {name} "
-            "was not found"
-            for name, each in self._missing.items()
-            if each.file and (not file or each.entry.handles(file))
-        ]
+        return [problem for entry, problem in self._missing.values() if not file or entry.handles(file)]
 
     def all_servers(self, depth: int) -> Iterator[Server]:
         """List the servers of the working directory, then those of packages down to `depth`."""
-        yield from self._servers_in(self._dirs.cwd)
+        yield from self._servers_in(self._dirs.cwd, self._definitions)
         level = [self._dirs.project] if self._dirs.project else []
         for _ in range(depth):
             level = [
@@ -209,7 +203,7 @@ class Catalog:
                 if entry.is_dir(follow_symlinks=False) and name[0] != "." and name not in PACKAGE_FOLDERS
             ][:_FOLDERS_PER_LEVEL]
             for directory in filter(self._may_be_root, level):
-                yield from (server for server in self._servers_in(directory) if server.root == directory)
+                yield from (s for s in self._servers_in(directory, self._definitions) if s.root == directory)
 
     def _names_in(self, directory: Path) -> Collection[str]:
         """List a folder again only if it has changed, since this runs after every edit."""
@@ -226,15 +220,12 @@ class Catalog:
         names = entries(directory).keys()
         return any(_has_marker(names, each.entry.root_markers) for each in self._definitions)
 
-    def _servers_in(self, directory: Path, file: Path | None = None) -> list[Server]:
+    def _servers_in(self, directory: Path, definitions: list[Definition]) -> list[Server]:
         # The working directory's own project comes first, so one server covers a whole workspace.
-        places = list(upwards(directory, self._dirs))
-        places.sort(key=lambda place: not inside(self._dirs.cwd, place))
-        listings = {place: self._names_in(place) for place in places}
+        places = sorted(upwards(directory, self._dirs), key=lambda place: not inside(self._dirs.cwd, place))
+        listings = {place: self._names_in(place) for place in places} if definitions else {}
         found = []
-        for definition in self._definitions:
-            if file and not definition.entry.handles(file):
-                continue
+        for definition in definitions:
             markers = definition.entry.root_markers
             roots = (place for place, names in listings.items() if _has_marker(names, markers))
             root = next(roots, None) if markers else self._dirs.project
@@ -244,20 +235,19 @@ class Catalog:
                 found.append(_using(server, venv) if venv else server)
         return found
 
-    def _add(self, file: ProgramFile, versions: dict[str, list[Definition]]) -> None:
-        notices = list(unknown_keys(file, ServerEntry))
-        named: dict[str, list[Definition]] = {}
+    def _add(self, file: ProgramFile) -> None:
+        notices, named, first = list(unknown_keys(file, ServerEntry)), [], []
         for name, written in file.entries.items():
-            earlier = versions.get(name, [])
+            earlier = [each for each in self._definitions if each.name == name]
             entry = overridden(earlier[0].entry if earlier else ServerEntry(), written)
             if not (entry.disabled or (entry.command and entry.file_types)):
                 notices.append(f"{file.path}: {name} is left out: it needs a command and fileTypes")
                 continue
-            named[name] = [Definition(name, entry, file)]
+            named.append(name)
+            first.append(Definition(name, entry, file))
             if not (file.is_users or entry.disabled):
-                named[name] += (each for each in earlier if each.file and each.file.is_users)
-        others = {name: versions.pop(name) for name in list(versions)}
-        versions |= named | {name: others[name] for name in others if name not in named}
+                first += (each for each in earlier if each.file and each.file.is_users)
+        self._definitions = first + [each for each in self._definitions if each.name not in named]
         if isinstance(idle := file.options.get("idleTimeoutMs"), int | float):
             self.idle_seconds = idle / 1000
         reason = f"configures the language servers {', '.join(named)}" if named else "names no server"
@@ -271,7 +261,8 @@ class Catalog:
         executable = find_in_project(entry.command, root, self._dirs) or installed
         self._missing.pop(name, None)
         if not executable and file and "command" in file.entries[name]:
-            self._missing[name] = definition
+            lost = f"the command {entry.command!r} of the language server {name}"
+            self._missing[name] = entry, f"{file.path}: {lost} was not found"
         if not executable or (entry.command == "tsc" and _predates_lsp(executable)):
             return None
         content = msgspec.json.encode([entry.args, entry.env, entry.init_options, entry.settings])
@@ -315,11 +306,7 @@ def _using(server: Server, venv: Path) -> Server:
 
 
 def _has_marker(names: Collection[str], markers: tuple[str, ...]) -> bool:
-    return any(marker in names or marker == "." or _matches_glob(names, marker) for marker in markers)
-
-
-def _matches_glob(names: Collection[str], marker: str) -> bool:
-    return "*" in marker and bool(fnmatch.filter(names, marker))
+    return "." in markers or any(fnmatch.filter(names, m) if "*" in m else m in names for m in markers)
 
 
 def _predates_lsp(tsc: Path) -> bool:

@@ -53,16 +53,11 @@ class Check:
             return []
         errors = [each for each in found if each.level == ERROR]
         signatures = _signatures(errors, self.text)
-        if signatures == self._known or not self._is_current():
-            return []
-        new = _unmatched(signatures, self._known)
-        self._known = signatures
-        return [errors[index] for index in new]
-
-    def _is_current(self) -> bool:
-        with suppress(ToolError):
-            return text_on_disk(self.path) == self.text
-        return False
+        with suppress(ToolError):  # the file has gone
+            if signatures != self._known and text_on_disk(self.path) == self.text:
+                known, self._known = self._known, signatures
+                return [errors[index] for index in _unmatched(signatures, known)]
+        return []
 
     async def _run(self, ctx: Context) -> None:
         try:
