@@ -11,12 +11,11 @@ from cuecard.models.apis import api_of
 from cuecard.models.errors import MAX_CAUSE, EmptyReply, MalformedEvent, ModelError, http_error
 from cuecard.models.http import MAX_ERROR_BYTES, Connection, EventSplitter, Pool
 from cuecard.models.messages import AssistantMessage
-from cuecard.models.model import Model, RequestLimits
+from cuecard.models.model import Model
 from cuecard.models.requests import Request
 from cuecard.models.streaming import Delta, StreamingMessage
 
 MAX_WAIT = 60  # seconds before a retry. A server that asks for more is reported instead
-MAX_FETCH_BYTES = 16 * 2**20
 
 
 class Retry(Struct, frozen=True):
@@ -30,15 +29,12 @@ class Retry(Struct, frozen=True):
     charged: float | None  # dollars for it, if the provider said
 
 
-class Client:
+class Client(Pool):
     """Any number of streams may run at once. `env` names proxies and certificate authorities."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._pool = Pool(env)
+        super().__init__(env)
         self._cutting: set[str] = set()  # the models that the user has been warned about
-
-    def connect_early(self, model: Model) -> None:
-        self._pool.connect_early(model.base_url, model.limits)
 
     async def stream(
         self,
@@ -90,19 +86,6 @@ class Client:
             yield retry
             await asyncio.sleep(delay)
 
-    async def fetch(self, url: str, headers: Mapping[str, str], body: bytes = b"") -> bytes:
-        """Return the body of a small response, or raise ModelError. It is a POST if there is a `body`."""
-        received = bytearray()
-        async with self._pool.request(url, headers, body, RequestLimits(stall_timeout=30)) as response:
-            while chunk := await response.read():
-                received += chunk
-                if len(received) > MAX_FETCH_BYTES:
-                    raise ModelError(f"the response passed the limit of {MAX_FETCH_BYTES >> 20} MiB")
-        return bytes(received)
-
-    async def aclose(self) -> None:
-        await self._pool.aclose()
-
     def _check_count(self, model: Model, request: Request, draft: StreamingMessage) -> None:
         """Warn if the server counted so few tokens that it must have dropped part of the request."""
         sent, counted = request.text_tokens, draft.usage.prompt
@@ -120,7 +103,7 @@ class Client:
         api, ended, headers = api_of(model), False, request.headers | credentials(model)
         damage: MalformedEvent | None = None
         async with (
-            self._pool.request(request.url, headers, request.body, model.limits) as response,
+            self.request(request.url, headers, request.body, model.limits) as response,
             aclosing(_events(response, draft)) as events,
         ):
             async for data in events:

@@ -47,24 +47,16 @@ _REFUSALS: dict[Refused, str] = {
 class ModelError(Exception):
     """A request failed. The text names the endpoint and the cause, and holds no key."""
 
-    def __init__(
-        self,
-        message: str,
-        *,
-        status: int | None = None,
-        overflow: bool = False,
-        retryable: bool = False,
-        retry_after: float | None = None,
-    ) -> None:
+    overflow = False  # the conversation does not fit the model's window
+    retry_after: float | None = None  # seconds, when the server named a wait
+    busy = False  # the server is overloaded or limits our rate, so a retry should wait longer
+    refused: Refused | None = None
+    tool: str | int | None = None  # the refused tool's name, or its place in the request
+    affordable = 0  # the output tokens that the account's balance covers
+
+    def __init__(self, message: str, *, status: int | None = None, retryable: bool = False) -> None:
         super().__init__(message)
-        self.status = status
-        self.overflow = overflow  # the conversation does not fit the model's window
-        self.retryable = retryable
-        self.retry_after = retry_after  # seconds, when the server named a wait
-        self.busy = False  # the server is overloaded or limits our rate, so a retry should wait longer
-        self.refused: Refused | None = None
-        self.tool: str | int | None = None  # the refused tool's name, or its place in the request
-        self.affordable = 0  # the output tokens that the account's balance covers
+        self.status, self.retryable = status, retryable
 
 
 class MalformedEvent(ModelError):
@@ -89,9 +81,7 @@ def stream_error(error: object, *, has_begun: bool = True) -> ModelError:
     status = code if isinstance(code, int) and 400 <= code < 600 else None
     may_pass = re.search(_TRANSIENT, whole, re.I) or (has_begun and not re.search(_LASTING, whole, re.I))
     is_transient = is_retryable(status) if status else bool(may_pass)
-    failure = _classify(f"the server reported an error: {_words(error)}", whole, status, is_transient)
-    failure.retry_after = _wait({}, whole)
-    return failure
+    return _classify(f"the server reported an error: {_words(error)}", whole, status, is_transient, {})
 
 
 def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
@@ -109,9 +99,8 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelErr
             return stream_error(payload["error"], has_begun=False)
         return ModelError(f"expected a stream of events, but got {_words(payload)}; check the base URL")
     is_transient = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), is_retryable(status))
-    error = _classify(f"HTTP {status}: {_words(payload) or 'no reason given'}", whole, status, is_transient)
-    error.retry_after = _wait(headers, whole)
-    return error
+    message = f"HTTP {status}: {_words(payload) or 'no reason given'}"
+    return _classify(message, whole, status, is_transient, headers)
 
 
 def is_retryable(status: int) -> bool:
@@ -119,12 +108,16 @@ def is_retryable(status: int) -> bool:
     return status in (408, 409, 429) or (status >= 500 and status not in (501, 505))
 
 
-def _classify(message: str, whole: str, status: int | None, is_transient: bool) -> ModelError:
+def _classify(
+    message: str, whole: str, status: int | None, is_transient: bool, headers: Mapping[str, str]
+) -> ModelError:
+    error = ModelError(message, status=status, retryable=True)
+    error.retry_after = _wait(headers, whole)
     if re.search(_BAD_SAMPLE, whole, re.I):  # first, since the rest quotes what the model wrote
-        return ModelError(message, status=status, retryable=True)
+        return error
     overflow = status == 413 or (status != 429 and bool(re.search(_OVERFLOW, whole[:4000], re.I)))
-    retryable = is_transient and not overflow and not re.search(_USED_UP, whole)
-    error = ModelError(message, status=status, overflow=overflow, retryable=retryable)
+    error.overflow = overflow
+    error.retryable = is_transient and not overflow and not re.search(_USED_UP, whole)
     error.busy = status in (429, 503, 529) or bool(re.search(_BUSY, whole[:4000], re.I))
     if status in (400, 404, 415, 422) and not overflow:
         parts = (part for part, words in _REFUSALS.items() if re.search(words, message[:4000], re.I))

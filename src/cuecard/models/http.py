@@ -17,7 +17,7 @@ from functools import cache, partial
 import httptools
 
 from cuecard.models.errors import ModelError, http_error
-from cuecard.models.model import RequestLimits
+from cuecard.models.model import Model, RequestLimits
 from cuecard.models.network import Address, CertificateStore, Route, route_to
 
 MAX_IDLE_SECONDS = 60  # routers forget a quiet connection without telling either end
@@ -96,13 +96,13 @@ class Connection:
                 raise ModelError("the response is not valid gzip", retryable=True) from None
         return b""
 
-    async def read_promptly(self, seconds: float) -> bytes:
-        """Return as much of a short body, or of the rest of a long one, as comes in that time."""
-        body, self._deadline = b"", time.monotonic() + seconds
+    async def read_promptly(self, seconds: float, most: int = MAX_ERROR_BYTES) -> bytes:
+        """Return as much of the body as comes in that time, stopping at the piece that passes `most`."""
+        body, self._deadline = bytearray(), time.monotonic() + seconds
         with suppress(ModelError):
-            while len(body) < MAX_ERROR_BYTES and (chunk := await self.read()):
+            while len(body) < most and (chunk := await self.read()):
                 body += chunk
-        return body
+        return bytes(body)
 
     async def rewind(self) -> bool:
         """Make ready for another request, if the response has ended or does so at once."""
@@ -163,15 +163,15 @@ class Pool:
         self._busy: set[Connection] = set()
         self._early: dict[Address, asyncio.Task[None]] = {}  # the connections that are being made early
 
-    def connect_early(self, url: str, limits: RequestLimits) -> None:
+    def connect_early(self, model: Model) -> None:
         """Start the look-up and the TLS handshake for a request that is about to come."""
 
         async def connect() -> None:
             with suppress(ModelError):
-                self._usable(route).append(await self._connect(route, limits))
+                self._usable(route).append(await self._connect(route, model.limits))
 
         with suppress(ModelError):  # the request will meet the same fault, and report it
-            route = self._route_to(url)
+            route = self._route_to(model.base_url)
             if route.server.secure and not self._usable(route) and route.server not in self._early:
                 self._early[route.server] = task = asyncio.ensure_future(connect())
                 task.add_done_callback(lambda _: self._early.pop(route.server))
@@ -224,9 +224,10 @@ class Pool:
         return idle
 
     async def _connect(self, route: Route, limits: RequestLimits) -> Connection:
-        way = f" through the proxy {route.proxy.address}" if route.proxy else ""
+        way = f" through the proxy {route.proxy}" if route.proxy else ""
+        is_secure = route.server.secure or (route.proxy and route.proxy.secure)
         while True:
-            context = self._trust.context if route.server.secure or route.first.secure else None
+            context = self._trust.context if is_secure else None
             try:
                 async with asyncio.timeout(limits.connect_timeout):
                     return await _open(route, context)
@@ -244,7 +245,7 @@ class Pool:
 
 
 async def _open(route: Route, context: ssl.SSLContext | None) -> Connection:
-    server, proxy, first = route.server, route.proxy, route.first
+    server, proxy, first = route.server, route.proxy, route.proxy or route.server
     streams = await asyncio.open_connection(
         first.host,
         first.port,
@@ -255,7 +256,7 @@ async def _open(route: Route, context: ssl.SSLContext | None) -> Connection:
     connection = Connection(*streams)
     if proxy and context and server.secure:
         try:
-            headers = {"host": str(server), **proxy.headers}
+            headers = {"host": str(server), **route.login}
             await connection.send(f"CONNECT {server}", headers, b"", RequestLimits())
             if (status := connection.status) >= 300:
                 raise ModelError(f"the proxy {first} answered HTTP {status}", retryable=status >= 500)

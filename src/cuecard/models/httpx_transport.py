@@ -23,7 +23,7 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """Chooses the way for each request. It serves one client, which may be of either kind."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
-        self._env, self._certificates = env, CertificateStore(env, whole=True)
+        self._env, self._trust = env, CertificateStore(env, whole=True)
         self._transports: dict[Address, Any] = {}
 
     def handle_request(self, request: httpx2.Request) -> Any:
@@ -44,19 +44,15 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         server = Address.of(urlsplit(str(request.url)))
         if server not in self._transports:
             try:
-                self._transports[server] = kind(proxy=self._proxy(server), verify=self._context(server))
+                proxy = self._proxy(*found) if (found := proxy_for(server, self._env)) else None
+                # Plain HTTP gets a context that trusts nobody, so that no certificates are loaded for it.
+                context = self._trust.context if server.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             except ModelError as error:
                 raise httpx2.ConnectError(str(error), request=request) from None
+            self._transports[server] = kind(proxy=proxy, verify=context)
         return self._transports[server]
 
-    def _proxy(self, server: Address) -> httpx2.Proxy | None:
-        if not (proxy := proxy_for(server, self._env)):
-            return None
-        if proxy.address.secure:
-            context = self._certificates.context
-            return httpx2.Proxy(f"https://{proxy.address}", headers=proxy.headers, ssl_context=context)
-        return httpx2.Proxy(f"http://{proxy.address}", headers=proxy.headers)
-
-    def _context(self, server: Address) -> ssl.SSLContext:
-        """Plain HTTP gets a context that trusts nobody, so that no certificates are loaded for it."""
-        return self._certificates.context if server.secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    def _proxy(self, address: Address, login: dict[str, str]) -> httpx2.Proxy:
+        if address.secure:
+            return httpx2.Proxy(f"https://{address}", headers=login, ssl_context=self._trust.context)
+        return httpx2.Proxy(f"http://{address}", headers=login)

@@ -1,9 +1,11 @@
 """A conversation, in no API's own shape. Session logs and RPC frames carry these as JSON."""
 
 import time
+from operator import add
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 
 def now_ms() -> int:
@@ -56,12 +58,7 @@ class Usage(Struct, frozen=True, rename="camel"):
         return self.prompt + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input + other.input,
-            self.output + other.output,
-            self.cache_read + other.cache_read,
-            self.cache_write + other.cache_write,
-        )
+        return Usage(*map(add, astuple(self), astuple(other)))
 
 
 Bill = tuple[Usage, float | None]  # of one attempt at a request, with the dollars if the provider said

@@ -28,40 +28,29 @@ class Address(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Proxy(Struct, frozen=True):
-    address: Address
-    headers: dict[str, str]
-
-
 class Route(Struct, frozen=True):
     """How a request for one URL goes."""
 
     server: Address
-    proxy: Proxy | None
     target: str  # of the request's first line
     headers: dict[str, str]
-
-    @property
-    def first(self) -> Address:
-        return self.proxy.address if self.proxy else self.server
+    proxy: Address | None
+    login: dict[str, str]  # the headers for the proxy
 
 
 def route_to(env: Mapping[str, str], url: str) -> Route:
     parts = urlsplit(url)
-    proxy = proxy_for(server := Address.of(parts), env)
+    proxy, login = proxy_for(server := Address.of(parts), env) or (None, {})
     target = quote(parts.path + (f"?{parts.query}" if parts.query else ""), "/%?&=:@+,;$", errors="replace")
     host = parts.netloc if parts.netloc.isascii() else parts.netloc.encode("idna").decode()
     headers = {"host": host, "user-agent": "cuecard", "accept-encoding": "identity"}
     if proxy and not server.secure:  # there is no tunnel, so the proxy reads the request itself
-        return Route(server, proxy, f"http://{host}{target}", headers | proxy.headers)
-    return Route(server, proxy, target, headers)
+        target, headers = f"http://{host}{target}", headers | login
+    return Route(server, target, headers, proxy, login)
 
 
-def proxy_for(server: Address, env: Mapping[str, str]) -> Proxy | None:
-    """Return the proxy that the usual variables name.
-
-    A server on this machine is never reached through one.
-    """
+def proxy_for(server: Address, env: Mapping[str, str]) -> tuple[Address, dict[str, str]] | None:
+    """Return the proxy that the usual variables name, and its headers. A server on this machine has none."""
     names = [f"{scheme}_proxy" for scheme in ("https" if server.secure else "http", "all")]
     name = next((name for lower in names for name in (lower, lower.upper()) if env.get(name)), None)
     if name is None or _bypasses(server, env.get("no_proxy") or env.get("NO_PROXY") or ""):
@@ -74,11 +63,11 @@ def proxy_for(server: Address, env: Mapping[str, str]) -> Proxy | None:
     if url.scheme not in ("http", "https") or not address.host:
         raise ModelError(f"{name} must name an http:// or https:// proxy")
     if not url.username:
-        return Proxy(address, {})
+        return address, {}
     from base64 import b64encode
 
     login = b64encode(os.fsencode(f"{unquote(url.username)}:{unquote(url.password or '')}"))
-    return Proxy(address, {"proxy-authorization": f"Basic {login.decode()}"})
+    return address, {"proxy-authorization": f"Basic {login.decode()}"}
 
 
 def _bypasses(server: Address, no_proxy: str) -> bool:

@@ -1,7 +1,6 @@
 """A reply while it streams: decoders write to it, and anyone may take a snapshot."""
 
 import os
-import re
 from collections.abc import Hashable
 from typing import Any, Literal
 
@@ -19,6 +18,7 @@ MAX_NESTING = 100  # of a call's arguments, which must be stored and sent again
 
 TAGGED = '{"field":"<think>"}'  # the signature of reasoning that came within the text
 _OPENING, _CLOSING = "<think>", "</think>"
+_OBJECTS = msgspec.json.Decoder(dict[str, Any])
 _MAX_HELD = 1000  # characters of white space before the opening tag
 
 PartKind = Literal["text", "thinking", "toolcall"]
@@ -204,33 +204,22 @@ def _arguments_of(piece: StreamingPart) -> dict[str, Any] | None:
     """Read a call's arguments, which a proxy may repeat: as whole copies, or a start and then the whole."""
     if (arguments := _arguments(piece.text)) is not None:
         return arguments
-    import json
-
-    text, copies, at = piece.text.strip(), [], 0
     is_restated = piece.is_cumulative or piece.latest.startswith(piece.text.removesuffix(piece.latest))
-    if is_restated and (arguments := _arguments(piece.latest)):
-        return arguments
-    decoder, space = json.JSONDecoder(), re.compile(r"\s*")
-    try:
-        while at < len(text):
-            end = decoder.raw_decode(text, at)[1]
-            copies.append(_arguments(text[at:end]))
-            at = space.match(text, end).end()  # type: ignore[union-attr]
-    except (ValueError, RecursionError):
-        return None
-    filled = [copy for copy in copies if copy != {}] or [{}]  # some begin or end with an empty object
-    return filled[0] if all(copy == filled[0] for copy in filled) else None
+    return (is_restated and _arguments(piece.latest)) or None
 
 
 def _arguments(text: str) -> dict[str, Any] | None:
-    """Parse arguments, or give None if they are no JSON object. A tool with none often gets no text."""
+    """Parse a JSON object or equal copies of one, or else give None. A tool with none often gets no text."""
     try:
-        arguments = msgspec.json.decode(text.strip() or "{}", type=dict[str, Any])
+        copies: list[dict[str, Any]] = _OBJECTS.decode_lines(
+            text.strip()
+        )  # it needs no line ends between them
     except (msgspec.DecodeError, RecursionError):
         return None
+    arguments, *others = [copy for copy in copies if copy] or [{}]  # some begin or end with an empty object
     level: list[Any] = [arguments]
     for _ in range(MAX_NESTING):
         children = (child for node in level for child in (node.values() if isinstance(node, dict) else node))
         if not (level := [child for child in children if isinstance(child, dict | list)]):
-            return arguments
+            return arguments if all(copy == arguments for copy in others) else None
     return None

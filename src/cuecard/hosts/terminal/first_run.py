@@ -4,7 +4,7 @@ import asyncio
 import getpass
 import sys
 from collections.abc import Sequence
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, suppress
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.processes import open_browser
@@ -71,15 +71,15 @@ class ModelSetup:
         return True
 
     def sign_in(self) -> bool:
-        from cuecard.models.providers.chatgpt import RedirectListener, SignIn
+        from cuecard.models.providers.chatgpt import sign_in
+
+        def show(url: str) -> None:
+            print(f"Sign in at this address:\n\n{url}\n")
+            print("If the browser is on another machine, paste the address that it ends on here.", flush=True)
+            open_browser(url, env)
 
         env = self._workspace.flags.env
-        with closing(RedirectListener()) as listener:
-            attempt = SignIn(self._providers.keys.store, env, listener.uri)
-            print(f"Sign in at this address:\n\n{attempt.url}\n")
-            print("If the browser is on another machine, paste the address that it ends on here.", flush=True)
-            open_browser(attempt.url, env)
-            login = attempt.finish(listener.wait(attempt.state, sys.stdin))
+        login = sign_in(self._providers.keys.store, env, show)
         print(f"Signed in{f' as {one_line(login.account)}' if login.account else ''}.", end=" ")
         print("The chatgpt/ models use your ChatGPT plan; its settings show and limit that use.")
         asyncio.run(_list_the_plan(self._providers, self._workspace.flags))

@@ -187,11 +187,8 @@ def _reasoning(item: _Item) -> Json:
     """Return what to send back. An id alone would name an item that the server was told not to store."""
     if not item.id or not (item.encrypted_content or item.content):
         return {}
-    kept = {"id": item.id, "summary": _texts("summary_text", item.summary)}
+    summary = [{"type": "summary_text", "text": part.text or ""} for part in item.summary or ()]
     if item.encrypted_content:
-        return kept | {"encrypted_content": item.encrypted_content}
-    return kept | {"content": _texts("reasoning_text", item.content)}
-
-
-def _texts(kind: str, parts: list[_Text] | None) -> list[Json]:
-    return [{"type": kind, "text": part.text or ""} for part in parts or ()]
+        return {"id": item.id, "summary": summary, "encrypted_content": item.encrypted_content}
+    content = [{"type": "reasoning_text", "text": part.text or ""} for part in item.content or ()]
+    return {"id": item.id, "summary": summary, "content": content}

@@ -2,13 +2,14 @@
 
 import secrets
 import select
+import sys
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from socketserver import TCPServer
-from typing import Any, TextIO
+from typing import Any
 from urllib.parse import parse_qs, parse_qsl, urlsplit
 
 import httpx2
@@ -33,62 +34,48 @@ USUAL_PORT = 1455
 WAIT_SECONDS = 600
 
 
-class SignIn:
-    """One attempt: send the user to `url`, and give `finish` the address to which the browser comes back."""
-
-    def __init__(self, store: CredentialStore, env: Mapping[str, str], redirect_uri: str) -> None:
-        self._store, self._env, self._redirect_uri = store, env, redirect_uri
-        self._verifier, self._nonce = secrets.token_urlsafe(48), secrets.token_urlsafe(24)
-        self._issuer = env.get("CUECARD_CHATGPT_ISSUER") or ISSUER
-        with store.editing() as logins:
-            saved = logins.get(PROVIDER, Login())
-            self._saved = logins[PROVIDER] = replace(saved, host_id=saved.host_id or uuid.uuid4().urn)
-        known = saved.client_id if saved.issuer == self._issuer else ""
-        with _oauth(env, self._issuer, known or NEW_CLIENT, "The sign-in failed") as (client, endpoints):
-            self.url, self.state = client.create_authorization_url(
-                endpoints["authorization_endpoint"],
-                code_verifier=self._verifier,
-                redirect_uri=redirect_uri,
-                scope=SCOPES,
-                nonce=self._nonce,
-                resource=RESOURCE,
-                ext_agent_host_id=self._saved.host_id,
-                **({} if known else {"agent_name_hint": "cuecard"}),
+def sign_in(store: CredentialStore, env: Mapping[str, str], show: Callable[[str], None]) -> Login:
+    """Have `show` send the user to an address, wait for their browser to come back, and save the tokens."""
+    issuer, failure = env.get("CUECARD_CHATGPT_ISSUER") or ISSUER, "The sign-in failed"
+    with store.editing() as logins:
+        saved = logins.get(PROVIDER, Login())
+        saved = logins[PROVIDER] = replace(saved, host_id=saved.host_id or uuid.uuid4().urn)
+    known, nonce = saved.client_id if saved.issuer == issuer else "", secrets.token_urlsafe(24)
+    with _Listener() as listener:
+        verifier = secrets.token_urlsafe(48)
+        proof: dict[str, Any] = {
+            "code_verifier": verifier,
+            "redirect_uri": listener.uri,
+            "resource": RESOURCE,
+        }
+        asked = {"scope": SCOPES, "nonce": nonce, "ext_agent_host_id": saved.host_id}
+        asked |= {} if known else {"agent_name_hint": "cuecard"}
+        with _oauth(env, issuer, known or NEW_CLIENT, failure) as (client, endpoints):
+            url, state = client.create_authorization_url(
+                endpoints["authorization_endpoint"], **proof, **asked
             )
-        self._client_id = known
-
-    def finish(self, address: str) -> Login:
-        """Exchange the code for tokens, check them and save them."""
-        query = dict(parse_qsl(urlsplit(address).query))
-        if query.get("state") != self.state:
-            raise ConfigError("The sign-in failed: that address does not belong to this attempt.")
-        client_id = query.get("client_id") or self._client_id
-        if not (query.get("code") and client_id):
-            cause = query.get("error_description") or query.get("error") or "no code or client came back"
-            raise ConfigError(f"The sign-in failed: {cause}.")
-        with _oauth(self._env, self._issuer, client_id, "The sign-in failed") as (client, endpoints):
-            granted = client.fetch_token(
-                endpoints["token_endpoint"],
-                grant_type="authorization_code",
-                code=query["code"],
-                code_verifier=self._verifier,
-                redirect_uri=self._redirect_uri,
-                resource=RESOURCE,
-            )
-            keys = KeySet.import_key_set(_get(client, endpoints["jwks_uri"]))
-            claims = jwt.decode(granted["id_token"], keys, ["RS256", "ES256"]).claims
-            expected = {"iss": endpoints["issuer"], "aud": client_id, "nonce": self._nonce}
-            options: dict[str, Any] = {name: {"essential": True, "value": v} for name, v in expected.items()}
-            jwt.JWTClaimsRegistry(leeway=300, exp={"essential": True}, **options).validate(claims)
-            if PLAN_SCOPE not in granted.get("scope", "").split():
-                raise ConfigError(
-                    "The sign-in did not allow the use of your plan, which must be Plus or Pro."
-                )
-            login = Login(issuer=self._issuer, client_id=client_id, host_id=self._saved.host_id)
-            login = _with_tokens(replace(login, account=str(claims.get("email", ""))), granted)
-        with self._store.editing() as logins:
-            logins[PROVIDER] = login
-        return login
+        show(url)
+        query = dict(parse_qsl(urlsplit(listener.wait(state)).query))
+    if query.get("state") != state:
+        raise ConfigError(f"{failure}: that address does not belong to this attempt.")
+    if not (query.get("code") and (client_id := query.get("client_id") or known)):
+        cause = query.get("error_description") or query.get("error") or "no code or client came back"
+        raise ConfigError(f"{failure}: {cause}.")
+    with _oauth(env, issuer, client_id, failure) as (client, endpoints):
+        granted = client.fetch_token(
+            endpoints["token_endpoint"], grant_type="authorization_code", code=query["code"], **proof
+        )
+        keys = KeySet.import_key_set(_get(client, endpoints["jwks_uri"]))
+        claims = jwt.decode(granted["id_token"], keys, ["RS256", "ES256"]).claims
+        expected = {"iss": endpoints["issuer"], "aud": client_id, "nonce": nonce}
+        options: dict[str, Any] = {name: {"essential": True, "value": v} for name, v in expected.items()}
+        jwt.JWTClaimsRegistry(leeway=300, exp={"essential": True}, **options).validate(claims)
+        if PLAN_SCOPE not in granted.get("scope", "").split():
+            raise ConfigError("The sign-in did not allow the use of your plan, which must be Plus or Pro.")
+        login = _with_tokens(Login(issuer=issuer, client_id=client_id, host_id=saved.host_id), granted)
+    with store.editing() as logins:
+        login = logins[PROVIDER] = replace(login, account=str(claims.get("email", "")))
+    return login
 
 
 def refreshed(store: CredentialStore, env: Mapping[str, str], previous: str | None) -> Token:
@@ -100,9 +87,8 @@ def refreshed(store: CredentialStore, env: Mapping[str, str], previous: str | No
             raise ConfigError("You are not signed in to ChatGPT: run `cuecard login chatgpt`.")
         if login.key == previous or not Token(login.key, login.expires).is_fresh:
             with _oauth(env, login.issuer, login.client_id, failure) as (client, endpoints):
-                granted = client.refresh_token(
-                    endpoints["token_endpoint"], login.refresh_token, resource=RESOURCE
-                )
+                url = endpoints["token_endpoint"]
+                granted = client.refresh_token(url, login.refresh_token, resource=RESOURCE)
                 login = logins[PROVIDER] = _with_tokens(login, granted)
     return Token(login.key, login.expires)
 
@@ -150,11 +136,10 @@ def _get(client: OAuth2Client, url: str) -> Any:
     return client.request("GET", url, withhold_token=True).raise_for_status().json()
 
 
-class RedirectListener(TCPServer):
+class _Listener(TCPServer):
     """Waits on a loopback port for the browser to come back from a sign-in."""
 
     allow_reuse_address = True
-    close = TCPServer.server_close
 
     def __init__(self) -> None:
         try:
@@ -164,24 +149,24 @@ class RedirectListener(TCPServer):
         self.uri = f"http://127.0.0.1:{self.server_address[1]}/auth/callback"
         self.state = self.came_to = ""
 
-    def wait(self, state: str, keyboard: TextIO) -> str:
+    def wait(self, state: str) -> str:
         """Return the address that the browser asked for, or one that the user pastes, as over SSH."""
         self.state, deadline = state, time.monotonic() + WAIT_SECONDS
-        sources: list[Any] = [self, keyboard]
+        sources: list[Any] = [self, sys.stdin]
         while not self.came_to:
             if not (ready := select.select(sources, [], [], max(0, deadline - time.monotonic()))[0]):
                 raise ConfigError(f"The sign-in was not finished within {WAIT_SECONDS // 60} minutes.")
             if self in ready:
                 self.handle_request()
-            elif line := keyboard.readline():
+            elif line := sys.stdin.readline():
                 self.came_to = line.strip()
             else:
-                sources.remove(keyboard)
+                sources.remove(sys.stdin)
         return self.came_to
 
 
 class _Redirect(BaseHTTPRequestHandler):
-    server: RedirectListener
+    server: _Listener
     timeout = 1  # browsers open connections that they never use
 
     def do_GET(self) -> None:

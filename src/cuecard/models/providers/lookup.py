@@ -12,12 +12,13 @@ import msgspec
 from cuecard.models.apis import gemini, ollama, wire
 from cuecard.models.client import Client, credentials
 from cuecard.models.errors import ModelError
-from cuecard.models.model import Model
+from cuecard.models.model import Model, RequestLimits
 from cuecard.models.providers.catalog import Fields, family_name
 from cuecard.models.requests import THINKING_LEVELS
 
 WAIT_SECONDS = 3
 LOAD_SECONDS = 300  # for Ollama to read a model from disk, which the first request would wait for anyway
+MAX_BYTES = 16 * 2**20
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
 
 _Get = Callable[..., Awaitable[Any]]  # `_get`, for one server
@@ -68,14 +69,14 @@ async def _get(
     client: Client, model: Model, path: str, body: Fields | None = None, seconds: float = WAIT_SECONDS
 ) -> Any:
     """Fetch JSON, or None on a failure. A `path` that starts with `//` is below the server's root."""
-    headers = {"content-type": "application/json"} if body else {}
+    headers = ({"content-type": "application/json"} if body else {}) | credentials(model)
     if model.api == "anthropic-messages":
-        headers["anthropic-version"] = "2023-06-01"
+        headers.setdefault("anthropic-version", "2023-06-01")
     base = ollama.root_url(model.base_url) if path.startswith("//") else model.base_url
     url, data = wire.url(base, "/" + path.lstrip("/")), wire.to_json(body) if body else b""
     with suppress(ModelError, TimeoutError, ValueError, RecursionError):
-        async with asyncio.timeout(seconds):
-            return msgspec.json.decode(await client.fetch(url, headers | credentials(model), data))
+        async with asyncio.timeout(seconds), client.request(url, headers, data, RequestLimits()) as response:
+            return msgspec.json.decode(await response.read_promptly(seconds, MAX_BYTES))
 
 
 async def _describe(get: _Get, model: Model, load: bool) -> Fields:

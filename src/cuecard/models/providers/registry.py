@@ -17,14 +17,8 @@ from cuecard.base.redaction import named_like_keys, query_of
 from cuecard.models.apis import APIS
 from cuecard.models.errors import ModelError, Refused
 from cuecard.models.model import Model, Settings
-from cuecard.models.providers import catalog
-from cuecard.models.providers.built_in import (
-    BUILT_IN,
-    BuiltIn,
-    custom_headers,
-    from_environment,
-    host_defaults,
-)
+from cuecard.models.providers import built_in, catalog
+from cuecard.models.providers.built_in import BUILT_IN, BuiltIn, custom_headers
 from cuecard.models.providers.catalog import SUGGESTED, Fields, family_name, known
 from cuecard.models.providers.credentials import CredentialStore
 from cuecard.models.providers.keys import CLOUDS, SIGN_IN, Keys
@@ -36,7 +30,7 @@ if TYPE_CHECKING:
 _SECRET_VARIABLES = (
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
-    *(name for built_in in BUILT_IN.values() for name in built_in.key_names),
+    *(name for row in BUILT_IN.values() for name in row.key_names),
 )
 _FEWEST_TOKENS = 1000  # a reply that the balance limits to less is not worth asking for
 # By API and what the server refused: the fields that put it right, and what the user is told.
@@ -102,7 +96,7 @@ class Providers:
             provider = self._providers.setdefault(name, _Provider(name, row))
             is_moved = any("baseUrl" in each for each in (provider.written, *provider.models.values()))
             provider.row = row.at_users_address() if is_moved else row
-            provider.preset = from_environment(name, provider.row, env)
+            provider.preset = built_in.from_environment(name, provider.row, env)
         self.built_in = {name: self._providers[name].row for name in BUILT_IN}
 
     @property
@@ -224,9 +218,8 @@ class Providers:
             return f"the balance for {ref} is low, so replies are limited to {limit:,} tokens until /reload"
         if not (found := _CORRECTIONS.get((model.api, error.refused))):
             return None
-        self._learned.add(
-            topic("refusal", model.base_url, model.id), DAY, found[0], save=not provider.row.local
-        )
+        key = topic("refusal", model.base_url, model.id)
+        self._learned.add(key, DAY, found[0], save=not provider.row.local)
         return None if self.resolve(ref) == model else f"{ref} {found[1]}"  # models.yml outranks a lesson
 
     def _split(self, ref: str) -> tuple[_Provider, str]:
@@ -277,7 +270,7 @@ class Providers:
         if api == "ollama-chat" and (window := written.get("contextWindow")):  # Ollama can be asked for one
             preset = merged(preset, {"compat": {"extraBody": {"options": {"num_ctx": int(float(window))}}}})
         lessons = (self._learned[topic(kind, url, model_id)].fields for kind in ("look-up", "refusal"))
-        usual = known(family), host_defaults(name, host, model_id, family)
+        usual = known(family), built_in.host_defaults(name, host, model_id, family)
         return reduce(merged, [*usual, preset, *map(msgspec.to_builtins, lessons), written])
 
     def _read(self, path: Path, ours: bool) -> None:
