@@ -31,13 +31,14 @@ _NAMED = {
     ),
 }
 _IN_HOME = (".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish")
+_USUAL_HOOKS = ("pre-commit", "commit-msg", "pre-push", "post-commit", "post-checkout")
 # Hook managers' files, which say what the installed hooks run.
 _HOOK_SETTINGS = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml")
 
 
-def role_by_name(path: str) -> str | None:
+def role_by_name(path: Path | str) -> str | None:
     """Say what a file does if its name shows it. In lower case, since `.ENVRC` is `.envrc` on macOS."""
-    whole = f"/{path.lower()}/"
+    whole = f"/{os.path.normpath(path).lower()}/"
     return next((role for name, role in _NAMED.items() if f"/{name}/" in whole), None)
 
 
@@ -70,8 +71,6 @@ def _git_hooks(repo: Path, env: Mapping[str, str] | None) -> list[Path]:
     folder = repo / (os.fsdecode(answer).removesuffix("\n") or ".git/hooks")
     hooks = [folder / name for name in entries(folder) if "." not in name]
     if real(folder) == repo:  # then only the hooks themselves can be meant
-        return [
-            repo / name for name in ("pre-commit", "commit-msg", "pre-push", "post-commit", "post-checkout")
-        ]
+        return [repo / name for name in _USUAL_HOOKS]
     found = [folder, *hooks, *(repo / name for name in _HOOK_SETTINGS if hooks)]
     return [*found, folder.parent] if folder.name == "_" else found  # husky's hooks run those one level up

@@ -27,8 +27,14 @@ from cuecard.workspace.rules import (
 )
 
 Use = Literal["read", "write"]
-_TOOLS = {"read": "read", "write": "edit"}  # whose rules govern each use
 _FILE, _FOLDER = "\uf8f0", "\uf8f1"  # marks for the end of a path, from a range that no script uses
+
+
+def governing(verdict: Verdict, use: Use) -> tuple[str, ...]:
+    """Name the tools whose deny or ask rules govern a use. What may not be read may not be written."""
+    if use == "read":
+        return ("read",)
+    return ("edit", "read") if verdict == "deny" else ("edit",)
 
 
 class RuleSet:
@@ -47,17 +53,15 @@ class RuleSet:
     @cached_property
     def without_yielding_asks(self) -> "RuleSet":
         """The rules that hold in yolo mode."""
-        return RuleSet(
-            (r for r in self.rules if r.verdict != "ask" or not r.origin.yields_to_yolo), self.dirs
-        )
+        firm = (rule for rule in self.rules if rule.verdict != "ask" or not rule.origin.yields_to_yolo)
+        return RuleSet(firm, self.dirs)
 
     def of(self, verdict: Verdict, tool: str | None = None) -> Iterator[Rule]:
         return (rule for rule in self.rules if rule.verdict == verdict and tool in (None, rule.tool))
 
     def restricting(self, verdict: Verdict, path: Path, use: Use) -> Rule | None:
-        """Return the deny or ask rule on a path or on its target. What may not be read may not be written."""
-        tools = ("edit", "read") if use == "write" and verdict == "deny" else (_TOOLS[use],)
-        return next(filter(None, (self.matching(verdict, tool, path) for tool in tools)), None)
+        """Return the deny or ask rule on a path or on its target."""
+        return next(filter(None, (self.matching(verdict, t, path) for t in governing(verdict, use))), None)
 
     def ignoring(self, path: Path) -> Rule | None:
         """Return the line of an ignore file that bars a path."""
@@ -84,16 +88,18 @@ class RuleSet:
     def is_in_project(self, path: Path) -> bool:
         return bool(self.dirs.work_dir_of(real(path)))
 
+    def is_ours(self, path: Path) -> bool:
+        """Say whether approvals count a path as part of the project."""
+        return self.is_in_project(path) or bool(self.directory_of(path))
+
     def matching(self, verdict: Verdict, tool: str, path: Path) -> Rule | None:
         return next(filter(None, self._matches(verdict, tool, path)), None)
 
     def patterns(self, verdict: Verdict, tool: str) -> "PathPatterns | None":
         """Compile the rules of one kind. With none, the library is never loaded."""
         if (verdict, tool) not in self._patterns:
-            compiled = None
-            if rules := [rule for rule in self.of(verdict, tool) if rule.pattern]:
-                compiled = PathPatterns(rules, self.dirs)
-            self._patterns[verdict, tool] = compiled
+            rules = [rule for rule in self.of(verdict, tool) if rule.pattern]
+            self._patterns[verdict, tool] = PathPatterns(rules, self.dirs) if rules else None
         return self._patterns[verdict, tool]
 
     def _matches(self, verdict: Verdict, tool: str, path: Path) -> list[Rule | None]:
@@ -114,9 +120,7 @@ def would_deny(text: str, effects: Effects, dirs: ProjectPaths) -> bool:
     if script := effects.script:
         from cuecard.workspace.shell.patterns import find_match
 
-        return rule.tool == "bash" and (
-            not script.is_understood or find_match(rule.pattern, script) is not None
-        )
+        return rule.tool == "bash" and bool(not script.is_understood or find_match(rule.pattern, script))
     rules = RuleSet([parse_rule(f"Read({rule.pattern})", "deny", rule.origin)], dirs)
     return any(rules.matching("deny", "read", path) for path in effects.paths)
 
@@ -220,11 +224,8 @@ def locations(rule: Rule, dirs: ProjectPaths) -> Iterator[tuple[str, str]]:
         bases, pattern = [str(origin.root or project)], written
     else:
         # Starting in a subdirectory must not get round a denial.
-        starts = (
-            (origin.base or project, dirs.cwd)
-            if restricts and not origin.is_package
-            else (origin.base or dirs.cwd,)
-        )
+        is_wide = restricts and not origin.is_package
+        starts = (origin.base or project, dirs.cwd) if is_wide else (origin.base or dirs.cwd,)
         bases, pattern = list(dict.fromkeys(map(str, starts))), written.removeprefix("./") or "/"
     if pattern.endswith("/**"):
         # Claude Code takes `src/**` for the directory itself, and denies it at any depth.

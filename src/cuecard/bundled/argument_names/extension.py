@@ -1,14 +1,11 @@
 """Leaves a well-formed call alone, and hands any other to the translation."""
 
+from typing import Any
+
 from cuecard.extension.rig import Rig
 from cuecard.extension.tools import Arguments, Tool
 
-_PLAIN: dict[str, type | tuple[type, ...]] = {
-    "string": str,
-    "integer": int,
-    "number": (int, float),
-    "boolean": bool,
-}
+_PLAIN: dict[str, Any] = {"string": str, "integer": int, "number": (int, float), "boolean": bool}
 
 
 def setup(rig: Rig) -> None:

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,7 @@ from cuecard.workspace.effects import is_url
 # Remarks for the user, which change nothing about what a call does.
 _REMARKS = ("description", "explanation", "justification", "instruction")
 # The arguments of ours that the reshapers below look at. They see no other that the tool itself declares.
-_RESHAPED = (
-    "path",
-    "offset",
-    "limit",
-    "command",
-    "timeout",
-    "background",
-    "context",
-    "ignore_case",
-    "agent",
-    "edits",
-)
+_RESHAPED = "path offset limit command timeout background context ignore_case agent edits"
 
 
 def translate(name: str, arguments: Arguments, tools: dict[str, Tool], cwd: Path) -> tuple[str, Arguments]:
@@ -38,7 +26,7 @@ def translate(name: str, arguments: Arguments, tools: dict[str, Tool], cwd: Path
     schema = tool.spec.parameters
     declared = schema.get("properties")
     if name not in TOOLS or not isinstance(declared, dict) or schema.get("additionalProperties"):
-        return name, fit(arguments, schema, is_closed=False)
+        return name, _Fitter(schema, is_closed=False).fit(arguments, schema)
     if name == "bash" and "apply_patch" in tools and (patch := _patch_in(arguments)):
         return "apply_patch", {"input": patch}
     given = {key: value for key, value in arguments.items() if value is not None}
@@ -47,10 +35,10 @@ def translate(name: str, arguments: Arguments, tools: dict[str, Tool], cwd: Path
             del given[key]
         elif (ours := TOOLS[name].other_arguments.get(folded(key))) and ours not in given:
             given[ours] = given.pop(key)
-    given = fit(given, schema, is_closed=True)
+    given = _Fitter(schema, is_closed=True).fit(given, schema)
     takes_words = name == "bash" and "array" in _kinds(declared.get("command", {}))
     if (reshape := _RESHAPERS.get(name)) and not takes_words:
-        own = {key: given.pop(key) for key in list(given) if key in declared and key not in _RESHAPED}
+        own = {key: given.pop(key) for key in list(given) if key in declared and key not in _RESHAPED.split()}
         reshape(given, cwd)
         given |= own
     return name, given
@@ -112,9 +100,8 @@ def _in_directory(command: str, directory: str, cwd: Path) -> str:
         return command
     from cuecard.workspace.shell.script import is_one_chain
 
-    place = (
-        f"~/{shlex.quote(directory[2:])}" if directory.startswith("~/") else shlex.quote(str(cwd / directory))
-    )
+    is_in_home = directory.startswith("~/")
+    place = f"~/{shlex.quote(directory[2:])}" if is_in_home else shlex.quote(str(cwd / directory))
     # `&&` binds only the first command of a list, and the others must not run somewhere else.
     return f"cd {place} {'&&' if is_one_chain(command) else '|| exit;'} {command}"
 
@@ -142,38 +129,19 @@ def _edit(arguments: Arguments, cwd: Path) -> None:
             each.setdefault("replace_all", each.pop("replaceAll"))
 
 
-_RESHAPERS: dict[str, Callable[[Arguments, Path], None]] = {
-    "read": _read,
-    "bash": _bash,
-    "grep": _grep,
-    "task": _task,
-    "edit": _edit,
-}
-
-
-_TYPES: dict[str, Any] = {
-    "string": str,
-    "integer": int,
-    "number": (int, float),
-    "boolean": bool,
-    "array": list,
-    "object": dict,
-    "null": type(None),
-}
+_RESHAPERS = {"read": _read, "bash": _bash, "grep": _grep, "task": _task, "edit": _edit}
+_TYPES: dict[str, Any] = {"string": str, "integer": int, "number": (int, float), "boolean": bool}
+_TYPES |= {"array": list, "object": dict, "null": type(None)}
 _MAX_DEPTH = 6
 
 
-def fit(arguments: Arguments, schema: Any, *, is_closed: bool) -> Arguments:
-    """Rename and reshape arguments. `is_closed` says that the tool takes none but those in its schema."""
-    fitted: Arguments = _Fitter(schema, is_closed).fit(arguments, schema, 0)
-    return fitted
-
-
 class _Fitter:
+    """Renames and reshapes arguments. `is_closed` says that the tool takes none but those in its schema."""
+
     def __init__(self, root: Any, is_closed: bool) -> None:
         self._root, self._is_closed = root, is_closed
 
-    def fit(self, value: Any, schema: Any, depth: int) -> Any:
+    def fit(self, value: Any, schema: Any, depth: int = 0) -> Any:
         choices = self._choices(schema)
         kinds = [kind for choice in choices for kind in _kinds(choice)]
         if depth > _MAX_DEPTH or not all(map(_kinds, choices)):
@@ -191,21 +159,14 @@ class _Fitter:
         properties, fitted = schema["properties"], dict[str, Any]()
         required = schema["required"] if isinstance(schema.get("required"), list) else []
         is_closed = self._is_closed or schema.get("additionalProperties") is False
+        # Where a tool may take further arguments, a name could be meant as it is.
+        is_open = not is_closed and (schema.get("additionalProperties") or "patternProperties" in schema)
         for name, value in given.items():
             if name not in properties:
-                # Where a tool may take further arguments, a name could be meant as it is.
                 free = [each for each in properties if given.get(each) is None and each not in fitted]
-                is_open = not is_closed and (
-                    schema.get("additionalProperties") or "patternProperties" in schema
-                )
-                alike = [
-                    each
-                    for each in free
-                    if folded(each) == folded(name) and (each in required or not is_open)
-                ]
-                alike = alike or [
-                    each for each in free if _mean_the_same(name, each) and (is_closed or each in required)
-                ]
+                needed = [each for each in free if each in required]
+                alike = [each for each in (needed if is_open else free) if folded(each) == folded(name)]
+                alike = alike or [each for each in (free if is_closed else needed) if _is_synonym(name, each)]
                 name = alike[0] if len(alike) == 1 else name
             if value is not None or name in required or self._takes_null(properties.get(name), is_closed):
                 fitted[name] = self.fit(value, properties.get(name), depth + 1)
@@ -214,10 +175,8 @@ class _Fitter:
     def _takes_null(self, schema: Any, is_closed: bool) -> bool:
         if schema is None:
             return not is_closed
-        return any(
-            not _kinds(choice) or "null" in _kinds(choice) or choice.get("nullable")
-            for choice in self._choices(schema)
-        )
+        choices = self._choices(schema)
+        return any(not _kinds(each) or "null" in _kinds(each) or each.get("nullable") for each in choices)
 
     def _choices(self, schema: Any) -> list[dict[str, Any]]:
         schema = self._resolved(schema)
@@ -234,7 +193,7 @@ class _Fitter:
         return schema if isinstance(schema, dict) else {}
 
 
-def _mean_the_same(first: str, second: str) -> bool:
+def _is_synonym(first: str, second: str) -> bool:
     return any({folded(first), folded(second)} <= set(names.split()) for names in SAME_ARGUMENTS)
 
 

@@ -16,7 +16,7 @@ from cuecard.workspace.shell.wildcards import text_matches
 
 BROKEN, IDLE = "broken-guard", "idle-guard"
 
-_SYSTEM_FOLDER = re.compile(r"/(?:Users|home|etc|root|opt|usr|var|tmp)/")
+_SYSTEM_FOLDER = r"/(Users|home|etc|root|opt|usr|var|tmp)/"
 
 
 def problems(permissions: Permissions, ctx: Context) -> Iterator[Problem]:
@@ -31,9 +31,8 @@ def problems(permissions: Permissions, ctx: Context) -> Iterator[Problem]:
                 yield Problem(IDLE, "note", file.path, fault.line, fault.cause, "mend it")
     for rule in rules:
         if found := _why_idle(rule, ctx) or _why_shadowed(rule, restricting, ctx):
-            yield Problem(
-                IDLE, "note", Path(rule.origin.name), rule.line, f"{rule.text} {found[0]}", found[1]
-            )
+            cause, remedy = found
+            yield Problem(IDLE, "note", Path(rule.origin.name), rule.line, f"{rule.text} {cause}", remedy)
     for document in guarded_documents(ctx):
         for text in document.allowed_tools:
             try:
@@ -59,37 +58,23 @@ def warn_of_idle_rules(permissions: Permissions, ctx: Context) -> None:
 
 def _why_idle(rule: Rule, ctx: Context) -> tuple[str, str] | None:
     """Return what is wrong with a rule by itself, and how to mend it."""
-    pattern = rule.pattern or ""
-    if rule.verdict == "allow" and rule.tool.startswith("*"):
+    tool, pattern, allows = rule.tool, rule.pattern or "", rule.verdict == "allow"
+    if allows and tool.startswith("*"):
         return "allows nothing, since only deny and ask may name every tool or server", "name each one"
-    if pattern and rule.tool in PATH_RULE_FOR and rule.verdict == "allow":
-        return (
-            "allows nothing: only Read and Edit permissions take paths",
-            f"write {PATH_RULE_FOR[rule.tool]}({pattern})",
-        )
-    if rule.tool in PATH_TOOLS and re.search(r"\{.*,.*\}", pattern):
+    if allows and pattern and tool in PATH_RULE_FOR:
+        remedy = f"write {PATH_RULE_FOR[tool]}({pattern})"
+        return "allows nothing: only Read and Edit permissions take paths", remedy
+    if tool in PATH_TOOLS and re.search(r"\{.*,.*\}", pattern):
         return "has braces, which a gitignore pattern does not expand", "write one for each choice"
-    if (
-        rule.tool in PATH_TOOLS
-        and _SYSTEM_FOLDER.match(pattern)
-        and not (ctx.root / pattern.split("/")[1]).exists()
-    ):
+    if tool in PATH_TOOLS and (top := re.match(_SYSTEM_FOLDER, pattern)) and not (ctx.root / top[1]).exists():
         return "starts at the project's root, and not at the file system's", f"write /{pattern}"
-    if rule.tool == "webfetch" and pattern and not re.fullmatch(r"domain:[^/]+", pattern):
+    if tool == "webfetch" and pattern and not re.fullmatch(r"domain:[^/]+", pattern):
         return "names no domain", "write WebFetch(domain:HOST)"
-    if rule.tool == "bash" and re.search(r"\w:\*.", pattern):
+    if tool == "bash" and re.search(r"\w:\*.", pattern):
         return "has `:*` before its end, where it needs a real colon", "write a space before the `*`"
-    if (
-        rule.tool == "bash"
-        and rule.verdict == "allow"
-        and "*" in pattern
-        and re.search(r" (?:&&|\|\||\|) ", pattern)
-    ):
-        return (
-            "never matches, since each part of a command is matched by itself",
-            "write one for each part",
-        )
-    if "__" in rule.tool and pattern and rule.verdict == "allow":
+    if allows and tool == "bash" and "*" in pattern and re.search(r" (?:&&|\|\||\|) ", pattern):
+        return "never matches, since each part of a command is matched by itself", "write one for each part"
+    if allows and pattern and "__" in tool:
         return "allows nothing, since an MCP tool is allowed with no pattern", "drop the parentheses"
     if not _names_a_tool(rule, ctx):
         import difflib
@@ -101,10 +86,7 @@ def _why_idle(rule: Rule, ctx: Context) -> tuple[str, str] | None:
 
 
 def _names_a_tool(rule: Rule, ctx: Context) -> bool:
-    """Say whether a rule names a tool.
-
-    MCP servers may not have started, so their names are taken on faith.
-    """
+    """MCP servers may not have started, so their names are taken on faith."""
     written = rule.text.partition("(")[0].strip().lower()
     known = {name.lower() for name in (*ctx.tool_names, *CLAUDE_TOOLS)}
     return bool({written, rule.tool} & known or re.search(r"\*|__", rule.tool))

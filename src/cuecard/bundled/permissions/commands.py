@@ -2,8 +2,9 @@
 
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property, partial
+from itertools import filterfalse
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from cuecard.extension.context import Context
 from cuecard.extension.services import EditHooks
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.protected import role_by_name
-from cuecard.workspace.rule_set import RuleSet, Use, locations, split_literal
+from cuecard.workspace.rule_set import RuleSet, Use, governing, locations, split_literal
 from cuecard.workspace.rules import (
     EXACT_COMMAND,
     IGNORE_LINE,
@@ -110,7 +111,7 @@ class JudgedCommand:
             is_edit = is_plain_writer(each.part) and not is_tree_removal and not each.part.is_substituted
             if not (each.is_read_only or is_edit) or each.unpermitted or each.hindrance:
                 return False
-            if is_edit and self._reads_an_ignored_file(each.part.accesses):
+            if is_edit and self._reads_an_ignored_file(each.part):
                 return False
         writes = [access for each in others for access in each.part.accesses if access.action == "write"]
         has_allowed_part = len(others) < len(self.verdicts)
@@ -137,28 +138,24 @@ class JudgedCommand:
         return {access.path for access in outputs if self._is_log(access)}
 
     def _is_log(self, access: FileAccess) -> bool:
-        folders = {real(Path(name)) for name in ("/tmp", self._ctx.env.get("TMPDIR") or "/tmp")}
-        if (
-            real(access.path.parent) not in folders - {self._dirs.home}
-            or self._ctx.approval_mode == "always-ask"
-        ):
+        folders = {real("/tmp"), real(self._ctx.env.get("TMPDIR") or "/tmp")} - {self._dirs.home}
+        if real(access.path.parent) not in folders or self._ctx.approval_mode == "always-ask":
             return False
         try:
             status = os.lstat(access.path)
         except OSError:
             return True
         is_ours = access.path in self._logs or (access.destroys and access.path.suffix in (".log", ".out"))
-        return (
-            is_ours and stat.S_ISREG(status.st_mode) and (status.st_uid, status.st_nlink) == (os.getuid(), 1)
-        )
+        is_plain = stat.S_ISREG(status.st_mode) and status.st_nlink == 1
+        return is_ours and is_plain and status.st_uid == os.getuid()
 
     def _verdict(self, part: Part) -> PartVerdict:
-        accesses, reaches = part.accesses, list(reaches_of(part))
+        reaches = list(reaches_of(part))
         patterns = () if part.is_substituted else self._rules.of("allow", "bash")
         rule = next((rule for rule in patterns if rule.pattern and allows(rule.pattern, part)), None)
-        is_read_only = is_listed(part, self._dirs.cwd) and not self._reads_an_ignored_file(accesses)
+        is_read_only = is_listed(part, self._dirs.cwd) and not self._reads_an_ignored_file(part)
         bounded = (reach for reach in reaches if reach.is_bounded)
-        unpermitted = next((each for each in (*accesses, *bounded) if not self._is_permitted(each)), None)
+        unpermitted = next(filterfalse(self._is_permitted, (*part.accesses, *bounded)), None)
         restricting = (each for each in self._rules.rules if each.tool == "bash" and each.verdict != "allow")
         hindrance = ""
         if not all(reach.is_bounded for reach in reaches):
@@ -170,31 +167,24 @@ class JudgedCommand:
             hindrance = f"it may turn out to match {near}" if near else ""
         return PartVerdict(part, rule, is_read_only, unpermitted, hindrance)
 
-    def _reads_an_ignored_file(self, accesses: Iterable[FileAccess]) -> bool:
+    def _reads_an_ignored_file(self, part: Part) -> bool:
         if not (patterns := self._rules.patterns("deny", IGNORE_LINE)):
             return False
+        reads = [access for access in part.accesses if access.action == "read"]
+        below = (patterns.match(os.path.normpath(path), False) for each in reads for path in each.below())
         try:
-            for access in (access for access in accesses if access.action == "read"):
-                below = (patterns.match(os.path.normpath(path), False) for path in access.below())
-                if self._rules.ignoring(access.path) or any(below):
-                    return True
+            return any(self._rules.ignoring(access.path) for access in reads) or any(below)
         except TooManyFiles:
             return True
-        return False
 
     def _may_edit(self, path: Path) -> bool:
         """Say whether the file tools are offered, and would change this file without a question or a hook."""
         ctx, rules, tools = self._ctx, self._rules, ("edit", "write")
-        if any(
-            tool not in ctx.tool_names or ctx.approval_setting(tool) in ("prompt", "deny") for tool in tools
-        ):
+        settings = set(map(ctx.approval_setting, tools))
+        if not set(tools) <= set(ctx.tool_names) or settings & {"prompt", "deny"}:
             return False
         # A file named HEAD can make its folder a repository, with settings that run programs.
-        if (
-            is_agent_or_git_file(path, self._dirs)
-            or role_by_name(os.path.normpath(path))
-            or path.name == "HEAD"
-        ):
+        if path.name == "HEAD" or is_agent_or_git_file(path, ctx.dirs) or role_by_name(path):
             return False
         hooks = ctx.service(EditHooks)
         for edit in (Effects.of_file(tool, path, ctx.cwd) for tool in tools):
@@ -202,81 +192,65 @@ class JudgedCommand:
             if is_restricted or (hooks and hooks.would_run_before(ctx, edit)):
                 return False
         # `rm` and `mv` change a link itself, so it must lie inside as well as lead there.
-        is_ours = all(rules.is_in_project(each) or rules.directory_of(each) for each in (path, path.parent))
+        is_ours = rules.is_ours(path) and rules.is_ours(path.parent)
         return (is_ours and ctx.approval_mode != "always-ask") or bool(rules.allowing(path, "write"))
 
     def _whole_rule(self) -> Rule | None:
         """Find a rule for every command, or one that spells this one out."""
-        for rule in self._rules.of("allow", EXACT_COMMAND):
-            if rule.pattern == self.script.text.strip():
+        rules, text = self._rules, self.script.text.strip()
+        may_evade = not self.script.is_understood and any(rule.verdict != "allow" for rule in rules.rules)
+        redirects = [access for access in self._effects.accesses if access.is_redirect]
+        for rule in (*rules.of("allow", EXACT_COMMAND), *rules.of("allow", "bash")):
+            if (rule.pattern is None and not may_evade) or (rule.pattern, rule.tool) == (text, EXACT_COMMAND):
                 return rule
-        for rule in self._rules.of("allow", "bash"):
-            if rule.pattern is None:
-                may_evade = not self.script.is_understood and any(
-                    r.verdict != "allow" for r in self._rules.rules
-                )
-                if not may_evade:
-                    return rule
-            elif rule.pattern == self.script.text.strip() and "*" not in rule.pattern:
-                redirects = (access for access in self._effects.accesses if access.is_redirect)
-                if all(map(self._is_permitted, redirects)):
-                    return rule
+            if rule.pattern == text and "*" not in text and all(map(self._is_permitted, redirects)):
+                return rule
         return None
 
     def _is_permitted(self, access: FileAccess) -> bool:
         path, use = access.path, _use(access)
         if access.is_partial or (use == "write" and is_agent_or_git_file(path, self._dirs)):
             return False
-        is_ours = self._rules.is_in_project(path) or bool(self._rules.directory_of(path))
         is_edit_that_asks = use == "write" and access.is_redirect and self._ctx.approval_mode == "always-ask"
-        if (is_ours and not is_edit_that_asks) or self._rules.allowing(path, use):
+        if (self._rules.is_ours(path) and not is_edit_that_asks) or self._rules.allowing(path, use):
             return True
         return path in self.logs or (use == "read" and path in self._logs and self._is_log(access))
 
     def _on_files(self, verdict: Verdict, access: FileAccess) -> Iterator[Restriction]:
-        use, tool = _use(access), "edit" if access.action == "write" else "read"
-        bare = next((rule for rule in self._rules.of(verdict, tool) if rule.pattern is None), None)
-        if rule := self._rules.restricting(verdict, access.path, use) or (access.action != "list" and bare):
-            yield Restriction(rule, f"{access.action}s {os.path.normpath(access.path)}")
-        elif access.action != "list" and not self._effects.is_confined:  # the sandbox guards what lies below
-            yield from self._below(verdict, tool, access)
-
-    def _below(self, verdict: Verdict, tool: str, access: FileAccess) -> Iterator[Restriction]:
-        if not (first := next(self._rules.of(verdict, tool), None)):
-            return
-        try:
-            for path in access.below():
-                if rule := self._rules.matching(verdict, tool, path):
-                    advice = " Name the files to search, or use the grep tool." if tool == "read" else ""
-                    yield Restriction(rule, f"also {access.action}s {os.path.normpath(path)}", advice=advice)
-                    return
-        except TooManyFiles:
-            yield Restriction(first, f"{access.action}s more files than can be checked", is_certain=False)
+        tool, action = "edit" if access.action == "write" else "read", access.action
+        rules = [] if action == "list" else list(self._rules.of(verdict, tool))
+        bare = next((rule for rule in rules if rule.pattern is None), None)
+        if rule := self._rules.restricting(verdict, access.path, _use(access)) or bare:
+            yield Restriction(rule, f"{action}s {os.path.normpath(access.path)}")
+        elif rules and not self._effects.is_confined:  # the sandbox guards what lies below
+            advice = " Name the files to search, or use the grep tool." if tool == "read" else ""
+            try:
+                for path in access.below():
+                    if rule := self._rules.matching(verdict, tool, path):
+                        yield Restriction(rule, f"also {action}s {os.path.normpath(path)}", advice=advice)
+            except TooManyFiles:
+                yield Restriction(rules[0], f"{action}s more files than can be checked", is_certain=False)
 
     def _on_unnamed_files(self, verdict: Verdict, reach: FileAccess) -> Iterator[Restriction]:
         """Find a guarded file that could be among those of xargs, `find -exec` or a substitution."""
-        action = reach.action
-        tools = {"list": (), "read": ("read",), "write": ("edit", "read") if verdict == "deny" else ("edit",)}
-        rules = [rule for rule in self._rules.of(verdict) if rule.tool in tools[action]]
-        what = f"{action}s files that it does not name"
+        rules = [rule for tool in governing(verdict, _use(reach)) for rule in self._rules.of(verdict, tool)]
+        if not rules or reach.action == "list":
+            return
+        what = f"{reach.action}s files that it does not name"
         for rule in rules:
             named = (Path(split_literal(*each)[0]) for each in locations(rule, self._dirs))
             lies_outside = (path.exists() and not self._rules.is_in_project(path) for path in named)
             if rule.pattern is None or (not reach.is_bounded and any(lies_outside)):
                 yield Restriction(rule, what, is_certain=False)
+        restricting = partial(self._rules.restricting, verdict, use=_use(reach))
         try:
-            paths = list(reach.files()) if rules else []
+            for path in reach.files():
+                if found := restricting(path):
+                    is_certain = reach.is_bounded and all(map(restricting, reach.files()))  # all are guarded
+                    yield Restriction(found, f"{what}, such as {os.path.normpath(path)}", is_certain)
+                    return
         except TooManyFiles:
             yield Restriction(rules[0], what, is_certain=False)
-            return
-        restricting = partial(self._rules.restricting, verdict, use=_use(reach))
-        for path in paths:
-            if found := restricting(path):
-                is_certain = reach.is_bounded and all(
-                    map(restricting, paths)
-                )  # whichever it takes is guarded
-                yield Restriction(found, f"{what}, such as {os.path.normpath(path)}", is_certain)
-                return
 
 
 def _use(access: FileAccess) -> Use:

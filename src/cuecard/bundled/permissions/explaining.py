@@ -16,7 +16,7 @@ from cuecard.extension.inspection import WhyRequest
 from cuecard.extension.rig import CommandError
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.rule_set import RuleSet
-from cuecard.workspace.rules import SESSION, VERDICTS, Origin, Rule, parse_rule
+from cuecard.workspace.rules import SESSION, VERDICTS, Rule, parse_rule
 from cuecard.workspace.shell.read_only import is_plain_writer
 
 
@@ -53,11 +53,8 @@ def _command(permissions: Permissions, ctx: Context, text: str) -> Iterator[str]
         yield f"No permission decides. It runs unasked, since {cause}."
     elif command.only_reads():
         is_default = all(file.read_only_commands is None for file in permissions.files)
-        where = (
-            "by default in the terminal, in editors and under -p"
-            if is_default
-            else f"now {'on' if decision else 'off'}"
-        )
+        now = "now on" if decision else "now off"
+        where = "by default in the terminal, in editors and under -p" if is_default else now
         yield f"It is read-only, so it runs unasked if permissions.readOnlyCommands is on: {where}."
     elif not effects.is_confined and command.only_edits():
         yield "It only edits files, so in the terminal and editors it runs unasked if it can be undone."
@@ -68,10 +65,9 @@ def _command(permissions: Permissions, ctx: Context, text: str) -> Iterator[str]
         if texts := suggest(ctx, effects, permissions.rules):
             yield f"To allow it, add {' and '.join(texts)} to permissions.allow."
     verdicts = command.verdicts
-    if (verdicts[1:] or any(each.unpermitted or each.hindrance for each in verdicts)) and not (
-        decision and decision.verdict != "allow"
-    ):
-        rows = [["", one_line(str(s.part.command), 60), _part_outcome(ctx, s)] for s in verdicts]
+    is_telling = verdicts[1:] or any(each.unpermitted or each.hindrance for each in verdicts)
+    if is_telling and not (decision and decision.verdict != "allow"):
+        rows = [["", one_line(str(each.part.command), 60), _part_outcome(ctx, each)] for each in verdicts]
         yield from table(rows).split("\n")
 
 
@@ -88,14 +84,11 @@ def _part_outcome(ctx: Context, verdict: PartVerdict) -> str:
 
 
 def _if_trusted(permissions: Permissions, ctx: Context, effects: Effects, subject: str) -> Iterator[str]:
-    if untrusted := permissions.untrusted:
-        decision = permissions.judge(ctx, effects, untrusted)
-        if decision and decision.verdict == "allow":
-            needed = next(
-                (rule for rule in untrusted if ctx.shorten(str(rule)) in decision.reason), untrusted[0]
-            )
-            named, remedy = ctx.shorten(str(needed)), trust_remedy(needed.origin)
-            yield f"{subject} would be allowed by {named}, which is not trusted; {remedy}."
+    untrusted = permissions.untrusted
+    if untrusted and (decision := permissions.judge(ctx, effects, untrusted)) and decision.verdict == "allow":
+        needed = next((r for r in untrusted if ctx.shorten(str(r)) in decision.reason), untrusted[0])
+        named, remedy = ctx.shorten(str(needed)), trust_remedy(needed.origin)
+        yield f"{subject} would be allowed by {named}, which is not trusted; {remedy}."
 
 
 def _outcome(decision: Decision) -> str:
@@ -114,7 +107,7 @@ async def run_command(permissions: Permissions, ctx: Context, args: str) -> str 
             case "":
                 return _listing(permissions, ctx)
             case "allow" if text.strip():
-                rule = parse_rule(text, "allow", Origin("", is_users=True))
+                rule = parse_rule(text, "allow", SESSION)
                 saved.update(permissions, ctx, add=[rule.text])
                 return f"{rule.text} is now allowed in this project."
             case "remove":
@@ -128,9 +121,8 @@ def _listing(permissions: Permissions, ctx: Context) -> str:
     def row(rule: Rule, note: str = "") -> list[str]:
         return [rule.verdict, one_line(rule.text, 100), one_line(ctx.shorten(rule.place)) + note]
 
-    rows = [
-        row(rule) for verdict in VERDICTS for rule in permissions.rules.of(verdict) if not rule.is_ignore_line
-    ]
+    in_force = (rule for verdict in VERDICTS for rule in permissions.rules.of(verdict))
+    rows = [row(rule) for rule in in_force if not rule.is_ignore_line]
     rows += (row(rule, f" (not trusted; {trust_remedy(rule.origin)})") for rule in permissions.untrusted)
     files = permissions.files
     for file in (file for file in files if file.kind == "ignore"):

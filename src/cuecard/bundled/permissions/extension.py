@@ -15,7 +15,6 @@ from cuecard.extension.inspection import CheckRequest, Problem, WhyRequest
 from cuecard.extension.rig import Rig
 from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import PermissionRules
-from cuecard.extension.tools import Tool
 from cuecard.instructions.sources import TrustRequest
 from cuecard.workspace.agent_settings import GuardPath
 from cuecard.workspace.effects import Effects
@@ -31,11 +30,11 @@ def setup(rig: Rig) -> None:
 
         load(rig, permissions := feature.load())
         if permissions.rules.rules:
+            rig.adapt(permissions.remove_denied_tools)
             rig.on("agent_start", feature.warn_of_idle_rules)
     rig.provide(PermissionRules, feature.load)
     rig.policy(feature.policy)
     rig.withhold(feature.withheld)
-    rig.adapt(feature.adapt)
     rig.find_trust(_trust_requests)
     rig.command("permissions", feature.command, reserved=True)
     rig.explain(feature.explain)
@@ -44,7 +43,6 @@ def setup(rig: Rig) -> None:
         rig.approval_option(feature.always)
     if rig.run_info.host.printing:
         rig.on("approval_needed", feature.note_refusal)
-        rig.on("session_end", feature.list_refusals)
 
 
 class _Feature:
@@ -59,7 +57,10 @@ class _Feature:
     def load(self) -> "Permissions":
         from cuecard.bundled.permissions.policy import Permissions
 
-        self._permissions = self._permissions or Permissions(self._rig.run_info)
+        if not self._permissions:
+            self._permissions = Permissions(self._rig.run_info)
+            if self._rig.run_info.host.printing:
+                self._rig.on("session_end", self._permissions.list_refusals)
         return self._permissions
 
     async def policy(self, ctx: Context, call: CheckedCall) -> Decision | None:
@@ -92,14 +93,6 @@ class _Feature:
         if use != "user-import":
             self._meet(self._packages.above(path))
         return self._permissions.withheld(path, use) if self._permissions else None
-
-    def adapt(self, ctx: Context, tools: dict[str, Tool]) -> None:
-        if self._permissions:
-            self._permissions.remove_denied_tools(ctx, tools)
-
-    def list_refusals(self, ctx: Context, event: object) -> None:
-        if self._permissions:
-            self._permissions.list_refusals(ctx)
 
     async def command(self, ctx: Context, args: str) -> str | None:
         """List the permissions: /permissions [allow PERMISSION | remove [PERMISSION]]"""

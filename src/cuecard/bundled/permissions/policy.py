@@ -2,11 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-from msgspec import Struct
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import inside, real
@@ -18,14 +15,13 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Changes
 from cuecard.extension.tools import Tool
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.rule_set import RuleSet, Use, denied_paths, grouped
+from cuecard.workspace.rule_set import RuleSet, Use, denied_paths, governing, grouped
 from cuecard.workspace.rules import (
     IGNORE_LINE,
     OUTSIDE,
     PATH_TOOLS,
     UNCONFINED,
     VERDICTS,
-    Origin,
     Restriction,
     Rule,
     Verdict,
@@ -36,43 +32,17 @@ from cuecard.workspace.rules import (
 
 if TYPE_CHECKING:
     from cuecard.bundled.permissions.commands import JudgedCommand
+    from cuecard.bundled.permissions.guard_file import GuardFile
 
 ONLY_READS = Decision("allow", "only reads", "read-only")
 _KEEP_TO_IGNORE_FILES = ("read", "grep")
-
-
-class Fault(Struct, frozen=True):
-    line: int | None
-    cause: str
-    loses_denials: bool = False
-
-
-class GuardFile(Struct):
-    path: Path
-    provider: str
-    origin: Origin
-    kind: str = "permissions"
-    rules: list[Rule] = []
-    faults: list[Fault] = []
-    is_unreadable: bool = False
-    unused_keys: list[str] = []
-    read_only_commands: bool | None = None
-    starts_in_plan: bool = False
-    forbids_yolo: bool = False
-    is_administrators: bool = False
-    is_only_permitter: bool = False  # an administrator's `allowManagedPermissionRulesOnly`
-
-    def describe(self, fault: Fault) -> str:
-        return f"{self.origin.name}{f':{fault.line}' if fault.line else ''}: {fault.cause}"
 
 
 def judge(ctx: Context, effects: Effects, rules: RuleSet, command: "JudgedCommand | None") -> Decision | None:
     """Return what the rules say, or None to leave the call to the approval mode. It reads the disk."""
     doubt = None
     for verdict in ("deny", "ask"):
-        whole = (Restriction(rule, "") for rule in rules.of(verdict) if matches_call(rule, effects))
-        by_part = command.restrictions(verdict) if command else _on_paths(effects, rules, verdict)
-        for found in chain(whole, by_part, _outside(effects, rules, verdict)):
+        for found in _restrictions(effects, rules, command, verdict):
             if found.is_certain:
                 return _decision(ctx, effects, found)
             doubt = doubt or found
@@ -88,57 +58,42 @@ def use_of(effects: Effects) -> Use:
     return "read" if effects.is_read_only or effects.access == "read" else "write"
 
 
-def _on_paths(effects: Effects, rules: RuleSet, verdict: Verdict) -> Iterator[Restriction]:
-    use = use_of(effects)
-    for path in effects.paths:
-        rule = rules.restricting(verdict, path, use)
-        if not rule and verdict == "deny" and effects.tool in _KEEP_TO_IGNORE_FILES:
-            rule = rules.ignoring(path)
-        if rule:
-            yield Restriction(rule, f"{use}s {path}")
-
-
-def _outside(effects: Effects, rules: RuleSet, verdict: Verdict) -> Iterator[Restriction]:
+def _restrictions(
+    effects: Effects, rules: RuleSet, command: "JudgedCommand | None", verdict: Verdict
+) -> Iterator[Restriction]:
+    for rule in (rule for rule in rules.of(verdict) if matches_call(rule, effects)):
+        host = host_of(effects.url or "")
+        yield Restriction(rule, f"fetches from {host}" if rule.tool == "webfetch" else f"uses {effects.tool}")
+    if command:
+        yield from command.restrictions(verdict)
+    else:
+        use, is_ignorable = use_of(effects), verdict == "deny" and effects.tool in _KEEP_TO_IGNORE_FILES
+        for path in effects.paths:
+            if found := rules.restricting(verdict, path, use) or (is_ignorable and rules.ignoring(path)):
+                yield Restriction(found, f"{use}s {path}")
     for rule in rules.of(verdict, OUTSIDE):
         for path in effects.reads if rule.pattern == "read" else effects.writes:
-            if not (rules.is_in_project(path) or rules.directory_of(path) or effects.skill):
+            if not (rules.is_ours(path) or effects.skill):
                 yield Restriction(rule, f"{rule.pattern}s {path}")
 
 
 def _allowing_rules(ctx: Context, effects: Effects, rules: RuleSet) -> list[Rule]:
+    """Return the rules that cover the call, or all of its paths that the approval mode would ask about."""
     if whole := next((rule for rule in rules.of("allow") if matches_call(rule, effects)), None):
         return [whole]
-    if effects.access == "exec":
-        return []
-    return _allowing_paths(ctx, effects.paths, use_of(effects), rules)
-
-
-def _allowing_paths(ctx: Context, paths: Iterable[Path], use: Use, rules: RuleSet) -> list[Rule]:
-    """Return the rules that cover the paths which the approval mode would ask about, if they cover all."""
+    use = use_of(effects)
     is_free = use == "read" or ctx.approval_mode != "always-ask"
-    found = []
-    for path in (path for path in paths if not (is_free and rules.is_in_project(path))):
-        if not (rule := rules.allowing(path, use) or (is_free and rules.directory_of(path))):
-            return []
-        found.append(rule)
-    return list(dict.fromkeys(found))
+    paths = [path for path in effects.paths if not (is_free and rules.is_in_project(path))]
+    found = [rules.allowing(path, use) or (rules.directory_of(path) if is_free else None) for path in paths]
+    return list(dict.fromkeys(filter(None, found))) if all(found) and effects.access != "exec" else []
 
 
 def _decision(ctx: Context, effects: Effects, found: Restriction) -> Decision:
-    rule, what = found.rule, found.what
-    named = ctx.shorten(str(rule))
-    if not what:
-        what = (
-            f"fetches from {host_of(effects.url or '')}"
-            if rule.tool == "webfetch"
-            else f"uses {effects.tool}"
-        )
-    what = ctx.shorten(what) if rule.tool in PATH_TOOLS or rule.is_ignore_line else what
+    rule, named = found.rule, ctx.shorten(str(found.rule))
+    what = ctx.shorten(found.what) if rule.tool in (*PATH_TOOLS, IGNORE_LINE) else found.what
     if not found.is_certain:
-        remedy = "if it is written more plainly"
-        return Decision(
-            "ask", f"{what}, and so may run into the {rule.verdict} permission {named}", "rule", "", remedy
-        )
+        reason = f"{what}, and so may run into the {rule.verdict} permission {named}"
+        return Decision("ask", reason, "rule", remedy="if it is written more plainly")
     if rule.verdict == "ask":
         scope = "" if effects.command or effects.paths else str(effects.args)
         remedy = "with --sandbox" if rule.tool == UNCONFINED else "by removing that permission"
@@ -234,7 +189,7 @@ class Permissions:
         about = effects.url or ", ".join(map(ctx.shorten, effects.paths))
         self._refusals[one_line(effects.command or f"{effects.tool} {about}".strip(), 80)] = remedy
 
-    def list_refusals(self, ctx: Context) -> None:
+    def list_refusals(self, ctx: Context, event: object) -> None:
         if self._refusals:
             listed = "; ".join(f"`{call}` ({remedy})" for call, remedy in self._refusals.items())
             ctx.notify(f"refused {count(len(self._refusals), 'call')}: {listed}", "warning")
@@ -248,8 +203,7 @@ class Permissions:
         return Decision(rule.verdict, f"matches {rule}", "rule") if rule else None
 
     def denies(self, path: str, is_directory: bool, use: Use) -> bool:
-        tools = ("read", "edit") if use == "write" else ("read",)
-        found = (self.rules.patterns("deny", tool) for tool in tools)
+        found = (self.rules.patterns("deny", tool) for tool in governing("deny", use))
         return any(patterns.match(path, is_directory) for patterns in found if patterns)
 
     def only_reads(self, ctx: Context, effects: Effects) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import Unreadable, inside, read_bytes, real
@@ -20,7 +21,10 @@ from cuecard.extension.services import TrustedPrograms
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.protected import protected_roles, role_by_name
 
-_GIT_CREDENTIAL = re.compile(rb"(?i)https?://[^/\s]+@|extraheader|token|password")
+if TYPE_CHECKING:
+    from cuecard.workspace.shell.files import FileAccess
+
+_GIT_CREDENTIAL = rb"(?i)https?://[^/\s]+@|extraheader|token|password"
 
 
 class SensitiveFiles:
@@ -42,10 +46,10 @@ class SensitiveFiles:
         # In the sandbox a command cannot reach these files, and it asks before it runs outside.
         if effects.is_confined or effects.leaves_sandbox or _is_lifted(ctx, effects.tool):
             return None
-        inspection = Inspection(ctx, self, self._roles if effects.access != "exec" else {})
+        questions = Inspection(ctx, self, self._roles if effects.access != "exec" else {}).questions(effects)
         if effects.is_quick or (effects.command is None and (effects.access == "read" or not effects.paths)):
-            return inspection.question(effects)  # a look at the names, quicker than a thread
-        found: Decision | None = await run_in_thread(lambda: inspection.question(effects))
+            return next(questions, None)  # a look at the names, quicker than a thread
+        found: Decision | None = await run_in_thread(lambda: next(questions, None))
         return found
 
     def explain(self, ctx: Context, request: WhyRequest) -> Iterable[str]:
@@ -84,18 +88,22 @@ class Inspection:
         self._ctx, self._trusted = ctx, trusted
         self._roles = roles  # filled when it is first needed, so that the caller can keep it
 
-    def question(self, effects: Effects) -> Decision | None:
+    def questions(self, effects: Effects) -> Iterator[Decision]:
         if effects.command is not None:
-            return next(self._of_command(effects), None)
-        return (
-            next(self._of_paths(effects), None)
-            if effects.declares_paths or effects.access != "exec"
-            else None
-        )
+            for access in (*effects.accesses, *effects.reaches):
+                yield from self._of_access(access)
+        elif effects.declares_paths or effects.access != "exec":
+            may_show = not effects.is_edit and effects.tool != "glob"  # also if it is a tool that writes
+            for path in effects.paths:
+                if effects.access != "read" and (role := self._role(path)):
+                    yield self._changes(path, role)
+                if may_show and is_secret_file(path) and os.path.isfile(path):
+                    yield self._reads(path, "reads")
 
     def explain(self, request: WhyRequest) -> Iterator[str]:
         if request.command is not None:
-            if found := self.question(Effects.of_command(request.command, self._ctx.cwd, self._ctx.env)):
+            effects = Effects.of_command(request.command, self._ctx.cwd, self._ctx.env)
+            if found := next(self.questions(effects), None):
                 yield f"Whatever allows it, it asks first, since it {found.reason}."
         elif path := request.path:
             if is_secret_file(path):
@@ -104,57 +112,36 @@ class Inspection:
             if role := self._role(path):
                 yield f"Changing it asks first, since it is a file that {role}."
 
-    def _of_paths(self, effects: Effects) -> Iterator[Decision]:
-        for path in effects.paths:
-            if effects.access != "read" and (role := self._role(path)):
-                yield self._changes(path, role)
-            may_show_it = not effects.is_edit and effects.tool != "glob"  # also if it is a tool that writes
-            if may_show_it and is_secret_file(path) and os.path.isfile(path):
-                yield self._reads(path, "reads")
-
-    def _of_command(self, effects: Effects) -> Iterator[Decision]:
+    def _of_access(self, access: "FileAccess") -> Iterator[Decision]:
         from cuecard.workspace.shell.files import TooManyFiles
 
-        for access in effects.accesses:
-            path = access.path
-            if access.action == "write":
-                if is_agent_or_git_file(path, self._ctx.dirs):
-                    yield Decision(
-                        "ask", "changes an agent directory or .git", "agent-files", str(real(path))
-                    )
-                elif role := self._role(path):
-                    yield self._changes(path, role)
-                elif access.recursion and not os.path.islink(path):
-                    target = real(path)
-                    below = (item for item in self._known_roles.items() if inside(item[0], target))
-                    yield from (self._changes(each, role) for each, role in below if os.path.lexists(each))
-            elif access.action == "read":
-                if is_secret_file(path) and os.path.isfile(path):
-                    yield self._reads(path, "reads")
-                try:
-                    yield from (
-                        self._reads(each, "also reads") for each in access.below() if _holds_secrets(each)
-                    )
-                except TooManyFiles:
-                    yield Decision("ask", "reads more files than can be checked for secrets", "secret")
+        path, is_named = access.path, access.is_named
         try:
-            yield from self._of_unnamed_files(effects)
+            if access.action == "read":
+                if is_named and is_secret_file(path) and os.path.isfile(path):
+                    yield self._reads(path, "reads")
+                verb, files = ("also reads", access.below()) if is_named else ("may read", access.files())
+                yield from (self._reads(each, verb) for each in files if _holds_secrets(each))
+            elif access.action == "write" and access.is_bounded:
+                for each in [path] if is_named else access.files():
+                    yield from self._of_write(each, access)
         except TooManyFiles:
-            yield Decision("ask", "may touch more files than can be checked", "secret")
+            yield Decision("ask", "may touch more files than can be checked for secrets", "secret")
 
-    def _of_unnamed_files(self, effects: Effects) -> Iterator[Decision]:
-        for reach in effects.reaches:
-            if reach.action == "read":
-                yield from (self._reads(each, "may read") for each in reach.files() if _holds_secrets(each))
-            elif reach.action == "write" and reach.is_bounded:
-                for path in reach.files():
-                    is_guarded = is_agent_or_git_file(path, self._ctx.dirs)
-                    if role := "is in an agent directory or .git" if is_guarded else self._role(path):
-                        yield self._changes(path, role)
+    def _of_write(self, path: Path, access: "FileAccess") -> Iterator[Decision]:
+        target = real(path)
+        if is_agent_or_git_file(path, self._ctx.dirs):
+            example = "" if access.is_named else f", as in {self._ctx.shorten(os.path.normpath(path))}"
+            yield Decision("ask", f"changes an agent directory or .git{example}", "agent-files", str(target))
+        elif role := self._role(path):
+            yield self._changes(path, role)
+        elif access.is_named and access.recursion and not os.path.islink(path):
+            below = (item for item in self._known_roles.items() if inside(item[0], target))
+            yield from (self._changes(each, role) for each, role in below if os.path.lexists(each))
 
     def _role(self, path: Path) -> str | None:
         target = real(path)
-        if role := role_by_name(os.path.normpath(path)) or role_by_name(str(target)):
+        if role := role_by_name(path) or role_by_name(target):
             return role
         known = ((str(each).lower(), role) for each, role in self._known_roles.items())
         return next((role for each, role in known if inside(str(target).lower(), each)), None)
@@ -166,23 +153,18 @@ class Inspection:
         return self._roles | dict.fromkeys(self._trusted.programs, "you have trusted to run")
 
     def _reads(self, path: Path, verb: str) -> Decision:
-        return Decision(
-            "ask", f"{verb} {self._name(path)}, which may hold secrets", "secret", str(real(path))
-        )
+        name = self._ctx.shorten(os.path.normpath(path))
+        return Decision("ask", f"{verb} {name}, which may hold secrets", "secret", str(real(path)))
 
     def _changes(self, path: Path, role: str) -> Decision:
-        return Decision(
-            "ask", f"changes {self._name(path)}, a file that {role}", "protected", str(real(path))
-        )
-
-    def _name(self, path: Path) -> str:
-        return self._ctx.shorten(os.path.normpath(path))
+        name = self._ctx.shorten(os.path.normpath(path))
+        return Decision("ask", f"changes {name}, a file that {role}", "protected", str(real(path)))
 
 
 def _holds_secrets(path: Path) -> bool:
     """Judge a file that a recursion reaches. Most reach `.git/config`, so that is looked into."""
     if path.parts[-2:] == (".git", "config"):
         with suppress(Unreadable):
-            return bool(_GIT_CREDENTIAL.search(read_bytes(path)))
+            return bool(re.search(_GIT_CREDENTIAL, read_bytes(path)))
     # Opening every file to look for a key would be slow, and a key that is printed is hidden anyway.
     return is_secret_file(path) if os.path.islink(path) else is_likely_secret(str(path))

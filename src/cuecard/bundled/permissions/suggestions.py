@@ -16,7 +16,7 @@ from cuecard.extension.events import ApprovalNeeded
 from cuecard.instructions.tool_names import to_claude_name
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.rule_set import RuleSet, Use, escape
-from cuecard.workspace.rules import EXACT_COMMAND, SESSION, Origin, Rule, host_of, parse_rule
+from cuecard.workspace.rules import EXACT_COMMAND, SESSION, Rule, host_of, parse_rule
 from cuecard.workspace.shell.read_only import is_plain_writer
 from cuecard.workspace.shell.script import Part
 
@@ -85,7 +85,7 @@ def _beside_edits(ctx: Context, effects: Effects, rules: RuleSet) -> list[str]:
 
 
 def _with(rules: RuleSet, texts: list[str]) -> RuleSet:
-    return rules.adding(parse_rule(each, "allow", Origin("", is_users=True)) for each in texts)
+    return rules.adding(parse_rule(each, "allow", SESSION) for each in texts)
 
 
 def _exactly(command: str) -> str:
@@ -137,7 +137,7 @@ def always(permissions: Permissions, ctx: Context, effects: Effects, why: Decisi
         try:
             saved.update(permissions, ctx, add=texts)
         except ConfigError as error:
-            permissions.add(parse_rule(text, "allow", SESSION) for text in texts)
+            permissions.rules = _with(permissions.rules, texts)
             ctx.notify(f"the permission holds only for this session: {error}", "warning")
 
     if texts:

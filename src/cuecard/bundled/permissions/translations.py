@@ -1,74 +1,25 @@
 """Turn what other tools' files restrict into our rules. What they allow is never taken over.
 
-Each format is read into entries, of which the last that matches wins. An entry whose condition we cannot
-test asks for every call of its tool.
+An entry whose condition we cannot test asks for every call of its tool.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import product
 from math import prod
-from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.errors import FileError
+from cuecard.bundled.permissions.guard_file import Entry, GuardFile
 from cuecard.instructions.discover.tool_settings import value_at
 from cuecard.instructions.tool_names import IN_GUARDS, IN_LISTS, WRITING, folded
-from cuecard.workspace.rules import PATH_TOOLS, VERDICTS, Origin, Rule, Verdict, parse_rule
+from cuecard.workspace.rules import OUTSIDE, UNCONFINED, VERDICTS, Rule, Verdict
 
-LineOf = Callable[..., int | None]
 _MAX_ALTERNATIVES = 200  # that one of Codex's rules may stand for
-
-
-class Entry(Struct, frozen=True):
-    verdict: Verdict
-    tool: str  # as a rule of ours names it
-    pattern: str = "*"
-    line: int | None = None
-    spared_tools: tuple[str, ...] = ()
-
-
-def rules_from(entries: Sequence[Entry], origin: Origin) -> Iterator[Rule | FileError]:
-    """Yield a rule or a fault for each restriction, with the milder entries after it as its exceptions."""
-    for index, entry in enumerate(entries):
-        if entry.verdict == "allow":
-            continue
-        milder = VERDICTS[VERDICTS.index(entry.verdict) + 1 :]
-        later = [e.pattern for e in entries[index + 1 :] if e.tool == entry.tool and e.verdict in milder]
-        if "*" in later:
-            continue
-        text = entry.tool if entry.pattern == "*" and not later else f"{entry.tool}({entry.pattern})"
-        try:
-            rule = parse_rule(text, entry.verdict, origin, entry.line)
-            if later and rule.tool in PATH_TOOLS:
-                yield rule
-                yield from (
-                    parse_rule(f"{entry.tool}(!{p})", entry.verdict, origin, entry.line) for p in later
-                )
-            elif later:
-                text += f" except {', '.join(later)}"
-                yield replace(rule, text=text, pattern=entry.pattern, exceptions=tuple(later))
-            elif spared := entry.spared_tools:
-                yield replace(rule, text=f"{text} except {', '.join(spared)}", spared_tools=spared)
-            else:
-                yield rule
-        except ValueError as error:
-            yield FileError(origin.name, entry.line or 1, str(error))
-
-
-def _texts(values: Any, path: Path, line_of: LineOf, *keys: str) -> list[tuple[str, int | None]]:
-    """Return a list of texts, each with its line."""
-    value = value_at(values, *keys)
-    items = [] if value is None else value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in items):
-        raise FileError(path, line_of(*keys) or 1, f"{'.'.join(keys)} must be a list of texts")
-    return [(item.replace("\xa0", " ").strip(), line_of(*keys, index)) for index, item in enumerate(items)]
 
 
 def _call(text: str) -> tuple[str, str]:
@@ -94,12 +45,19 @@ def _absolute(path: str) -> str:
     return "//" + path.lstrip("/") if path.startswith("/") else path
 
 
-# Claude Code's keys beside its rules
-
-
-def claude(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
-    if value_at(values, "sandbox", "enabled") is True:
-        files = partial(_texts, values, path, line_of, "sandbox", "filesystem")
+def claude(file: GuardFile) -> Iterator[Entry]:
+    """Read the keys beside Claude Code's rules."""
+    file.starts_in_plan = file.get("permissions", "defaultMode") == "plan"
+    file.forbids_yolo = file.get("permissions", "disableBypassPermissionsMode") == "disable"
+    origin = replace(file.origin, yields_to_yolo=False)  # these confine a call in every mode there
+    for use in ("read", "write"):
+        if file.get("permissions", key := f"block{use.title()}sOutsideWorkingDirectories") is True:
+            file.rules.append(Rule("ask", key, OUTSIDE, use, origin, file.line_of("permissions", key)))
+    if file.get("sandbox", "enabled") is True:
+        excluded = tuple(_prefix(name) for name, _ in file.texts("sandbox", "excludedCommands"))
+        line = file.line_of("sandbox", "enabled")
+        file.rules.append(Rule("ask", "sandbox.enabled", UNCONFINED, None, origin, line, excluded))
+        files = partial(file.texts, "sandbox", "filesystem")
         reopened = [name.rstrip("/*") for name, _ in files("allowRead")]
         for name, line in files("denyRead"):
             folder = name.rstrip("/*")
@@ -108,23 +66,20 @@ def claude(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entr
             has_exception = any(each.startswith(f"{folder}/") for each in reopened)
             yield Entry("ask" if has_exception else "deny", "Read", _absolute(name), line)
         yield from (Entry("deny", "Edit", _absolute(name), line) for name, line in files("denyWrite"))
-        for host, line in _texts(values, path, line_of, "sandbox", "network", "deniedDomains"):
+        for host, line in file.texts("sandbox", "network", "deniedDomains"):
             yield Entry("deny", "WebFetch", f"domain:{host}", line)
     for key in ("deniedMcpServers", "allowedMcpServers"):
-        if isinstance(servers := values.get(key), list):
+        if isinstance(servers := file.get(key), list):
             names = [value_at(each, "serverName") for each in servers]
             if not all(names):  # some are given by their command or address
-                yield Entry("ask", _mcp("*"), "*", line_of(key))
+                yield Entry("ask", _mcp("*"), "*", file.line_of(key))
             if key == "deniedMcpServers":
-                yield from (Entry("deny", _mcp(name), "*", line_of(key)) for name in names if name)
+                yield from (Entry("deny", _mcp(name), "*", file.line_of(key)) for name in names if name)
             elif all(names):
-                yield _only_servers(names, line_of(key))
+                yield _only_servers(names, file.line_of(key))
 
 
-# Codex
-
-
-def codex_rules(text: str, path: Path) -> Iterator[Entry]:
+def codex_rules(file: GuardFile, text: str) -> Iterator[Entry]:
     """Read `prefix_rule(…)` calls. Starlark has Python's syntax, and none of it is run."""
     import ast
 
@@ -132,7 +87,7 @@ def codex_rules(text: str, path: Path) -> Iterator[Entry]:
         calls = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)]
     except (SyntaxError, ValueError, RecursionError) as error:
         cause = f"broken Starlark: {getattr(error, 'msg', error)}"
-        raise FileError(path, getattr(error, "lineno", None) or 1, cause) from None
+        raise file.error(cause, getattr(error, "lineno", None)) from None
     found = []
     for call in (call for call in calls if getattr(call.func, "id", "") == "prefix_rule"):
         given = dict(zip(("pattern", "decision"), call.args, strict=False))
@@ -141,7 +96,7 @@ def codex_rules(text: str, path: Path) -> Iterator[Entry]:
         if decision == "allow":
             continue
         if isinstance(decision, str) and decision not in ("forbidden", "prompt"):
-            raise FileError(path, call.lineno, f"the decision {decision!r} is not allow, prompt or forbidden")
+            raise file.error(f"the decision {decision!r} is not allow, prompt or forbidden", call.lineno)
         try:
             pattern = ast.literal_eval(given["pattern"])
         except (KeyError, ValueError, TypeError):
@@ -160,35 +115,29 @@ def _codex_prefix(pattern: Any, decision: object, line: int | None) -> list[Entr
     return [Entry("ask", "Bash", "*", line)]  # the file works it out, so it could be any command
 
 
-def codex(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
-    if values.get("sandbox_mode") == "read-only" or values.get("allowed_sandbox_modes") == ["read-only"]:
-        yield Entry("ask", "Edit", "*", line_of("sandbox_mode"))  # Codex then asks before it writes
-    if path.name != "requirements.toml":
+def codex(file: GuardFile) -> Iterator[Entry]:
+    # An administrator's requirements may rule out running unasked and unconfined.
+    needed = {"allowed_approval_policies": "never", "allowed_sandbox_modes": "danger-full-access"}
+    file.forbids_yolo = any(isinstance(file.get(k), list) and v not in file.get(k) for k, v in needed.items())
+    if file.get("sandbox_mode") == "read-only" or file.get("allowed_sandbox_modes") == ["read-only"]:
+        yield Entry("ask", "Edit", "*", file.line_of("sandbox_mode"))  # Codex then asks before it writes
+    if file.path.name != "requirements.toml":
         return
-    for name, line in _texts(values, path, line_of, "permissions", "filesystem", "deny_read"):
+    for name, line in file.texts("permissions", "filesystem", "deny_read"):
         yield Entry("deny", "Read", _absolute(name), line)
-    if isinstance(servers := values.get("mcp_servers"), dict):
+    if isinstance(servers := file.get("mcp_servers"), dict):
         yield _only_servers(servers, None)
     try:
-        rules = value_at(values, "rules", "prefix_rules") or ()
+        rules = file.get("rules", "prefix_rules") or ()
         for rule in sorted(rules, key=lambda rule: rule["decision"] == "forbidden"):
             words = [each.get("token") or each.get("any_of") for each in rule["pattern"]]
             yield from _codex_prefix(words, rule["decision"], None)
     except (AttributeError, KeyError, TypeError):
-        raise FileError(path, 1, "each of rules.prefix_rules needs a pattern and a decision") from None
+        raise file.error("each of rules.prefix_rules needs a pattern and a decision") from None
 
 
-def codex_forbids_yolo(values: dict[str, Any]) -> bool:
-    """Say whether an administrator's requirements rule out running unasked and unconfined."""
-    needed = {"allowed_approval_policies": "never", "allowed_sandbox_modes": "danger-full-access"}
-    return any(isinstance(values.get(key), list) and name not in values[key] for key, name in needed.items())
-
-
-# Cursor
-
-
-def cursor(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
-    for text, line in _texts(values, path, line_of, "permissions", "deny"):
+def cursor(file: GuardFile) -> Iterator[Entry]:
+    for text, line in file.texts("permissions", "deny"):
         tool, pattern = _call(text)
         match tool.lower():
             case "shell":
@@ -206,24 +155,21 @@ def cursor(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entr
                 yield Entry("deny", tool, pattern, line)
 
 
-# OpenCode
-
-
-def opencode(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
-    switches, permission = values.get("tools"), values.get("permission") or {}
+def opencode(file: GuardFile) -> Iterator[Entry]:
+    switches, permission = file.get("tools"), file.get("permission") or {}
     if isinstance(switches, dict):  # the older form
         for key, is_on in switches.items():
             name = "edit" if IN_LISTS.get(folded(key), (key,))[0] in WRITING else key
-            yield from _opencode_key(name, "*", "allow" if is_on else "deny", line_of("tools", key))
+            yield from _opencode_key(name, "*", "allow" if is_on else "deny", file.line_of("tools", key))
     for key, answers in (permission if isinstance(permission, dict) else {"*": permission}).items():
         for pattern, answer in (answers if isinstance(answers, dict) else {"*": answers}).items():
-            line = line_of("permission", key, pattern)
+            line = file.line_of("permission", key, pattern)
             if (answer := str(answer).strip().lower()) not in VERDICTS:
-                raise FileError(path, line or 1, f"permission.{key} must be allow, ask or deny")
+                raise file.error(f"permission.{key} must be allow, ask or deny", line)
             yield from _opencode_key(key, pattern.replace("\xa0", " "), answer, line)
-    main = str(values.get("default_agent") or "build")  # the agent that a session there starts with
-    if isinstance(agent := value_at(values, "agent", main), dict):
-        yield from opencode(agent, path, partial(line_of, "agent", main))
+    main = str(file.get("default_agent") or "build")  # the agent that a session there starts with
+    if isinstance(agent := file.get("agent", main), dict):
+        yield from opencode(replace(file, values=agent, line_of=partial(file.line_of, "agent", main)))
 
 
 def _opencode_key(key: str, pattern: str, verdict: Verdict, line: int | None) -> Iterator[Entry]:
@@ -256,45 +202,46 @@ def _gitignore_pattern(pattern: str) -> str:
     return start + re.sub(r"(^|/)\*+(?:/\*+)*", r"\1**/*", pattern).replace("**/*/", "**/")
 
 
-# Gemini CLI
-
 _GEMINI_TOOLS = {tool: row.gemini.split() for tool, row in IN_GUARDS.items() if row.gemini}
 _GEMINI_VERDICTS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
 _GEMINI_CONDITIONS = ("argsPattern", "commandRegex", "toolAnnotations", "subagent", "interactive")
 
 
-def gemini(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
+def gemini(file: GuardFile) -> Iterator[Entry]:
     def listed(verdict: Verdict, *keys: str) -> Iterator[Entry]:
-        for text, line in _texts(values, path, line_of, *keys):
+        for text, line in file.texts(*keys):
             name, prefix = _call(text)
             for tool in _gemini_tools(name):
                 yield Entry(verdict, tool, _prefix(prefix) if tool == "Bash" else "*", line)
 
+    file.starts_in_plan = file.get("general", "defaultApprovalMode") == "plan"
+    file.forbids_yolo = file.get("security", "disableYoloMode") is True
     for keys in (("tools", "core"), ("coreTools",)):  # only these may be used
-        if value_at(values, *keys) is not None:
-            yield from (Entry("deny", tool, "*", line_of(*keys)) for tool in _GEMINI_TOOLS)
+        if file.get(*keys) is not None:
+            yield from (Entry("deny", tool, "*", file.line_of(*keys)) for tool in _GEMINI_TOOLS)
             yield from listed("allow", *keys)
-    yield from _gemini_policies(values.get("rule"), path)
+    yield from _gemini_policies(file)
     yield from listed("ask", "tools", "confirmationRequired")
     yield from listed("deny", "tools", "exclude")
     yield from listed("deny", "excludeTools")
-    for server, line in _texts(values, path, line_of, "mcp", "excluded"):
+    for server, line in file.texts("mcp", "excluded"):
         yield Entry("deny", _mcp(server), "*", line)
-    if allowed := _texts(values, path, line_of, "mcp", "allowed"):
-        yield _only_servers((name for name, _ in allowed), line_of("mcp", "allowed"))
+    if allowed := file.texts("mcp", "allowed"):
+        yield _only_servers((name for name, _ in allowed), file.line_of("mcp", "allowed"))
 
 
-def _gemini_policies(rules: Any, path: Path) -> Iterator[Entry]:
+def _gemini_policies(file: GuardFile) -> Iterator[Entry]:
     try:
-        ranked = sorted(rules or (), key=lambda rule: (rule.get("priority", 0), rule["decision"] != "allow"))
+        rules = file.get("rule") or ()
+        ranked = sorted(rules, key=lambda rule: (rule.get("priority", 0), rule["decision"] != "allow"))
         verdicts = [_GEMINI_VERDICTS[rule["decision"]] for rule in ranked]
     except (AttributeError, KeyError, TypeError):
-        raise FileError(path, 1, "each [[rule]] needs a decision: allow, ask_user or deny") from None
+        raise file.error("each [[rule]] needs a decision: allow, ask_user or deny") from None
     for rule, verdict in zip(ranked, verdicts, strict=True):
         is_unclear = any(key in rule for key in _GEMINI_CONDITIONS)
         if "default" not in rule.get("modes", ["default"]) or (is_unclear and verdict == "allow"):
             continue
-        names, prefixes = (_texts(rule, path, lambda *_: None, key) for key in ("toolName", "commandPrefix"))
+        names, prefixes = map(replace(file, values=rule).texts, ("toolName", "commandPrefix"))
         is_shell = prefixes or "commandRegex" in rule
         for name, _ in names or [("run_shell_command" if is_shell else "*", None)]:
             server = rule.get("mcpName")
@@ -318,32 +265,29 @@ def _gemini_tools(name: str) -> list[str]:
     return ours or [name]
 
 
-# omp's command patterns, and our own approvals where they lie off the walk
-
-
-def omp(values: Mapping[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
+def omp(file: GuardFile) -> Iterator[Entry]:
     """Read `bash.patterns`, of which the first match wins."""
-    patterns = value_at(values, "bash", "patterns") or []
+    patterns = file.get("bash", "patterns") or []
     verdicts: dict[str, Verdict] = {"allow": "allow", "prompt": "ask", "deny": "deny"}
     try:
         for index, each in reversed(list(enumerate(patterns))):
             pattern = " ".join(each["match"].split())
-            yield Entry(verdicts[each["approval"]], "Bash", pattern, line_of("bash", "patterns", index))
+            yield Entry(verdicts[each["approval"]], "Bash", pattern, file.line_of("bash", "patterns", index))
     except (AttributeError, KeyError, TypeError):
         cause = "each of bash.patterns needs `match`, and an `approval` of allow, prompt or deny"
-        raise FileError(path, line_of("bash", "patterns") or 1, cause) from None
+        raise file.error(cause, file.line_of("bash", "patterns")) from None
 
 
-def native(values: dict[str, Any], path: Path, line_of: LineOf) -> Iterator[Entry]:
-    yield from omp(values, path, line_of)
-    if value_at(values, "tools", "approvalMode") == "always-ask":
-        yield Entry("ask", "Edit", "*", line_of("tools", "approvalMode"))
-    if isinstance(approval := value_at(values, "tools", "approval"), dict):
+def native(file: GuardFile) -> Iterator[Entry]:
+    """Read our own settings where they lie off the walk."""
+    yield from omp(file)
+    if file.get("tools", "approvalMode") == "always-ask":
+        yield Entry("ask", "Edit", "*", file.line_of("tools", "approvalMode"))
+    if isinstance(approval := file.get("tools", "approval"), dict):
         for tool, answer in approval.items():
             if answer in ("deny", "prompt"):
-                yield Entry(
-                    "deny" if answer == "deny" else "ask", tool, "*", line_of("tools", "approval", tool)
-                )
+                line = file.line_of("tools", "approval", tool)
+                yield Entry("deny" if answer == "deny" else "ask", tool, "*", line)
 
 
 TRANSLATIONS = {each.__name__: each for each in (claude, codex, cursor, gemini, opencode, native)}
