@@ -104,18 +104,45 @@ async def test_with_too_many_to_cover_all_objects_are_hidden(box, confined, hist
     assert "it hides all objects" in logged
 
 
-async def test_a_borrowed_store_a_submodules_and_that_of_lfs_are_covered_too(box, confined):
+@pytest.fixture
+def other(box):
+    """Make a packed repository beside the project, where the sandbox hides it."""
+    box.git("init", "../other")
+    box.write({"../other/a": "CLASSIFIED 7\n"})
+    for step in (("add", "a"), ("commit", "-m", "A"), ("gc",)):
+        box.git(*step, cwd="../other")
+    return box.path("../other").resolve()
+
+
+async def test_a_submodules_versions_and_those_of_lfs_are_covered_too(box, confined, other):
     digest = hashlib.sha256(b"CLASSIFIED").hexdigest()
     large = f".git/lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}"
-    box.git("init", "../source")
-    box.write({"../source/a": "CLASSIFIED 1\n"})
-    box.git("add", "a", cwd="../source")
-    box.git("commit", "-m", "A", cwd="../source")
-    box.git("-c", "protocol.file.allow=always", "submodule", "add", box.path("../source"), "private")
+    box.git("-c", "protocol.file.allow=always", "submodule", "add", other, "private")
     commit(box, {"large.sql": f"oid sha256:{digest}\nsize 10\n", large: "CLASSIFIED", "z": "ordinary 1\n"})
-    box.git("gc")
-    box.write({".git/objects/info/alternates": "../../store/objects\n", "store/objects/keep": ""})
-    box.path(".git/objects/pack").rename(box.path("store/objects/pack"))
     box.write({"go.sh": f"cat {large} 2>/dev/null; {LOOK}"})
     (told,) = await confined("sh go.sh", settings=DENY)
     assert ("ordinary 1" in told, "CLASSIFIED" in told, "oid" in told) == (True, False, False)
+
+
+async def test_so_is_a_borrowed_store(box, confined, history):
+    box.git("gc")
+    box.write({".git/objects/info/alternates": "../../store/objects\n", "store/objects/keep": ""})
+    box.path(".git/objects/pack").rename(box.path("store/objects/pack"))
+    assert "CLASSIFIED" not in (await confined("sh go.sh", settings=DENY))[0]
+
+
+@pytest.mark.parametrize("way", ["echo {} > info/alternates", "ln -s {} pack", "rmdir pack; ln -s {} pack"])
+async def test_a_hidden_repository_that_a_script_names_is_not_packed_for_it(box, confined, other, way):
+    objects = other / ".git/objects"
+    named = objects if "echo" in way else objects / "pack"
+    if way.startswith("ln"):
+        named = " ".join(map(str, named.iterdir()))
+    commit(box, {"go.sh": LOOK, "name.sh": f"echo 1 > a.sql; cd .git/objects; {way.format(named)}"})
+
+    def stage(ctx, call):
+        if call.command == "sh go.sh":
+            box.git("add", "a.sql")
+
+    extensions = [lambda rig: rig.on("before_tool_call", stage)]
+    told = await confined("sh name.sh", "sh go.sh", settings=DENY, extensions=extensions)
+    assert "CLASSIFIED" not in told[1]

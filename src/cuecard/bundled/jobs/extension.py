@@ -7,24 +7,23 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from cuecard.extension.context import Context
-from cuecard.extension.events import AgentEnd, BeforeCompaction, SessionEnd, SessionStart
+from cuecard.extension.events import SessionStart
 from cuecard.extension.results import Output
 from cuecard.extension.rig import Rig
 from cuecard.extension.tools import Arguments, Tool, with_flag
 
 if TYPE_CHECKING:
-    from cuecard.bundled.jobs.jobs import Job, Jobs
+    from cuecard.bundled.jobs.jobs import Jobs
 
 
 def setup(rig: Rig) -> None:
     sessions: list[Context] = []  # the user's own conversation, through which a subagent's job is shown too
-    started: dict[int, Job] = {}
 
     @cache
     def jobs() -> "Jobs":
         from cuecard.bundled.jobs.jobs import Jobs
 
-        return Jobs(started, lambda: sessions[-1], can_wake=rig.run_info.host.in_terminal)
+        return Jobs(rig, lambda: sessions[-1])
 
     async def job(
         ctx: Context, id: int = 0, wait: Annotated[float, Meta(ge=0)] = 0, until: str = "", stop: bool = False
@@ -54,27 +53,11 @@ def setup(rig: Rig) -> None:
     def on_start(ctx: Context, event: SessionStart) -> None:
         sessions[:] = [ctx]
 
-    async def on_end(ctx: Context, event: SessionEnd) -> None:
-        if started:
-            await jobs().stop_all()
-
-    def end_turn(ctx: Context, event: AgentEnd) -> None:
-        if started and not ctx.depth:
-            jobs().end_turn(event)
-
-    def note_compaction(ctx: Context, event: BeforeCompaction) -> None:
-        if started and not ctx.depth:
-            jobs().note_compaction()
-
     rig.tool(job, "read", title=_title, reports_changes=True, standard=True, gives_way=True)
     rig.adapt(adapt)
     rig.normalize(_ampersand_as_job)
     rig.command("jobs", command)
     rig.on("session_start", on_start)
-    rig.on("session_end", on_end)
-    rig.on("agent_end", end_turn)
-    rig.on("before_compaction", note_compaction)
-    rig.reminder("jobs", lambda ctx: jobs().reminder() if started and not ctx.depth else None)
 
 
 def _title(arguments: Arguments) -> str:

@@ -12,9 +12,9 @@ from cuecard.base.display import displayed
 from cuecard.base.processes import GRACE_SECONDS, Process, bash_launch, unattended
 from cuecard.base.style import count
 from cuecard.extension.context import Context
-from cuecard.extension.events import AgentEnd
+from cuecard.extension.events import AgentEnd, Event
 from cuecard.extension.results import Output, ToolError
-from cuecard.extension.rig import CommandError
+from cuecard.extension.rig import CommandError, Rig
 from cuecard.extension.services import Changes
 from cuecard.models.messages import AssistantMessage, UserMessage
 
@@ -129,11 +129,17 @@ class Job:
 
 
 class Jobs:
-    """`can_wake` says whether the host starts a turn for a job that has ended."""
+    """It is made when first needed, and only then follows the session's events."""
 
-    def __init__(self, jobs: dict[int, Job], session: Callable[[], Context], *, can_wake: bool) -> None:
-        self._jobs, self._session, self._can_wake = jobs, session, can_wake
+    def __init__(self, rig: Rig, session: Callable[[], Context]) -> None:
+        self._session = session
+        self._can_wake = rig.run_info.host.in_terminal  # it starts a turn for a job that has ended
+        self._jobs: dict[int, Job] = {}
         self._compacted: list[Job] = []  # those that were running at the last compaction
+        rig.on("session_end", self._stop_all)
+        rig.on("agent_end", self._end_turn)
+        rig.on("before_compaction", self._note_compaction)
+        rig.reminder("jobs", self._reminder)
 
     @property
     def _running(self) -> list[Job]:
@@ -151,9 +157,8 @@ class Jobs:
             process.stdin.close()
         # Counted in the session's record, so that after a resume no number means two jobs.
         ctx.state["jobs"] = id = ctx.state.get("jobs", 0) + 1
-        self._jobs[id] = job = Job(
-            id, shorten(ctx.redact(command), 80, placeholder=" …"), process, partial(self._on_end, ctx)
-        )
+        title = shorten(ctx.redact(command), 80, placeholder=" …")
+        self._jobs[id] = job = Job(id, title, process, partial(self._on_end, ctx))
         for old in [each for each in self._jobs.values() if not each.is_running][:-_KEPT_ENDED]:
             del self._jobs[old.id]
         if changes := ctx.service(Changes):
@@ -192,22 +197,23 @@ class Jobs:
                 return self._listing()
             case ["stop", which]:
                 jobs = self._running if which == "all" else [self._find(which)]
-                return (
-                    "\n".join(await asyncio.gather(*map(self._stop_for_user, jobs))) or "No job is running."
-                )
+                rows = await asyncio.gather(*map(self._stop_for_user, jobs))
+                return "\n".join(rows) or "No job is running."
             case [which]:
                 job = self._find(which)
                 return f"{_row(job)}\n{_last(displayed(job.output.text()), 4000).rstrip() or '[No output.]'}"
         raise CommandError(_USAGE)
 
-    async def stop_all(self) -> None:
+    async def _stop_all(self, ctx: Context, event: Event) -> None:
         if running := self._running:
             await asyncio.gather(*(job.stop() for job in running))
             self._session().notify(f"stopped {'; '.join(map(_name, running))}")
         self._jobs.clear()
 
-    def end_turn(self, event: AgentEnd) -> None:
+    def _end_turn(self, ctx: Context, event: AgentEnd) -> None:
         """Work out which jobs the model is left waiting for. After a turn that was cut short, none."""
+        if ctx.depth:
+            return
         last = event.messages[-1] if event.messages else None
         went_well = isinstance(last, AssistantMessage) and last.stop_reason == "stop"
         is_users = any(isinstance(each, UserMessage) and each.kind == "typed" for each in event.messages)
@@ -215,13 +221,14 @@ class Jobs:
             job.was_watched = went_well and (job.is_watched or (job.was_watched and not is_users))
             job.is_watched = False
 
-    def note_compaction(self) -> None:
-        self._compacted = self._running
+    def _note_compaction(self, ctx: Context, event: Event) -> None:
+        if not ctx.depth:
+            self._compacted = self._running
 
-    def reminder(self) -> str | None:
+    def _reminder(self, ctx: Context) -> str | None:
         """Name the running jobs whose start a summary may have replaced."""
         names = "; ".join(_name(job) for job in self._compacted if job.is_running)
-        return f"Still running in the background: {names}." if names else None
+        return f"Still running in the background: {names}." if names and not ctx.depth else None
 
     def _listing(self) -> str:
         return "\n".join(map(_row, self._jobs.values())) or "There are no jobs."
@@ -276,6 +283,5 @@ def _name(job: Job) -> str:
 
 def _row(job: Job) -> str:
     minutes, seconds = divmod(round(job.seconds), 60)
-    return (
-        f"{job.id}  {minutes}:{seconds:02}  {job.state.removeprefix('is ').removeprefix('was ')}  {job.title}"
-    )
+    state = job.state.removeprefix("is ").removeprefix("was ")
+    return f"{job.id}  {minutes}:{seconds:02}  {state}  {job.title}"

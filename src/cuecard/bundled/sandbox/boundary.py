@@ -101,11 +101,11 @@ class Boundary(Struct, frozen=True):
     def pinned(self) -> list[str]:
         """List the directories that must not be renamed, since a guarded path would move with them."""
         found = {parent for path in (*self.read_only, *self.hidden, *self.own) for parent in parents(path)}
-        movable = (path for path in found if is_within(path, self.writable))
+        movable = (path for path in found if inside_any(path, self.writable))
         return sorted(set(movable) - set(self.writable), reverse=True)
 
 
-def is_within(path: str, folders: Iterable[str]) -> bool:
+def inside_any(path: str, folders: Iterable[str]) -> bool:
     return any(inside(path, folder) for folder in folders)
 
 
@@ -153,5 +153,5 @@ def without_secrets(env: Mapping[str, str], *, network: bool, keep: Sequence[str
 def safe_search_path(env: Mapping[str, str], writable: Sequence[str]) -> str:
     """Return PATH without the folders into which a confined command could put a program."""
     folders = filter(os.path.isabs, env.get("PATH", os.defpath).split(os.pathsep))
-    outside = (folder for folder in folders if not is_within(folder, writable))
-    return os.pathsep.join(each for each in outside if not is_within(os.path.realpath(each), writable))
+    outside = (folder for folder in folders if not inside_any(folder, writable))
+    return os.pathsep.join(each for each in outside if not inside_any(os.path.realpath(each), writable))

@@ -27,7 +27,7 @@ from cuecard.bundled.sandbox.boundary import (
     access_to,
     child_toward,
     failure_of,
-    is_within,
+    inside_any,
 )
 from cuecard.bundled.sandbox.processes import Lookout, Processes
 from cuecard.workspace.snapshots.versions import parents
@@ -165,11 +165,11 @@ class Bubblewrap:
         wanted |= boundary.layers()
         wanted.update((cache, "write") for cache in self.caches if wanted.get(cache) != "none")
         for path in _listening_sockets():
-            if not wanted.keys().isdisjoint(parents(path)) or not is_within(path, (*self._replaced, "/dev")):
+            if not wanted.keys().isdisjoint(parents(path)) or not inside_any(path, (*self._replaced, "/dev")):
                 wanted[path] = "none"
         layers: dict[str, PathAccess] = {}
         for path, access in sorted(wanted.items()):
-            is_replaced = layers.keys().isdisjoint(parents(path)) and is_within(path, self._replaced)
+            is_replaced = layers.keys().isdisjoint(parents(path)) and inside_any(path, self._replaced)
             if access == "write" or access != ("none" if is_replaced else access_to(path, layers)):
                 layers[path] = access
         return layers

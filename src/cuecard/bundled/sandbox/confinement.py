@@ -27,7 +27,7 @@ from cuecard.bundled.sandbox.boundary import (
     access_to,
     child_toward,
     existing,
-    is_within,
+    inside_any,
     outermost,
     safe_search_path,
     without_secrets,
@@ -36,7 +36,7 @@ from cuecard.bundled.sandbox.bubblewrap import Bubblewrap
 from cuecard.bundled.sandbox.denied_objects import DeniedObjects
 from cuecard.bundled.sandbox.guarded_files import GuardedFiles
 from cuecard.bundled.sandbox.hiding import Hiding
-from cuecard.bundled.sandbox.history import COPY_PREFIX, History, has_history
+from cuecard.bundled.sandbox.history import History, has_history
 from cuecard.bundled.sandbox.home import Home
 from cuecard.bundled.sandbox.processes import Processes
 from cuecard.bundled.sandbox.protecting import Alteration, ProtectedFiles, RunningMarker, changed_since
@@ -136,10 +136,9 @@ class Sandbox:
         return bool(self._runs)
 
     def start(self, launch: Launch, intent: Intent | None) -> tuple[Launch, Run, list[Finding]]:
-        """Confine a program. `ended` must follow. The findings are about programs that are running."""
+        """Confine a program. `inspect(run)` must follow its end. The findings are about other programs."""
         with self._lock:
-            newly_named = self._refresh_settings()
-            self.accept(newly_named)
+            self.accept(self._refresh_settings())
             findings = self.inspect()[0]
             if not self._runs:
                 self._refresh()
@@ -163,7 +162,7 @@ class Sandbox:
         """Check what programs have done, and put right what cannot wait.
 
         Return what to tell, and the changes to protected files that only the user can allow. Pass those to
-        `take_back` or `accept`.
+        `take_back` or `allow`.
         """
         with self._lock:
             if ended:
@@ -259,7 +258,7 @@ class Sandbox:
 
     def is_lasting(self, path: str) -> bool:
         """Say whether what a command writes at a path outlasts the session."""
-        return is_within(os.path.realpath(path), self._writable)
+        return inside_any(os.path.realpath(path), self._writable)
 
     def close(self) -> None:
         """Release everything, as soon as no program is running."""
@@ -346,11 +345,11 @@ class Sandbox:
 
     def _boundary(self, roots: Iterable[str], intent: Intent | None) -> Boundary:
         home, readable = self._home, existing(self._readable)
-        likely = [path for path in self.files.secrets if not is_within(path, readable)]
+        likely = [path for path in self.files.secrets if not inside_any(path, readable)]
         denied = existing((*self.files.denied, *self.files.unreadable))
         in_project = outermost((*existing(self._hiding.secrets_among(likely)), *denied))
         hidden = [*in_project, *filter(os.path.exists, self._credentials)]
-        if not is_within(home.path, (*readable, *self._writable)):
+        if not inside_any(home.path, (*readable, *self._writable)):
             hidden += filter(os.path.isdir, {home.path} - {"/"})
         # Git would take a worktree that it cannot see for deleted, and prune it.
         worktrees = (f"{each}/.git" for folder in self._work_dirs for each in checkouts_of(Path(folder)))
@@ -366,9 +365,9 @@ class Sandbox:
         return Boundary(
             temp=self.temp,
             writable=tuple(filter(os.path.exists, self._writable)),
-            read_only=tuple(path for path in read_only if not is_within(path, in_project)),
+            read_only=tuple(path for path in read_only if not inside_any(path, in_project)),
             hidden=tuple(hidden),
-            revealed=tuple(path for path in revealed if not is_within(path, denied)),
+            revealed=tuple(path for path in revealed if not inside_any(path, denied)),
             own=(*objects, *(history.copy for history in self._histories.values())),
             covers=covers,
             links=home.links,
@@ -385,14 +384,10 @@ class Sandbox:
             root = next(filter(None, named), os.path.dirname(git_dir))
             if (key := (git_dir, self.files.withheld)) not in self._denied_objects:
                 memory = self._dirs.own_dir and self._dirs.own_dir / "sandbox-history"
-                self._denied_objects[key] = DeniedObjects(history.git, root, self.files, self._folder, memory)
+                self._denied_objects[key] = DeniedObjects(history, root, self.files, self._folder, memory)
             checkout = self._checkouts.holding(root)
             staged = checkout.tracked(path for path in denied if inside(path, root)) if checkout else {}
-            objects = self._denied_objects[key]
-            if covers := objects.covers(history.tips, staged.values(), for_display=for_display):
-                yield from covers.items()
-                copies = Path(git_dir).glob(f"{COPY_PREFIX}*")  # other sessions' have the same objects
-                yield from ((str(path), None) for path in copies)
+            yield from self._denied_objects[key].covers(staged.values(), for_display=for_display).items()
 
     def _to_lock(self, roots: Sequence[str], intent: Intent | None) -> Iterator[str]:
         """List what to make read-only. A command that is waited for, and checked at once, gets more."""
@@ -421,7 +416,7 @@ class Sandbox:
         return any(run.written is None or run.count_written() != run.written for run in runs)
 
     def _is_control(self, change: Alteration) -> bool:
-        return "/.git/" in f"{change.root}/" or is_within(change.root, self._common_dirs)
+        return "/.git/" in f"{change.root}/" or inside_any(change.root, self._common_dirs)
 
     def _is_harmless(self, change: Alteration) -> bool:
         if not change.after:
@@ -471,7 +466,7 @@ class Sandbox:
             yield from self._hiding.not_staged(filter(self._is_work, run.boundary.hidden))
 
     def _is_work(self, path: str) -> bool:
-        return is_within(path, self._work_dirs)
+        return inside_any(path, self._work_dirs)
 
     def _can_write(self, path: str) -> bool:
         return any(inside(path, root) and path != root for root in self._writable)

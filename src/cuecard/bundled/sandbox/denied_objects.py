@@ -20,8 +20,10 @@ from cuecard.base.errors import ConfigError
 from cuecard.base.files import MIB, Unreadable, entries, read_bytes
 from cuecard.base.git import GitError, listed_names
 from cuecard.base.writing import write_private
+from cuecard.bundled.sandbox.boundary import existing
 from cuecard.bundled.sandbox.git import Git, blob_id
 from cuecard.bundled.sandbox.guarded_files import GuardedFiles
+from cuecard.bundled.sandbox.history import COPY_PREFIX, History
 from cuecard.workspace.snapshots.versions import stamp_at
 
 _LOOSE_LIMIT = 500  # each needs a mount of its own
@@ -37,12 +39,14 @@ class _Search(Struct):
 
 
 class DeniedObjects:
-    """`git` runs in the git directory of `root`. Searches go to `memory`, and stand-ins to `folder`."""
+    """Those of the working tree `root`. Searches are saved in `memory`, and stand-ins in `folder`."""
 
-    def __init__(self, git: Git, root: str, files: GuardedFiles, folder: Path, memory: Path | None) -> None:
-        self._git, self._root, self._files, self._folder = git, root, files, folder
-        self._objects = f"{git.folder}/objects"
-        name = hashlib.sha256(ascii((git.folder, root, files.withheld)).encode()).hexdigest()[:32]
+    def __init__(
+        self, history: History, root: str, files: GuardedFiles, folder: Path, memory: Path | None
+    ) -> None:
+        self._history, self._git, self._root, self._files = history, history.git, root, files
+        self._folder, self._objects = folder, os.path.realpath(f"{self._git.folder}/objects")
+        name = hashlib.sha256(ascii((self._git.folder, root, files.withheld)).encode()).hexdigest()[:32]
         self._saved, self._search = memory and memory / name, _Search()
         with suppress(Unreadable, ValueError):
             if self._saved:
@@ -53,7 +57,7 @@ class DeniedObjects:
         self._covers: dict[str, str | None] = {}
         self._view = folder
 
-    def covers(self, tips: set[str], staged: Iterable[str], *, for_display: bool) -> dict[str, str | None]:
+    def covers(self, staged: Iterable[str], *, for_display: bool) -> dict[str, str | None]:
         """Map each path to hide to what lies over it. If git cannot tell which, all objects are hidden.
 
         A stand-in cannot be opened. For a command that only prints, it is instead a binary file that says
@@ -62,16 +66,17 @@ class DeniedObjects:
         with suppress(GitError):
             if not self._has_failed:
                 self._has_failed = True  # so that a search which takes too long is not made for each command
-                self._update(tips, set(staged))
+                self._update(self._history.tips, set(staged))
                 self._has_failed = False
-        loose = self._hidden and self._hidden & self._loose()
-        if self._has_failed or len(loose) + len(self._covers) > _LOOSE_LIMIT:
-            return self._covers | {self._objects: None}
-        if not self._hidden:
+        if not (self._hidden or self._has_failed):
             return {}
+        copies = Path(self._git.folder).glob(f"{COPY_PREFIX}*")  # other sessions' have the same objects
+        covers, loose = self._covers | dict.fromkeys(map(str, copies)), self._hidden & _loose(self._objects)
+        if self._has_failed or len(loose) + len(covers) > _LOOSE_LIMIT:
+            return covers | {self._objects: None}
         info = self._stand_ins(for_display)
-        covers = {f"{self._objects}/{_place(each)}": f"{info}/withheld/{_place(each)}" for each in loose}
-        return self._covers | covers | {f"{self._objects}/info": info}
+        covers |= {f"{self._objects}/{_place(each)}": f"{info}/withheld/{_place(each)}" for each in loose}
+        return covers | {f"{self._objects}/info": info}
 
     def _update(self, tips: set[str], staged: set[str]) -> None:
         search, shallow = self._search, stamp_at(f"{self._git.folder}/shallow")
@@ -111,22 +116,32 @@ class DeniedObjects:
                         yield blob_id(read_bytes(path, MIB), ids)
 
     def _repack(self) -> dict[str, str | None]:
-        """Pack all that is neither hidden nor loose, and return what else must be covered."""
+        """Pack all that is neither hidden nor loose, and return what else must be covered.
+
+        A command could name a store that is hidden from it, by a link or as an alternate, to have it packed.
+        So only the repository's own packs are taken, from the copy, where commands can put no link.
+        """
+        store = f"{self._history.copy}/objects"
+        if any(path.is_symlink() for path in (Path(store), Path(store, "pack"), *Path(store).glob("pack/*"))):
+            raise GitError("its objects lie elsewhere")
+        git = Git(self._git.folder, {**self._git.env, "GIT_OBJECT_DIRECTORY": store})
         listing = "--batch-check=%(objectname) %(objectsize)"
-        rows = self._git.run("cat-file", "--batch-all-objects", "--unordered", listing).decode().splitlines()
+        rows = git.run("cat-file", "--batch-all-objects", "--unordered", listing).decode().splitlines()
         sizes = {object_id: int(size) for object_id, size in map(str.split, rows)}
         self._view = Path(tempfile.mkdtemp(dir=self._folder))  # a job may still be using the last one
         (pack := self._view / "pack").mkdir()
-        left_out = self._hidden | self._loose()
+        left_out = self._hidden | _loose(store)
         kept = (each for each in sizes if each not in left_out)
-        self._git.run("pack-objects", "-q", "--window=0", "--delta-base-offset", f"{pack}/pack", lines=kept)
+        git.run(
+            "pack-objects", "-q", "--local", "--window=0", "--delta-base-offset", f"{pack}/pack", lines=kept
+        )
         for name in ("info", "pack"):
             os.makedirs(f"{self._objects}/{name}", exist_ok=True)
         others = re.findall(r"(?m)^alternate: (.+)", self._git.ask("count-objects", "-v"))
         small = (each for each in self._hidden if sizes.get(each, MIB) < 1024)
         pointers = re.findall(r"(?m)^oid sha256:(\w{64})$", self._git.ask("cat-file", "--batch", lines=small))
         others += (f"{self._git.folder}/lfs/objects/{each[:2]}/{each[2:4]}/{each}" for each in pointers)
-        return {f"{self._objects}/pack": str(pack), **dict.fromkeys(filter(os.path.exists, others))}
+        return {f"{self._objects}/pack": str(pack), **dict.fromkeys(existing(others))}
 
     def _stand_ins(self, for_display: bool) -> str:
         """Return the folder that takes the place of `objects/info`."""
@@ -140,12 +155,13 @@ class DeniedObjects:
             (info / "alternates").write_text("info/withheld\n")
         return str(info)
 
-    def _loose(self) -> set[str]:
-        folders = (name for name in entries(self._objects) if len(name) == 2)
-        return {folder + name for folder in folders for name in entries(f"{self._objects}/{folder}")}
-
     def _is_denied(self, name: str) -> bool:
         return self._files.denies_reading(f"{self._root}/{name}")
+
+
+def _loose(store: str) -> set[str]:
+    folders = (name for name in entries(store) if len(name) == 2)
+    return {folder + name for folder in folders for name in entries(f"{store}/{folder}")}
 
 
 def _place(object_id: str) -> str:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from cuecard.base.files import Unreadable, inside, read_text
 from cuecard.base.style import first_few
-from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, is_within, without_secrets
+from cuecard.bundled.sandbox.boundary import Boundary, Finding, access_to, inside_any, without_secrets
 from cuecard.bundled.sandbox.confinement import Sandbox
 from cuecard.bundled.sandbox.hiding import is_dotenv
 from cuecard.extension.context import Context
@@ -44,7 +44,7 @@ def likely_causes(ctx: Context, result: Output, boundary: Boundary, sandbox: San
     effects, env = ctx.parts[0].effects, ctx.env
 
     def is_hidden(path: str) -> bool:
-        if not os.path.exists(path) or is_within(path, boundary.own):
+        if not os.path.exists(path) or inside_any(path, boundary.own):
             return False
         return access_to(os.path.realpath(path), layers) == "none" or sandbox.is_left_outside(path)
 
@@ -54,7 +54,7 @@ def likely_causes(ctx: Context, result: Output, boundary: Boundary, sandbox: San
     if failed or _NO_READ.search(text):
         words = set(re.findall(r"[\w./@+-]+", text))
         names = {name for word in words for name in word.rstrip(".").split("/")}
-        in_project = [path for path in boundary.hidden if is_within(path, boundary.writable)]
+        in_project = [path for path in boundary.hidden if inside_any(path, boundary.writable)]
         suspects += (path for path in in_project if os.path.basename(path) in names)
         suspects += (path for path in in_project if failed and not words.isdisjoint(_variables_in(path)))
         suspects += sorted(word for word in words if word.startswith("/") and is_hidden(word))
@@ -101,7 +101,7 @@ def _looked_for(effects: Effects, writable: Sequence[str]) -> Iterator[str]:
     for part in effects.script.parts if effects.script else ():
         program, folder = part.command.program, next(iter(part.directories), effects.cwd)
         for path in (path for word in part.words[1:] for path in word.expand(folder)):
-            is_elsewhere = os.path.isabs(path) and not is_within(path, writable)
+            is_elsewhere = os.path.isabs(path) and not inside_any(path, writable)
             if program in ("test", "[", "[[") or (is_elsewhere and program not in ("echo", "printf")):
                 yield os.path.join(folder, path)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from cuecard.base.files import entries, inside
 from cuecard.base.paths import ProjectPaths
 from cuecard.base.secret_files import is_likely_secret
-from cuecard.bundled.sandbox.boundary import existing, is_within
+from cuecard.bundled.sandbox.boundary import existing, inside_any
 from cuecard.workspace.snapshots.versions import parents
 
 # Where version managers keep what their shims and a project's virtual environment lead to.
@@ -105,7 +105,7 @@ class Home:
         for variable, usual in (_REPLACEABLE_CACHES | {"XDG_CACHE_HOME": ".cache"}).items():
             place = os.path.realpath(self._place(variable, usual))
             is_read_only = place in self.revealed and place not in writable
-            if is_read_only or not is_within(place, writable):
+            if is_read_only or not inside_any(place, writable):
                 moved[variable] = f"{temp}/{usual}"
         return moved
 
