@@ -46,13 +46,13 @@ class BuiltIn(Struct):
         return replace(self, key_names=(), route=None, has_account=False) if self.has_account else self
 
 
-def _hosted(prefix: str, url: str, **fields: Any) -> BuiltIn:
-    """Describe a provider whose variables are PREFIX_BASE_URL and PREFIX_API_KEY."""
-    return BuiltIn(url, (f"{prefix}_BASE_URL",), (f"{prefix}_API_KEY",), fields)
+def _hosted(key_name: str, url: str, **fields: Any) -> BuiltIn:
+    """Describe a provider whose variables are NAME_API_KEY and NAME_BASE_URL."""
+    return BuiltIn(url, (key_name.replace("_API_KEY", "_BASE_URL"),), (key_name,), fields)
 
 
-def _local(prefix: str, port: int, widening: str, **fields: Any) -> BuiltIn:
-    row = _hosted(prefix, f"http://127.0.0.1:{port}", compat=_LOCAL_COMPAT, **fields)
+def _local(key_name: str, port: int, widening: str, **fields: Any) -> BuiltIn:
+    row = _hosted(key_name, f"http://127.0.0.1:{port}", compat=_LOCAL_COMPAT, **fields)
     return replace(row, window_advice=f"To widen the window, {widening}.")
 
 
@@ -118,10 +118,10 @@ def _name(env: Mapping[str, str], provider: str, *variables: str) -> str:
 
 BUILT_IN = {
     "anthropic": replace(
-        _hosted("ANTHROPIC", "https://api.anthropic.com", api="anthropic-messages"),
+        _hosted("ANTHROPIC_API_KEY", "https://api.anthropic.com", api="anthropic-messages"),
         key_names=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     ),
-    "openai": _hosted("OPENAI", "https://api.openai.com/v1"),
+    "openai": _hosted("OPENAI_API_KEY", "https://api.openai.com/v1"),
     "chatgpt": BuiltIn(
         "https://api.openai.com/v1", ("CUECARD_CHATGPT_BASE_URL",), (), _CHATGPT, has_account=True
     ),
@@ -131,25 +131,25 @@ BUILT_IN = {
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         {"api": "google-generative-ai"},
     ),
-    "openrouter": _hosted("OPENROUTER", "https://openrouter.ai/api/v1", api="openai-completions"),
-    "deepseek": _hosted("DEEPSEEK", "https://api.deepseek.com"),
+    "openrouter": _hosted("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", api="openai-completions"),
+    "deepseek": _hosted("DEEPSEEK_API_KEY", "https://api.deepseek.com"),
     "groq": _hosted(
-        "GROQ", "https://api.groq.com", compat={"maxTools": 128, "supportsUsageInStreaming": False}
+        "GROQ_API_KEY", "https://api.groq.com", compat={"maxTools": 128, "supportsUsageInStreaming": False}
     ),
-    "mistral": _hosted("MISTRAL", "https://api.mistral.ai/v1"),
-    "xai": _hosted("XAI", "https://api.x.ai/v1"),
+    "mistral": _hosted("MISTRAL_API_KEY", "https://api.mistral.ai/v1"),
+    "xai": _hosted("XAI_API_KEY", "https://api.x.ai/v1"),
     "bedrock": BuiltIn(key_names=("AWS_BEARER_TOKEN_BEDROCK",), route=_route_bedrock, has_account=True),
     "vertex": BuiltIn(key_names=("CLOUDSDK_AUTH_ACCESS_TOKEN",), route=_route_vertex, has_account=True),
     "azure": BuiltIn(
         key_names=("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"), route=_route_azure, has_account=True
     ),
     "ollama": replace(
-        _local("OLLAMA", 11434, "start Ollama with OLLAMA_CONTEXT_LENGTH=64000", api="ollama-chat"),
+        _local("OLLAMA_API_KEY", 11434, "start Ollama with OLLAMA_CONTEXT_LENGTH=64000", api="ollama-chat"),
         url_names=("OLLAMA_BASE_URL", "OLLAMA_HOST"),
     ),
-    "llama.cpp": _local("LLAMA_CPP", 8080, "start llama-server with a larger --ctx-size"),
-    "lmstudio": _local("LM_STUDIO", 1234, "load the model in LM Studio with a larger context length"),
-    "vllm": _local("VLLM", 8000, "start vLLM with a larger --max-model-len"),
+    "llama.cpp": _local("LLAMA_CPP_API_KEY", 8080, "start llama-server with a larger --ctx-size"),
+    "lmstudio": _local("LM_STUDIO_API_KEY", 1234, "load the model in LM Studio with a larger context length"),
+    "vllm": _local("VLLM_API_KEY", 8000, "start vLLM with a larger --max-model-len"),
 }
 
 
