@@ -115,6 +115,17 @@ async def test_a_pull_brings_commits_that_were_not_here_before(box, server, opti
     await raises_no_alarm(server, f"git pull {options} ~/remote other")
 
 
+async def test_a_fetch_may_bring_several_branches_from_a_clock_that_is_ahead(box, server):
+    remote = str(box.path("~/remote"))
+    box.git("clone", "-q", ".", remote)
+    box.git("-C", remote, "switch", "-qc", "work")
+    box.write({"~/remote/app.lock": "remote\n"})
+    box.env["GIT_COMMITTER_DATE"] = "2099-01-01T00:00:00Z"
+    box.git("-C", remote, "commit", "-qam", "Remote")
+    box.git("remote", "add", "origin", remote)
+    await raises_no_alarm(server, "git fetch -q && git merge origin/work")
+
+
 @pytest.mark.parametrize("between", ["true", "git rebase other"])
 async def test_a_commit_that_is_pushed_and_pulled_back_is_still_the_turns(box, server, between):
     box.git("init", "-q", "--bare", str(box.path("~/remote")))

@@ -191,8 +191,13 @@ class Evaluation:
         for path in sorted(self.files(*WAIVABLE)):
             old, lines = _split(self.changes[path].before()), _split(self.changes[path].after())
             earlier = Counter(map(str.strip, old))
-            added |= {(path, n): line for n, line in enumerate(lines, 1) if not _take(earlier, line.strip())}
-            removed += [(path, line) for line in old if _take(earlier, line.strip())]
+            # Most lines occur as often as before, and need no closer look.
+            differing = {text for text, _ in earlier.items() ^ Counter(map(str.strip, lines)).items()}
+            numbered = ((number, line) for number, line in enumerate(lines, 1) if line.strip() in differing)
+            added |= {(path, number): line for number, line in numbered if not _take(earlier, line.strip())}
+            removed += [
+                (path, line) for line in old if line.strip() in differing and _take(earlier, line.strip())
+            ]
         return added, removed
 
     @cached_property

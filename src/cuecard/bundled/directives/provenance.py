@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from cuecard.base.git import GitError, listed_names, run_git
 from cuecard.base.paths import repository_root
+from cuecard.bundled.directives.finding import content_of
 from cuecard.workspace import history
 from cuecard.workspace.change import Change
 from cuecard.workspace.history import Commit, FileEdit
@@ -74,9 +75,9 @@ class Provenance(Struct):
         # Only the reflog has a commit that the same command went on to rebase.
         unseen = history.commits(self.root, ["HEAD", *old], "--all", "--reflog", recent)
         new = {commit.id for commit in unseen if commit.committed >= self.started} - self.made
-        if new and (fetched := self._listed(["FETCH_HEAD", *old], recent)):
+        if new and (fetched := _fetched(self.root)):
             # A commit that was made here and pushed comes back with the next fetch.
-            new -= fetched - self._listed(["HEAD"], *_MADE_HERE, recent)
+            new -= self._listed([*fetched, *old], recent) - self._listed(["HEAD"], *_MADE_HERE, recent)
         self.made |= new
         on_branches = new and new & self._listed(["HEAD", *old], "--branches")
         return [commit for commit in unseen if commit.id in on_branches]
@@ -223,7 +224,7 @@ class _Search:
         found: dict[str, list[FileEdit]] = {path: [] for path in paths}
         if not paths:
             return found
-        tips = ["HEAD", "FETCH_HEAD", *filter(None, self._turn.tips[:1]), *stashes]
+        tips = ["HEAD", *_fetched(self._root), *filter(None, self._turn.tips[:1]), *stashes]
         latest = history.commits(self._root, tips, f"-{MAX_COMMITS}", "--branches", "--tags", "--remotes")
         names = [os.path.relpath(path, self._root) for path in paths] if len(paths) <= _MAX_PATHSPECS else []
         for edit in history.file_edits(self._root, (commit.id for commit in latest), "-m", "--", *names):
@@ -287,6 +288,12 @@ def _stashes(root: str) -> list[str]:
 def _worktrees(root: str) -> set[str]:
     lines = _lines(root, "worktree", "list", "--porcelain")
     return {line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")}
+
+
+def _fetched(root: str) -> list[str]:
+    """List what the last fetch brought. The name FETCH_HEAD stands only for the first of those."""
+    content = content_of(os.path.join(root, *_lines(root, "rev-parse", "--git-path", "FETCH_HEAD")))
+    return [line.partition("\t")[0] for line in os.fsdecode(content or b"").splitlines()]
 
 
 def _lines(root: str, *arguments: str, ok: Collection[int] = (0,)) -> list[str]:
