@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from cuecard.base.style import style_for
 from cuecard.cli.flags import base_flags
-from cuecard.extension.command_line import CommandLine, Shape
+from cuecard.extension.command_line import CommandLine
 from cuecard.extension.context import Context
 from cuecard.extension.run_info import Host
 from cuecard.hosts.output import show_notices, write_json, write_view
@@ -40,14 +40,7 @@ class _CommandLine:
         return load(flags, show_notices).session.context
 
     def instructions(self, cwd: Path | None = None) -> Instructions:
-        return self._workspace(cwd).instructions()
-
-    def settings(self, key: str, shape: type[Shape], cwd: Path | None = None) -> Shape:
-        value: Shape = self._workspace(cwd).run_info.read_setting(key, shape)
-        return value
-
-    def _workspace(self, cwd: Path | None) -> Workspace:
-        return Workspace(replace(base_flags(self.args), cwd=cwd or self.args.cwd))
+        return Workspace(replace(base_flags(self.args), cwd=cwd or self.args.cwd)).instructions()
 
     def store(self) -> Store:
         from cuecard.cli.sessions import store_of

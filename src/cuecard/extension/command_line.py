@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 from cuecard.base.style import Style
 from cuecard.extension.context import Context
@@ -11,8 +11,6 @@ from cuecard.sessions.store import Store
 
 if TYPE_CHECKING:
     from cuecard.sessions.reader import SessionReader
-
-Shape = TypeVar("Shape")
 
 
 class CommandLine(Protocol):
@@ -24,9 +22,6 @@ class CommandLine(Protocol):
 
     def instructions(self, cwd: Path | None = None) -> Instructions:
         """Read the settings and the instruction files alone, which is quicker than `context`."""
-
-    def settings(self, key: str, shape: type[Shape], cwd: Path | None = None) -> Shape:
-        """Read one setting, as `rig.settings` does."""
 
     def store(self) -> Store:
         """Return the saved sessions, by any `--session-dir` that the subcommand takes."""
