@@ -127,3 +127,10 @@ def test_why_explains_what_another_agent_misses(box):
     box.write({"CLAUDE.md": "Other text"})
     assert "AGENTS.md:3" in box.run("why", "End", "--as", "claude").stdout
     assert "go after --" in box.run("prompt", "--as", "codex", "--no-rules", status=2).stderr
+
+
+@pytest.mark.parametrize("whose", [(), ("--as", "codex")])
+def test_why_takes_a_link_to_an_instruction_file_for_that_file(box, whose):
+    box.write({"AGENTS.md": "Use tabs.\n"})
+    box.path("notes").symlink_to("AGENTS.md")
+    assert box.run("why", "notes", *whose).stdout.startswith(f"{box.path('AGENTS.md')}\n  loaded: ")

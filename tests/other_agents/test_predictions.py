@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from cuecard.base.errors import ConfigError
+from cuecard.instructions import formats
 from cuecard.other_agents.predictions import AGENTS, predict
+from cuecard.other_agents.predictions.inventory import KINDS
 from cuecard.other_agents.why import why_later
 
 DOCUMENTED = ("cursor", "windsurf", "riffer")
@@ -82,6 +84,16 @@ def test_files_below_are_deferred_only_by_agents_that_load_them(box, ask):
     assert statuses(box, ask("opencode")) == {"pkg/AGENTS.md": "deferred"}
     assert statuses(box, ask("codex")) == {"pkg/AGENTS.md": "skipped"}
     assert ask("opencode").later([Path("pkg")]).text == "Below\n"
+
+
+def test_a_file_of_every_format_is_noticed_in_a_directory_below(box, ask):
+    rows = [row for row in formats.PROJECT if row.kind in KINDS and "*" not in row.location]
+    names = [
+        f"p{n}/{row.location}" + (f"/a{row.suffixes[0]}" if row.suffixes else "")
+        for n, row in enumerate(rows)
+    ]
+    box.write(dict.fromkeys(names, "Below\n"))
+    assert statuses(box, ask("codex")) == dict.fromkeys(names, "skipped")
 
 
 def test_why_gives_the_order_of_what_a_read_adds(box, ask):

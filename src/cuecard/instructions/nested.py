@@ -93,12 +93,13 @@ class Nested(Struct, eq=False):
             below: set[str] = set()
             for directory in sorted(level):
                 yield directory, (found := entries(directory))
-                below.update(entry.path for entry in found.values() if self._may_enter(entry))
+                folders = [entry for entry in found.values() if entry.is_dir(follow_symlinks=False)]
+                below.update(entry.path for entry in folders if self._may_enter(entry))
             level = below - searched
 
     def _may_enter(self, entry: os.DirEntry[str]) -> bool:
-        """Say whether a search of the tree goes into this entry."""
-        if not entry.is_dir(follow_symlinks=False) or entry.name == ".git":
+        """Say whether a search of the tree goes into this folder."""
+        if entry.name == ".git":
             return False
         if self._dirs.project:
             return True

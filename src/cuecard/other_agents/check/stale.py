@@ -12,6 +12,7 @@ from difflib import get_close_matches
 from functools import cache, cached_property, partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cuecard.base.files import inside
 from cuecard.base.git import TIMEOUT, GitError, GitTimeout, run_git
@@ -213,7 +214,8 @@ def _paths_in(passage: Passage) -> Iterator[str]:
     """Yield the paths in a passage: words with a directory, and code with an ending."""
     if not _MAY_NAME_PATH.search(passage.text):
         return
-    passage = Passage(passage.number, _LINK.sub(" ", passage.text), passage.is_code, "", "")
+    if "](" in passage.text:
+        passage = replace(passage, text=_LINK.sub(" ", passage.text))
     for code in passage.code:
         for name in _PATH.findall(code):
             if "/" in name or (name == code and re.search(r"\.[a-z]\w*$", name)):

@@ -108,7 +108,9 @@ def _files(disk: Disk, folder: str | None, directory: str, row: Format) -> list[
 @per_disk
 def _directories_below(disk: Disk, top: str) -> list[str]:
     sign = re.compile(f"/(?:{'|'.join(map(re.escape, _SIGNS))})(?:/|$)")
-    matches = filter(None, map(sign.search, project_files(disk, top)))
+    # Each sign starts with a dot or ends in .md, and looking for those is much quicker.
+    likely = (name for name in project_files(disk, top) if "/." in name or ".md" in name)
+    matches = filter(None, map(sign.search, likely))
     # What lies in a tool's own folder, such as `.claude/CLAUDE.md`, speaks for the directory above.
     names = {match.string[: match.start()] for match in matches}
     found = (f"{top}/{name}" for name in names if name.partition("/")[0] not in _SIGNS)
