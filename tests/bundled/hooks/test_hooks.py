@@ -356,7 +356,13 @@ def test_a_turn_that_a_stop_hook_could_not_check_is_no_success(box, server, scri
     run(box, "--skip-broken-guards")
 
 
-def test_nor_is_one_whose_subagent_was_not_checked(box, server):
+@pytest.mark.parametrize("text", [settings("Stop", "true", timeout="soon"), settings("stop", "true")])
+def test_one_that_cannot_be_read_stops_the_run_before_it_starts(box, server, text):
+    box.write({".claude/settings.json": text})
+    assert "a guard cannot be read" in run(box, status=2).stderr
+
+
+def test_a_turn_whose_subagent_was_not_checked_is_no_success(box, server):
     trusted(box, "SubagentStop", "exit 1")
     server.script.append(Call("task", {"prompt": "Look."}))
     assert "the SubagentStop hook" in run(box, status=4).stderr

@@ -14,7 +14,7 @@ from cuecard.base.errors import FileError
 from cuecard.base.files import printable
 from cuecard.base.paths import AGENT_DIRS
 from cuecard.base.redaction import named_like_keys
-from cuecard.bundled.hooks.hook import EVENTS, Fault, Hook, HookFile
+from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Fault, Hook, HookFile
 from cuecard.bundled.hooks.other_formats import APPLIED, read_any_format
 from cuecard.extension.context import Context
 from cuecard.extension.in_use import documents_in_use
@@ -46,7 +46,7 @@ class Configuration:
         return [hook for hook in self.hooks if hook.applies]
 
     def broken_in_use(self, ctx: Context) -> Iterator[str]:
-        """Name the PreToolUse hooks that cannot be read, of the skills and agent types that are in use."""
+        """Name the guarding hooks that cannot be read, of the skills and agent types that are in use."""
         if faults := [fault for fault in self.faults if fault.is_guard_in_use]:
             in_use = {ctx.cwd / document.path for document in documents_in_use(ctx)}
             yield from (f"{fault.path}: {fault.message}" for fault in faults if fault.path in in_use)
@@ -161,10 +161,10 @@ class Configuration:
         off = None if file.place == "administrator" else self._switch(file.path, file.provider)
         if off := off or self._disabled_by_claude(file):
             return replace(hook, code=SWITCHED_OFF, obstacle=f"it is {off}")
-        if file.place == "package" and not hook.is_guard:
+        if file.place == "package" and not hook.is_before_calls:
             return replace(hook, code=OUTSIDE, obstacle=f"only in a session that starts in {file.root}")
         if (request := hook.trust_request) and not self._rig.trust(request):
-            meanwhile = ", so those calls ask" if file.place == "above" and hook.is_guard else ""
+            meanwhile = ", so those calls ask" if file.place == "above" and hook.is_before_calls else ""
             return replace(hook, code=NEEDS_TRUST, obstacle=f"not until it is trusted{meanwhile}")
         return hook
 
@@ -224,5 +224,5 @@ def _repeated_keys(file: JsonFile, provider: str) -> Iterator[Fault]:
     for key in dict.fromkeys(file.repeated_keys):
         if key in ("hooks", "matcher", "command") or (isinstance(hooks, dict) and key in hooks):
             message = f"the key {key} is given twice, so the first is lost"
-            code = BROKEN_GUARD if key in ("hooks", "PreToolUse") else FAILED
+            code = BROKEN_GUARD if key in ("hooks", *GUARD_EVENTS) else FAILED
             yield Fault(file.path, provider, None, message, code)

@@ -38,7 +38,9 @@ EVENTS = {
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 # A hook that answers Claude Code's questions. It is read as a PreToolUse hook of this type, which cannot run.
 PERMISSION_REQUEST = "PermissionRequest"
-_GUARD_EVENTS = ("PreToolUse", PERMISSION_REQUEST)
+_BEFORE_A_CALL = ("PreToolUse", PERMISSION_REQUEST)
+# Nothing passes a hook of these events that fails, or that cannot be read.
+GUARD_EVENTS = (*_BEFORE_A_CALL, "UserPromptSubmit", "Stop", "SubagentStop")
 _OTHER_TYPES = ("agent", "http", "mcp_tool", "prompt")
 _WITHOUT_MATCHER = ("UserPromptSubmit", "Stop")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|uvx?|node|bunx?|deno|npx|tsx|ruby|perl|pwsh")
@@ -63,8 +65,8 @@ class HookFile(Struct, frozen=True):
         return self.place not in ("walk", "package")
 
     def fault(self, keys: Sequence[str | int], message: str, code: str = "") -> "Fault":
-        """Describe the entry at `keys`. Unless `code` says otherwise, one before a call is a broken guard."""
-        code = code or (BROKEN_GUARD if not keys or keys[0] in _GUARD_EVENTS else FAILED)
+        """Describe the entry at `keys`. With no `code`, one of the `GUARD_EVENTS` is a broken guard."""
+        code = code or (BROKEN_GUARD if not keys or keys[0] in GUARD_EVENTS else FAILED)
         return Fault(self.path, self.provider, self.line_of(*keys), message, code)
 
 
@@ -115,25 +117,26 @@ class Hook(Struct, frozen=True):
 
     @property
     def why_it_cannot_run(self) -> str:
-        """Complete the hook's name, if the calls that it concerns must ask in its place."""
+        """Complete the name of a hook that `applies`, if the calls that it concerns must ask in its place."""
         if self.file.place == "package":
             return "runs only in a session that starts in its package"
-        if self.file.place == "above" and self.code == NEEDS_TRUST and self.is_guard:
+        if self.code:
             return "lies above the repository, and runs only after `cuecard trust`"
         kind = self.handler.kind
         return "" if kind == "command" else f"is of type {kind!r}, which cuecard cannot run"
 
     @property
-    def is_guard(self) -> bool:
+    def is_before_calls(self) -> bool:
         return self.event == "PreToolUse" and not self.handler.is_async
 
     @property
     def applies(self) -> bool:
         """Whether it runs, or calls ask in its place. Above the repository, that restricts without trust."""
-        return not self.code or (self.code == NEEDS_TRUST and self.file.place == "above" and self.is_guard)
+        is_awaited = self.code == NEEDS_TRUST and self.file.place == "above"
+        return not self.code or (is_awaited and self.is_before_calls)
 
     def described(self, when: str) -> str:
-        asks = self.handler.kind != "command" or (self.file.place == "package" and self.is_guard)
+        asks = self.handler.kind != "command" or (self.file.place == "package" and self.is_before_calls)
         verb = "asks in place of" if asks else "runs"
         return f"{verb} `{one_line(self.command, 100)}` {when}{self.obstacle and f', but {self.obstacle}'}"
 
@@ -240,7 +243,7 @@ def _read_group(file: HookFile, event: str, number: int, group: Any) -> Iterator
     for index, raw in enumerate(group["hooks"]):
         keys = (event, number, "hooks", index)
         if isinstance(raw, dict) and (kind := raw.get("type", "command")) != "command":
-            if event not in _GUARD_EVENTS or kind not in _OTHER_TYPES:
+            if event not in _BEFORE_A_CALL or kind not in _OTHER_TYPES:
                 message = f"a {event} hook of type {kind!r} is not applied; only those of type 'command' are"
                 yield file.fault(keys, message, UNSUPPORTED if kind in _OTHER_TYPES else "")
                 continue
@@ -266,7 +269,7 @@ def _unknown_event(file: HookFile, event: str) -> Fault:
     by_lower_case = {name.lower(): name for name in EVENTS}
     for close in difflib.get_close_matches(event.lower(), by_lower_case, n=1, cutoff=0.9):
         message = f"there is no event {event}; did you mean {by_lower_case[close]}?"
-        return file.fault((event,), message, BROKEN_GUARD if close == "pretooluse" else FAILED)
+        return file.fault((event,), message, BROKEN_GUARD if by_lower_case[close] in GUARD_EVENTS else FAILED)
     return file.fault((event,), f"hooks for the event {event} are not applied", UNSUPPORTED)
 
 

@@ -35,14 +35,13 @@ def _read_other_hooks(file: HookFile) -> Iterator[Hook | Fault]:
     if not events or any(event.lower() not in _BEFORE_A_CALL for event in events):
         yield Fault(file.path, file.provider, None, "hooks in this format are not applied", UNSUPPORTED)
     for event in (event for event in events if event.lower() in _BEFORE_A_CALL):
+        tool = _BEFORE_A_CALL[event.lower()]
         try:
             for number, entry in enumerate(events[event]):
-                yield from _read_entry(
-                    file, _BEFORE_A_CALL[event.lower()], entry, file.line_of(event, number)
-                )
+                yield from _read_entry(file, tool, entry, file.line_of(event, number))
         except (AttributeError, TypeError, re.error):
             message = f"{event} must be a list of hooks, each with a regular expression as its matcher"
-            yield Fault(file.path, file.provider, file.line_of(event), message, BROKEN_GUARD)
+            yield file.fault([event], message, BROKEN_GUARD)
 
 
 def _read_kiro(file: HookFile) -> Iterator[Hook | Fault]:
@@ -53,7 +52,7 @@ def _read_kiro(file: HookFile) -> Iterator[Hook | Fault]:
             trigger = entry.get("trigger") or when["type"]
             if "pretooluse" not in trigger.lower() or not entry.get("enabled", True):
                 cause = "it is no enabled hook before a call, so it is not applied"
-                yield Fault(file.path, file.provider, file.line_of(number), cause, UNSUPPORTED)
+                yield file.fault([number], cause, UNSUPPORTED)
                 continue
             tools = when.get("toolTypes") or [entry.get("matcher") or "*"]
             tools = [tools] if isinstance(tools, str) else tools

@@ -14,7 +14,7 @@ from cuecard.base.files import MIB, printable
 from cuecard.base.processes import Origin
 from cuecard.base.writing import write_private
 from cuecard.bundled.hooks.configuration import Configuration
-from cuecard.bundled.hooks.hook import EVENTS, Hook
+from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Hook
 from cuecard.extension.context import Context
 from cuecard.extension.in_use import documents_in_use
 from cuecard.extension.results import ToolError, start_failure
@@ -24,7 +24,6 @@ from cuecard.instructions.tool_names import agent_names
 
 _BLOCKING_STATUS = 2
 _PLAIN_TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
-_GUARDS = ("PreToolUse", "UserPromptSubmit", "Stop", "SubagentStop")  # nothing passes one of these that fails
 _TEXT_LIMIT = 9_500  # characters from one hook, which with their heading stay within the pipeline's limit
 _OUTPUT_LIMIT = 16 * MIB
 _NOTICE_LIMIT = 300
@@ -72,7 +71,7 @@ def _read_answer(hook: Hook, done: Finished) -> Answer:
     answer = _from_json(hook, text) if text.startswith("{") else None
     if answer is None:
         answer = Answer(hook)
-        if text.startswith('{"') and not done.status and hook.event in _GUARDS:
+        if text.startswith('{"') and not done.status and hook.event in GUARD_EVENTS:
             answer.failure = "printed broken JSON"
         elif hook.event in _PLAIN_TEXT_IS_CONTEXT:
             answer.context = "" if done.status else text
