@@ -186,6 +186,8 @@ class Packages:
 
     def above(self, path: Path) -> Iterator[GuardPath]:
         """Yield the new files that may govern a path, by its spelling or by its target."""
+        if path == self._dirs.cwd:
+            return
         for directory in dict.fromkeys((os.path.abspath(path), os.path.realpath(path))):
             if not os.path.isdir(directory):
                 directory = os.path.dirname(directory)

@@ -56,6 +56,13 @@ class RuleSet:
         firm = (rule for rule in self.rules if rule.verdict != "ask" or not rule.origin.yields_to_yolo)
         return RuleSet(firm, self.dirs)
 
+    @cached_property
+    def withheld_patterns(self) -> list[tuple[str, list[str], bool]]:
+        """As `PermissionRules.withheld_patterns` lists them."""
+        kinds = self.of("ask", "read"), self.of("deny", "read"), self.of("deny", IGNORE_LINE)
+        groups = (group for kind in kinds for group in _grouped((r for r in kind if r.pattern), self.dirs))
+        return [(base, lines, rules[0].is_ignore_line) for base, rules, lines in groups]
+
     def of(self, verdict: Verdict, tool: str | None = None) -> Iterator[Rule]:
         return (rule for rule in self.rules if rule.verdict == verdict and tool in (None, rule.tool))
 
@@ -171,7 +178,7 @@ class PathPatterns:
         from pathspec import GitIgnoreSpec
 
         self._groups: list[tuple[str, list[Rule], GitIgnoreSpec, bool]] = []
-        for base, of_base, lines in grouped(rules, dirs):
+        for base, of_base, lines in _grouped(rules, dirs):
             is_by_height = of_base[0].is_ignore_line and any(line.startswith("!") for line in lines)
             lines = [_folded(of_base[0], _for_itself(line) if is_by_height else line) for line in lines]
             spec = GitIgnoreSpec.from_lines(lines, backend="simple")
@@ -198,7 +205,7 @@ def _for_itself(line: str) -> str:
     return line.rstrip("/") + (_FOLDER if line.endswith("/") else f"[{_FILE}{_FOLDER}]")
 
 
-def grouped(rules: Iterable[Rule], dirs: ProjectPaths) -> Iterator[tuple[str, list[Rule], list[str]]]:
+def _grouped(rules: Iterable[Rule], dirs: ProjectPaths) -> Iterator[tuple[str, list[Rule], list[str]]]:
     """Yield each file's rules for each directory, and the lines that a `.gitignore` there would have."""
     for _, of_one_file in groupby(rules, lambda rule: rule.origin):
         located = [(rule, *each) for rule in of_one_file for each in locations(rule, dirs)]

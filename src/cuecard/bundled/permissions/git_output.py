@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,8 @@ class GitOutput:
     def __init__(self) -> None:
         self._scratch = Scratch()
         self._lasting: asyncio.Future[bytes] | None = None  # the attributes that are the same for every call
+        self._lists: list[tuple[str, list[str], bool]] = []  # what the rules withhold
+        self._listed = ""  # and its attributes
 
     def _prepare(self, repo: Path, env: Mapping[str, str]) -> "asyncio.Future[bytes]":
         self._lasting = self._lasting or asyncio.ensure_future(run_in_thread(lambda: _lasting(repo, env)))
@@ -81,7 +84,11 @@ class GitOutput:
             return launch
         calls = [part.effects for part in ctx.parts]
         lines = await asyncio.shield(self._prepare(repo, ctx.env))
-        lines += os.fsencode("".join(_attributes_for_call(ctx, repo, calls)))
+        rules = ctx.service(PermissionRules)
+        if rules and (lists := list(rules.withheld_patterns())) != self._lists:
+            listed = (_attributes(f"cuecard-{number}", repo, *each) for number, each in enumerate(lists))
+            self._lists, self._listed = lists, "".join(chain.from_iterable(listed))
+        lines += os.fsencode(self._listed + "".join(_shown(ctx, repo, calls)))
         sandbox = ctx.service(SandboxFolders) if any(effects.is_confined for effects in calls) else None
         try:
             folder = (sandbox and await sandbox.temporary_directory(ctx)) or self._scratch.folder("git")
@@ -216,13 +223,10 @@ def _lasting(repo: Path, env: Mapping[str, str]) -> bytes:
     return own + f"\n[attr]{_OURS} diff={_OURS}\n[attr]cuecard-secret {_OURS}\n{secrets}".encode()
 
 
-def _attributes_for_call(ctx: Context, repo: Path, calls: Iterable[Effects]) -> Iterator[str]:
-    """Yield what the rules withhold. A file that the call names has passed the guards, and is shown."""
+def _shown(ctx: Context, repo: Path, calls: Iterable[Effects]) -> Iterator[str]:
+    """A file that the call names has passed the guards, and so is shown."""
     from cuecard.workspace.rule_set import escape
 
-    rules = ctx.service(PermissionRules)
-    for number, (base, lines, is_ignore_file) in enumerate(rules.withheld_patterns() if rules else ()):
-        yield from _attributes(f"cuecard-{number}", repo, base, lines, is_ignore_file)
     judged = (effects for effects in calls if not effects.is_confined)  # the sandbox asks nothing
     for path in (real(path) for effects in judged for path in effects.reads):
         is_withheld = os.path.isfile(path) and (is_secret_file(path) or ctx.withheld(path, "search"))

@@ -15,7 +15,7 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Changes
 from cuecard.extension.tools import Tool
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.rule_set import RuleSet, Use, denied_paths, governing, grouped
+from cuecard.workspace.rule_set import RuleSet, Use, denied_paths, governing
 from cuecard.workspace.rules import (
     IGNORE_LINE,
     OUTSIDE,
@@ -210,11 +210,8 @@ class Permissions:
         command = self.read_only_commands and self.command(ctx, effects, self.rules)
         return bool(command and command.only_reads())
 
-    def withheld_patterns(self) -> Iterator[tuple[str, list[str], bool]]:
-        of = self.rules.of
-        for kind in (of("ask", "read"), of("deny", "read"), of("deny", IGNORE_LINE)):
-            for base, rules, lines in grouped((rule for rule in kind if rule.pattern), self._dirs):
-                yield base, lines, rules[0].is_ignore_line
+    def withheld_patterns(self) -> list[tuple[str, list[str], bool]]:
+        return self.rules.withheld_patterns
 
     def denials(self) -> list[Rule]:
         return list(self.rules.of("deny"))

@@ -197,7 +197,8 @@ def _matched(word: Word, part: Part) -> set[str]:
 
 
 def _is_program_listed(command: Command) -> bool:
-    (program, *arguments), operands = command.texts, command.operands
+    program, *arguments = command.texts
+    operands = command.operands if program in ("cd", "awk", "uniq") else []
     match program:
         case "cd":
             return len(arguments) == 1 and len(operands) == 1 and arguments != ["-"] and not operands[0].globs
