@@ -90,3 +90,8 @@ async def test_a_denial_holds_for_a_search_that_leaves_the_sandbox(box, server):
     (told,) = await results(server, bash("grep -r word .", outside_sandbox=True))
     assert told.startswith("Refused")
     assert "Read(private/**)" in told
+
+
+async def test_a_name_that_no_file_can_have_only_fails_its_command(server):
+    (told,) = await results(server, bash(f"cat {'a' * 300}; mkdir b"))
+    assert told.startswith("cat: ")

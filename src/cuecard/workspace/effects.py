@@ -114,7 +114,7 @@ class Effects:
         """Whether it is a plain command that names no file, so that judging it needs no thread."""
         if not (self.script and self.script.is_plain) or "git" in self.script.text:
             return False
-        return not (self.accesses or self.reaches)
+        return not (self.script.carries_files or self.accesses or self.reaches)
 
     @cached_property
     def paths(self) -> tuple[Path, ...]:

@@ -63,6 +63,8 @@ async def test_one_that_carries_a_denied_file_is_refused_and_another_runs(box, f
         ("cp ../vault.patch ../open.patch; git apply ../open.patch", "asks"),
         ("cat ../vault.tgz | tar xz", "asks"),
         ("git ls-files | tar cf ../out.tar -T -", "asks"),
+        ("tar cf ../out.tar --exclude ./vault .", "asks"),
+        ("zip -r ../out.zip . -x 'vault/*'", "asks"),
         ("cat ../vault.tgz | tar xz -C open", "runs"),
         ("tar cf ../out.tar --exclude vault .", "runs"),
         ("tar tf ../vault.tgz; git apply --check ../vault.patch; git merge --abort; git stash list", "runs"),
@@ -71,3 +73,9 @@ async def test_one_that_carries_a_denied_file_is_refused_and_another_runs(box, f
 async def test_it_asks_only_where_a_denied_file_could_be_among_them(box, fate, command, expected):
     assert await fate(bash(command)) == expected
     assert box.path("vault/a").read_text() == "old\n"
+
+
+async def test_a_packages_denial_holds_before_any_call_has_named_the_package(box, configure, fate):
+    configure("yolo")
+    box.write({"vault/.claude/settings.json": '{"permissions": {"deny": ["Edit(./a)"]}}'})
+    assert await fate(bash("git merge vault")) == "denied"

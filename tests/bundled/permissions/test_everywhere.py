@@ -139,6 +139,15 @@ async def test_a_restriction_applies_without_trust(box, configure, fate, files, 
     assert await fate(call) == expected, fate.told
 
 
+def test_a_command_that_claude_code_would_confine_runs_unasked_only_in_the_sandbox(box, server):
+    box.write(sandbox())
+    server.script.append(bash("touch a"))
+    box.run("-p", "Go", "--auto-approve")
+    assert "The user can allow it with --sandbox" in server.requests[-1].text[-1]
+    assert not box.path("a").exists()
+    assert "sandbox.enabled" not in box.run("why", "--sandbox", "--command", "touch a").stdout
+
+
 async def test_a_file_off_the_walk_permits_nothing_even_after_trust(box, fate):
     allowing = denying(allow=["Bash"])
     box.write({"~/work/.claude/settings.json": allowing, "svc/.claude/settings.json": allowing})

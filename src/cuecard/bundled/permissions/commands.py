@@ -76,7 +76,8 @@ class JudgedCommand:
 
     @cached_property
     def _carried(self) -> list[FileAccess]:
-        if not any(rule.verdict != "allow" and rule.tool in PATH_TOOLS for rule in self._rules.rules):
+        guards_paths = any(rule.verdict != "allow" and rule.tool in PATH_TOOLS for rule in self._rules.rules)
+        if not (guards_paths and self.script.carries_files):
             return []
         from cuecard.workspace.shell.carried import carried_by
 

@@ -76,9 +76,10 @@ class _Feature:
     def _reached_by_command(self, ctx: Context, effects: Effects) -> Iterator[GuardPath]:
         for path in effects.places:
             yield from self._packages.above(path)
-        # The sandbox needs every denial beforehand, since it cannot know what a command will open.
-        folders = [ctx.root] if effects.is_confined else [a.path for a in effects.accesses if a.recursion]
-        for folder in folders:
+        # Where it is not known what a command will open, every denial is needed beforehand.
+        is_open = effects.is_confined or (effects.script and effects.script.carries_files)
+        searched = [each.path for each in (*effects.accesses, *effects.reaches) if each.recursion]
+        for folder in [ctx.root] if is_open else searched:
             yield from self._packages.below(folder)
 
     def _meet(self, files: Iterable[GuardPath]) -> None:

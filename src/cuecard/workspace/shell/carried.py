@@ -6,12 +6,12 @@ Where that cannot be done beforehand, any file in the folder could be among them
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from cuecard.base.files import MIB, read_bytes, real
 from cuecard.base.git import listed_names, run_git
-from cuecard.workspace.shell.command import Command
+from cuecard.workspace.shell.command import MERGES, PATCHERS, Command
 from cuecard.workspace.shell.files import MAX_FILES, FileAccess, Recursion, plain_globs
 from cuecard.workspace.shell.git import directory_of, is_same_repository, repository_of
 from cuecard.workspace.shell.read_only import is_listed, is_plain_writer
@@ -46,9 +46,9 @@ def _of_command(command: Command, directory: Path, parts: Sequence[Part], cwd: P
         return
     if (name == "tar" and "-x" in options) or (name == "unzip" and not options & {"-l", "-t"}):
         names = _members(command, directory, parts)
-    elif name in ("patch", "git apply", "git am"):
+    elif name in PATCHERS:
         names = _patched(command, directory, parts)
-    elif name in ("git merge", "git rebase", "git cherry-pick", "git revert", "git pull", "git stash"):
+    elif name in MERGES:
         top, below = repository_of(directory) or directory, Recursion(skips_ignored=True)
         names = _merged(command, directory, cwd)
     else:
@@ -78,18 +78,19 @@ def _with_dashes(command: Command) -> Command:
 
 
 def _packed(command: Command, directory: Path, folders: list[Path]) -> Iterator[FileAccess]:
-    is_tar = command.name == "tar"
-    archives = command.values_of("-f") if is_tar else command.operands[:1]
-    sources = command.operands if is_tar else command.operands[1:]
+    archives, sources = command.values_of("-f"), command.operands
+    if command.name == "zip":  # the words after -x are patterns to leave out
+        given = Command(list(takewhile(lambda word: word.text != "-x", command.words))).operands
+        archives, sources = given[:1], given[1:]
     yield from (FileAccess(directory / word.text, "write") for word in archives if word.text != "-")
-    excluded = plain_globs(tuple(word.text for word in command.values_of("--exclude")))
-    below = Recursion(skipped_names=excluded, skipped_folders=excluded)
+    excluded = tuple(word.text for word in command.values_of("--exclude"))
+    below = Recursion(skipped_names=plain_globs(excluded), skipped_folders=plain_globs(excluded))
+    takes_all = below.skipped_names == excluded and not command.options & {"-x", "-X", "--exclude-from"}
     for folder in folders or [directory]:
-        if command.options & {"-T" if is_tar else "-@"} or not all(word.values for word in sources):
+        if command.options & {"-T", "-@"} or not all(word.values for word in sources):
             yield FileAccess(folder, "read", recursion=below, is_named=False)
-        yield from (
-            FileAccess(folder / n, "read", recursion=below) for w in sources for n in w.expand(folder)
-        )
+        for name in (name for word in sources for name in word.expand(folder)):
+            yield FileAccess(folder / name, "read", recursion=below, is_named=takes_all)
 
 
 def _inputs(words: list[Word], directory: Path, parts: Sequence[Part]) -> list[Path]:
@@ -153,12 +154,10 @@ def _merged(command: Command, directory: Path, cwd: Path) -> Iterator[str]:
     if name == "git stash":
         questions = [["stash", "show", "--include-untracked", *commits[1:]]]
     elif name in ("git merge", "git rebase"):
-        questions = [
-            ["diff", f"HEAD...{'@{-1}' if each == '-' else each}"] for each in commits or ["@{upstream}"]
-        ]
+        sides = ("@{-1}" if each == "-" else each for each in commits or ["@{upstream}"])
+        questions = [["diff", f"HEAD...{side}"] for side in sides]
     else:
         questions = [["show", "--format=", "--first-parent", "-m", *commits]]
+    only_names = ("-z", "--name-only", "--no-renames", "--no-relative", "--")
     for question in questions:
-        yield from listed_names(
-            run_git(directory, *question, "-z", "--name-only", "--no-renames", "--no-relative", "--")
-        )
+        yield from listed_names(run_git(directory, *question, *only_names))

@@ -13,6 +13,8 @@ from cuecard.workspace.shell.words import Word, literal
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
+MERGES = ("git merge", "git rebase", "git cherry-pick", "git revert", "git pull", "git stash")
+PATCHERS = ("patch", "git apply", "git am")
 PACKERS = {"gzip": ".gz", "gunzip": ".gz", "bzip2": ".bz2", "bunzip2": ".bz2", "xz": ".xz", "unxz": ".xz"}
 _GREP = "-e|--regexp= -f|--file= -A|--after-context= -B|--before-context= -C|--context= -m|--max-count="
 _UV = (

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cuecard.base.redaction import is_key_variable, is_secret_name, url_passwords
 from cuecard.workspace.shell import git
-from cuecard.workspace.shell.command import SHELLS, Command
+from cuecard.workspace.shell.command import MERGES, PATCHERS, SHELLS, Command
 from cuecard.workspace.shell.files import FileAccess, Operand, file_operands
 from cuecard.workspace.shell.words import MAX_VALUES, Word, literal, read_word, spread
 
@@ -114,6 +114,12 @@ class Script(Struct):
     is_understood: bool = True  # if not, it may have parts that are not listed
     obstacle: str = ""  # the first thing in it that keeps a pattern from allowing it, such as "a subshell"
     is_plain: bool = False  # it is one command, whose words stand for themselves
+
+    @property
+    def carries_files(self) -> bool:
+        """Whether it runs a merge, a patch or an archiver, whose files `carried` finds."""
+        carriers = (*MERGES, *PATCHERS, "tar", "zip", "unzip")
+        return any(command.name in carriers for part in self.parts for command in part.commands)
 
     def accesses(self, cwd: Path) -> Iterator[FileAccess]:
         """Yield what each part names, and the files that git is asked about since no word names them."""
@@ -243,11 +249,10 @@ class _Reader:
             part.command = Command([self._word([n]) if n.is_named else literal(n.type) for n in arguments])
         else:
             arguments.sort(key=lambda argument: argument.start_byte)
-            dash = next((each.start_byte for each in redirects if _follows_lost_dash(each)), None)
-            before = [each for each in arguments if dash is None or each.start_byte < dash]
-            typed = self._words(before)
-            if dash is not None:
-                typed += [literal("-"), *self._words(arguments[len(before) :])]
+            typed = self._words(arguments)
+            for redirect in filter(_follows_lost_dash, redirects):
+                before = _adjacent([each for each in arguments if each.start_byte < redirect.start_byte])
+                typed.insert(len(before), literal("-"))
             part.command = Command([each for word in typed for each in spread(word)])
         self.script.parts.append(part)
         if part.command.program == "mkdir":
@@ -355,9 +360,7 @@ def _sure_to_run(block: Node) -> Iterator[int]:
         node, is_first, is_chained = stack.pop()
         if node.type in ("list", "redirected_statement"):
             is_chained &= not child_of_type(node, "||")
-            stack += (
-                (child, is_first and not index, is_chained) for index, child in enumerate(node.children)
-            )
+            stack += ((child, is_first and not n, is_chained) for n, child in enumerate(node.children))
         elif is_first or is_chained:
             yield node.id
 
