@@ -353,7 +353,7 @@ async def _find_instructions_for_changes(conversation: Conversation, pending: Pe
     """Note the instructions for files that the call has changed without naming them."""
     if not (holds := pending.holds):
         return
-    named = {path for part in pending.parts for path in part.paths if not path.is_dir()}
+    named = {path for part in pending.parts for path in part.paths if not os.path.isdir(path)}
     changed = [each.path for each in pending.changes if each.path not in named]
     for item in await _missing_instructions(conversation, holds, changed):
         names = tuple(map(conversation.shorten, item.paths))

@@ -1,5 +1,6 @@
 """Judge a tool call by the rules: deny beats ask, which beats allow. `Permissions` holds one run's rules."""
 
+import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -162,7 +163,7 @@ class Permissions:
             elif self._is_interactive and command.only_edits():
                 decision = Decision("allow", "does no more than the file tools do unasked", EDITS)
         is_allowed = decision and decision.verdict == "allow"
-        self._logs |= {path for path in command.logs if is_allowed or not path.exists()}
+        self._logs |= {path for path in command.logs if is_allowed or not os.path.exists(path)}
         return decision
 
     def withheld(self, path: Path, use: FileUse) -> str | None:
