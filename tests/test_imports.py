@@ -90,6 +90,13 @@ def test_settings_without_hooks_need_none_of_their_code(box, imported_by, server
     assert modules == {"cuecard.bundled.hooks.extension", "cuecard.bundled.sandbox.extension"}
 
 
+def test_a_directorys_own_instructions_need_no_glob_library(imported_by, server, box):
+    box.write({"web/AGENTS.md": "Use tabs.\n", "web/a.ts": ""})
+    server.script.append(read("web/a.ts"))
+    assert "wcmatch" not in libraries(imported_by("-p", "Hello"))
+    assert "Use tabs." in "".join(server.requests[-1].text)
+
+
 def test_showing_the_prompt_needs_no_http(imported_by, server):
     assert libraries(imported_by("prompt")) - LIBRARIES == {"yaml"}
 

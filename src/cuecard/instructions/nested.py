@@ -177,7 +177,7 @@ class Nested(Struct, eq=False):
             elif rule.mode != "manual":
                 if rule.condition:  # replies are watched only for the conditions known when the turn started
                     candidate.reason = f"{arrives}, without waiting for its condition"
-                scoped.append(rule.scoped(seen_texts))
+                scoped.append(rule.scoped(whole, seen_texts))
         skills = skill_list(self._listed_skills(directory, candidates, arrives), printable(directory))
         if index := separated((rule_list(described), skills)):
             contents = Document(printable(directory), directory.name, "context", index)

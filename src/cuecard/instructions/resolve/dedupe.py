@@ -1,6 +1,6 @@
 """Send each text once, however it is reached, and tell the user what near copies cost."""
 
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from typing import TypeVar
 
@@ -25,12 +25,14 @@ class SeenTexts:
     """Records which file sends each text. A child sees its parent's records, but keeps its own apart."""
 
     def __init__(self, parent: "SeenTexts | None" = None, *, shares_limit: bool = True) -> None:
-        self._holders: ChainMap[Hashable, Candidate] = parent._holders.new_child() if parent else ChainMap()
+        self._parent = parent
+        self._holders: dict[Hashable, Candidate] = {}
         self._root: SeenTexts = parent._root if parent and shares_limit else self
         self._imported = 0  # characters, counted at the root
 
     def holder(self, candidate: Candidate) -> Candidate | None:
-        return self._holders.get(candidate.real) or self._holders.get(text_key(candidate))
+        found = self._holders.get(candidate.real) or self._holders.get(text_key(candidate))
+        return found or (self._parent.holder(candidate) if self._parent else None)
 
     def is_repeat(self, candidate: Candidate) -> bool:
         """Say whether a candidate's text is sent already, and if so skip it."""

@@ -151,10 +151,11 @@ class Rule(Struct, frozen=True):
     contents: tuple[str, ...] = ()  # Continue's `regex`, which a file's text must match too
     keywords: tuple[str, ...] = ()  # words that bring it, when a message has one
 
-    def scoped(self, sent: SeenTexts) -> "Scoped":
-        documents = SeenTexts(sent).admit_apart(self.candidate, self.candidate.reason)
+    def scoped(self, whole: Document, sent: SeenTexts) -> "Scoped":
+        file = self.candidate
+        documents = SeenTexts(sent).admit_apart(file, file.reason) if file.imports else (whole,)
         globs = self.globs if self.globs.patterns else EVERY_PATH
-        return Scoped(self.candidate.base, documents, globs, self.contents)
+        return Scoped(file.base, documents, globs, self.contents)
 
 
 class Scoped(Struct, frozen=True):

@@ -90,7 +90,7 @@ class SystemPromptFiles:
             elif rule.mode == "described":
                 self.described.append(whole)
             elif rule.mode == "scoped":
-                self.scoped.append(rule.scoped(seen_texts))
+                self.scoped.append(rule.scoped(whole, seen_texts))
             elif rule.condition:
                 self.triggers.append(trigger_of(candidate, rule.condition, whole, options))
 
