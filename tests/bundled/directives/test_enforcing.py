@@ -417,6 +417,20 @@ def test_what_a_script_removes_under_the_hook_holds_in_later_sessions_until_a_re
         assert each.decision("Bash", command="pip install x") is None
 
 
+def test_under_the_hook_an_entry_serves_the_next_turn_too(box):
+    box.write({"AGENTS.md": "Note it. <!-- cuecard: update NEWS in=src/** -->"})
+
+    def turn(other, *names):
+        other.send("UserPromptSubmit")
+        other.decision("Bash", command="make")
+        box.write(dict.fromkeys(names, "new\n"))
+        other.send("PostToolUse", tool_name="Bash")
+        return other.send("Stop").get("decision")
+
+    first, second = OtherAgent(box), OtherAgent(box, "second")
+    assert [turn(first, "NEWS"), turn(first, "src/a.py"), turn(second, "src/b.py")] == [None, None, "block"]
+
+
 def test_the_hook_knows_warnings_commits_and_what_must_come_first(box):
     rules = ["forbid TODO level=warn", "commit '^fix: '", 'require "test -e passed" before="git push *"']
     box.write(

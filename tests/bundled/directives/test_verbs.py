@@ -274,6 +274,25 @@ async def test_a_check_sees_what_its_call_would_stage(box, server, ruled, comman
     assert not list(box.path(".git").glob("cuecard*"))
 
 
+async def test_staging_for_a_check_runs_nothing_that_another_repository_names(box, server, ruled):
+    ruled('require false before="git commit *"')
+    box.git("init", "-q", "other")
+    box.git("-C", "other", "config", "filter.own.clean", "touch ~/ran; cat")
+    box.write({"other/.gitattributes": "* filter=own\n"})
+    (told,) = await results(server, bash("git -C other add -A && git commit -m Work"))
+    assert (told.startswith("Refused"), box.path("~/ran").exists()) == (True, False)
+
+
+async def test_staging_for_a_check_is_confined_as_the_call_would_be(box, server, ruled):
+    if subprocess.run("bwrap --unshare-all --ro-bind / / true", shell=True).returncode:
+        pytest.skip("bubblewrap does not work here")
+    ruled('require "git ls-files > ~/staged; false" before="git commit *"')
+    box.write({"~/.cuecard/config.yml": "modelRoles.default: mock/m\ntools.approvalMode: sandbox"})
+    box.write({".env": "DB_PASSWORD=pw81_hidden_value\n", "new": ""})
+    await turn(server, bash("git add new && git add .env && git commit -m Work"), approve=False)
+    assert box.path("~/staged").read_text().split() == ["keep", "new"]
+
+
 def test_a_require_that_lacks_trust_lets_no_command_through(box, server, ruled):
     ruled('require true before="touch *"', where="AGENTS.md")
     server.script.append(bash("touch made"))
