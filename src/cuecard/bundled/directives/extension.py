@@ -169,7 +169,7 @@ def _any_in(candidates: Iterable[Candidate]) -> bool:
 
 
 async def _check(ctx: Context, request: CheckRequest) -> list[Problem]:
-    from cuecard.bundled.directives.checking import problems
+    from cuecard.bundled.directives.inspecting import problems
 
     return await problems(ctx, request)
 
