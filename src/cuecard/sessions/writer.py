@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from cuecard.base.files import printable
 from cuecard.base.paths import repository_root
-from cuecard.models.messages import Bill, Message, Usage
+from cuecard.models.messages import Bill, Message
 from cuecard.models.model import Model, cost_of_attempts
 from cuecard.sessions import entries
 from cuecard.sessions.deltas import to_pieces
@@ -86,7 +86,7 @@ class SessionWriter:
     def record_usage(self, label: str, model: Model, bills: Sequence[Bill]) -> None:
         """Record what the attempts at a request used, if anything. No price is looked up: that is slow."""
         if used := tuple((usage, charged) for usage, charged in bills if usage.total or charged):
-            tokens = sum((usage for usage, _ in used), Usage())
+            tokens = sum([usage for usage, _ in used[1:]], used[0][0])
             dollars = cost_of_attempts(model, used, look_up=False)
             self.spent.append(UsageEntry(label, model.ref, tokens, dollars, used if used[1:] else ()))
             self.write(self.spent[-1])

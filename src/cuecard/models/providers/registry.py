@@ -67,9 +67,6 @@ class _Provider(Struct):
     def list_topic(self) -> str:
         return topic("list", self.get("baseUrl"), self.name)
 
-    def written_for(self, model_id: str) -> Fields:
-        return merged(self.written, self.models.get(model_id, {}))
-
 
 class Providers:
     """`files` are the user's models.yml files, lowest rank first, each with whether it is ours or omp's.
@@ -112,8 +109,8 @@ class Providers:
 
     def with_key(self, model: Model) -> Model:
         """Return the model ready to be sent to, or raise ConfigError. The first call may run a command."""
-        provider = self._split(model.ref)[0]
-        written = provider.written_for(model.id).get("headers", {})
+        provider = self._providers[model.provider]
+        written = provider.written.get("headers", {}) | provider.models.get(model.id, {}).get("headers", {})
         model = replace(model, headers=custom_headers(provider.name, self._env))
         return self.keys.fill_in(model, provider.key, written, has_account=provider.row.has_account)
 
@@ -257,7 +254,8 @@ class Providers:
 
     def _fields(self, provider: _Provider, model_id: str) -> Fields:
         """Merge all that is known of a model. The list of layers is in order of rank, lowest first."""
-        name, row, written = provider.name, provider.row, provider.written_for(model_id)
+        name, row = provider.name, provider.row
+        written = merged(provider.written, provider.models.get(model_id, {}))
         family = family_name(written.get("basedOn") or model_id)
         preset = provider.preset | (row.route(self._env, family) if row.route else {})
         api, url = (preset | written).get("api", "openai-completions"), (preset | written).get("baseUrl", "")
