@@ -16,6 +16,7 @@ from cuecard.workspace.effects import Effects
 
 if TYPE_CHECKING:
     from cuecard.extension.context import Context
+    from cuecard.workspace.rule_set import RuleSet
 
 
 class Changes(Protocol):
@@ -65,6 +66,8 @@ class SandboxFolders(Protocol):
 class PermissionRules(Protocol):
     """The allow, ask and deny rules that are in force."""
 
+    rules: "RuleSet"  # those of the files and flags. It is replaced as more are read, as a package's are
+
     def url_verdict(self, url: str, ctx: "Context") -> Decision | None:
         """Say what the rules make of fetching a URL."""
 
@@ -73,18 +76,6 @@ class PermissionRules(Protocol):
 
     def only_reads(self, ctx: "Context", effects: Effects) -> bool:
         """Say whether a call is a read-only command that may run unasked, and so in plan mode too."""
-
-    def denies(self, path: str, is_directory: bool, use: Literal["read", "write"]) -> bool:
-        """Judge a normalised path by its spelling alone, which is quick enough for a walk."""
-
-    def withheld_patterns(self) -> Iterable[tuple[str, list[str], bool]]:
-        """List what may not be read unasked: a folder, gitignore lines, and if they are an ignore file."""
-
-    def denials(self) -> Sequence[object]:
-        """List the deny rules, to tell when they change, as when a package's are first read."""
-
-    def denied_paths(self) -> tuple[list[Path], list[Path]]:
-        """List what may not be read, and what may not be written. It may walk the project."""
 
 
 class EditHooks(Protocol):

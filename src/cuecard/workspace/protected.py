@@ -43,7 +43,7 @@ def role_by_name(path: Path | str) -> str | None:
 
 
 def protected_roles(dirs: ProjectPaths, env: Mapping[str, str] | None = None) -> dict[Path, str]:
-    """Map each protected file or directory of this run to what it does. Links are resolved. It runs git."""
+    """Map each protected file or directory to what it does, whether or not it exists. It runs git."""
     named = (
         (directory / name, role) for directory in (*dirs.walk, *dirs.added) for name, role in _NAMED.items()
     )
@@ -55,11 +55,6 @@ def protected_roles(dirs: ProjectPaths, env: Mapping[str, str] | None = None) ->
     for repo in filter(None, {dirs.repo, *map(repository_root, dirs.added)}):
         roles |= dict.fromkeys(map(real, _git_hooks(repo, env)), _GIT_HOOK)
     return roles
-
-
-def protected_paths(dirs: ProjectPaths, env: Mapping[str, str] | None = None) -> list[Path]:
-    """List the protected files and directories, whether or not they exist."""
-    return list(protected_roles(dirs, env))
 
 
 def _git_hooks(repo: Path, env: Mapping[str, str] | None) -> list[Path]:

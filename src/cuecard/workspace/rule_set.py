@@ -58,7 +58,7 @@ class RuleSet:
 
     @cached_property
     def withheld_patterns(self) -> list[tuple[str, list[str], bool]]:
-        """As `PermissionRules.withheld_patterns` lists them."""
+        """What may not be read unasked: a folder, gitignore lines, and whether they are an ignore file's."""
         kinds = self.of("ask", "read"), self.of("deny", "read"), self.of("deny", IGNORE_LINE)
         groups = (group for kind in kinds for group in _grouped((r for r in kind if r.pattern), self.dirs))
         return [(base, lines, rules[0].is_ignore_line) for base, rules, lines in groups]
@@ -101,6 +101,11 @@ class RuleSet:
 
     def matching(self, verdict: Verdict, tool: str, path: Path) -> Rule | None:
         return next(filter(None, self._matches(verdict, tool, path)), None)
+
+    def denies(self, tool: str, path: str, is_directory: bool) -> bool:
+        """Judge a normalised path by its spelling alone, which is quick enough for a walk."""
+        patterns = self.patterns("deny", tool)
+        return bool(patterns and patterns.match(path, is_directory))
 
     def patterns(self, verdict: Verdict, tool: str) -> "PathPatterns | None":
         """Compile the rules of one kind. With none, the library is never loaded."""

@@ -84,8 +84,8 @@ class GitOutput:
             return launch
         calls = [part.effects for part in ctx.parts]
         lines = await asyncio.shield(self._prepare(repo, ctx.env))
-        rules = ctx.service(PermissionRules)
-        if rules and (lists := list(rules.withheld_patterns())) != self._lists:
+        permissions = ctx.service(PermissionRules)
+        if permissions and (lists := permissions.rules.withheld_patterns) != self._lists:
             listed = (_attributes(f"cuecard-{number}", repo, *each) for number, each in enumerate(lists))
             self._lists, self._listed = lists, "".join(chain.from_iterable(listed))
         lines += os.fsencode(self._listed + "".join(_shown(ctx, repo, calls)))

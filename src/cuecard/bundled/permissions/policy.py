@@ -16,7 +16,7 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Changes
 from cuecard.extension.tools import Tool
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.rule_set import RuleSet, Use, denied_paths, governing
+from cuecard.workspace.rule_set import RuleSet, Use
 from cuecard.workspace.rules import (
     IGNORE_LINE,
     OUTSIDE,
@@ -203,20 +203,6 @@ class Permissions:
         rule = next((rule for rule in matching if matches_url(rule, url)), None)
         return Decision(rule.verdict, f"matches {rule}", "rule") if rule else None
 
-    def denies(self, path: str, is_directory: bool, use: Use) -> bool:
-        found = (self.rules.patterns("deny", tool) for tool in governing("deny", use))
-        return any(patterns.match(path, is_directory) for patterns in found if patterns)
-
     def only_reads(self, ctx: Context, effects: Effects) -> bool:
         command = self.read_only_commands and self.command(ctx, effects, self.rules)
         return bool(command and command.only_reads())
-
-    def withheld_patterns(self) -> list[tuple[str, list[str], bool]]:
-        return self.rules.withheld_patterns
-
-    def denials(self) -> list[Rule]:
-        return list(self.rules.of("deny"))
-
-    def denied_paths(self) -> tuple[list[Path], list[Path]]:
-        unreadable = [path for path in denied_paths(self.rules, "read") if path.exists()]
-        return unreadable, denied_paths(self.rules, "edit")

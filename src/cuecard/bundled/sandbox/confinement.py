@@ -43,7 +43,7 @@ from cuecard.bundled.sandbox.protecting import Alteration, ProtectedFiles, Runni
 from cuecard.bundled.sandbox.seatbelt import Seatbelt
 from cuecard.bundled.sandbox.settings import SandboxSettings
 from cuecard.extension.context import Context
-from cuecard.workspace.protected import protected_paths
+from cuecard.workspace.protected import protected_roles
 from cuecard.workspace.snapshots.versions import is_earlier, parents, stamp_at
 
 _OPENED_LIMIT = 2000  # tracked protected files; with more, comparing them would slow every command
@@ -304,7 +304,7 @@ class Sandbox:
             self._home.reveal((*guarded, *used))
             if common_dir := git.outer_repository(runner):
                 self._common_dirs[common_dir] = folder
-        self._named.update(map(str, protected_paths(self._dirs, self._git_env)))
+        self._named.update(map(str, protected_roles(self._dirs, self._git_env)))
         self._settings_stamp = [stamp_at(path)[1:] for path in self._setting_files]
 
     def _refresh_settings(self) -> set[str]:

@@ -10,6 +10,7 @@ from cuecard.base.secret_files import is_likely_secret, is_private_key, may_be_s
 from cuecard.extension.context import Context
 from cuecard.extension.services import PermissionRules, TrustedPrograms
 from cuecard.workspace.protected import role_by_name
+from cuecard.workspace.rule_set import denied_paths
 from cuecard.workspace.snapshots.versions import is_earlier, stamp_at
 from cuecard.workspace.snapshots.watcher import Watcher
 
@@ -97,7 +98,7 @@ class GuardedFiles:
     """
 
     def __init__(self, ctx: Context, roots: list[str]) -> None:
-        self.rules, self._trusted = ctx.service(PermissionRules), ctx.service(TrustedPrograms)
+        self._permissions, self._trusted = ctx.service(PermissionRules), ctx.service(TrustedPrograms)
         self._watchers = {root: Watcher(root) for root in roots}
         self._trees: dict[str, Tree] = {}
         self._denials: object = None
@@ -112,11 +113,13 @@ class GuardedFiles:
 
     def read_denials(self) -> list[str]:
         """Take up the present denials. Return the paths that must not be changed, which need not exist."""
-        if self.rules and (denials := self.rules.denials()) != self._denials:
+        rules = self._permissions.rules if self._permissions else None
+        if rules and (denials := list(rules.of("deny"))) != self._denials:
             self._denials, self._trees = denials, {}
-            patterns = self.rules.withheld_patterns()
+            patterns = rules.withheld_patterns
             self.withheld = "".join(ascii((base, lines)) for base, lines, ignores in patterns if not ignores)
-            self.unreadable, self._unwritable = (list(map(str, each)) for each in self.rules.denied_paths())
+            self.unreadable = [str(path) for path in denied_paths(rules, "read") if path.exists()]
+            self._unwritable = list(map(str, denied_paths(rules, "edit")))
         return [*self._unwritable, *map(str, self._trusted.programs if self._trusted else ())]
 
     def refresh(self) -> None:
@@ -137,11 +140,11 @@ class GuardedFiles:
             watcher.close()
 
     def denies_reading(self, path: str, is_folder: bool = False) -> bool:
-        return bool(self.rules and self.rules.denies(path, is_folder, "read"))
+        return bool(self._permissions and self._permissions.rules.denies("read", path, is_folder))
 
     def denies_writing(self, path: str, is_folder: bool = False) -> bool:
         # A Read rule often names a build's output, which a command may create though it cannot see it later.
-        is_unwritable = bool(self.rules and self.rules.denies(path, is_folder, "write"))
+        is_unwritable = bool(self._permissions and self._permissions.rules.denies("edit", path, is_folder))
         return is_unwritable and not self.denies_reading(path, is_folder)
 
     def is_protected(self, path: str, is_folder: bool) -> bool:

@@ -55,6 +55,8 @@ def literal(text: str) -> Word:
 
 def read_word(source: str, variables: Variables) -> Word:
     """Resolve a word. It is read here and not from the syntax tree, which splits some words wrongly."""
+    if re.fullmatch(r"[\w./:,=+@-]+", source):
+        return literal(source)
     pieces: list[Sequence[tuple[str, bool]]] = []  # for each piece, its choices and whether they are bare
     position, is_quoted, is_plain, names = 0, False, True, list[str]()
     if source.startswith("~"):
@@ -111,8 +113,8 @@ def _join(
 
 def spread(word: Word) -> list[Word]:
     """Turn a word such as `src/{a,b}.py` into the words that bash makes of it."""
-    is_simple = re.fullmatch(r"[\w./*-]*(?:\{[\w./*-]*(?:,[\w./*-]*)+\}[\w./*-]*)+", word.source)
-    if not (is_simple and 1 < len(word.values) <= MAX_VALUES):
+    simple = r"[\w./*-]*(?:\{[\w./*-]*(?:,[\w./*-]*)+\}[\w./*-]*)+"
+    if not (1 < len(word.values) <= MAX_VALUES and re.fullmatch(simple, word.source)):
         return [word]
     return [read_word(value, {}) for value in word.values if value]
 
