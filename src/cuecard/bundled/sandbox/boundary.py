@@ -125,7 +125,9 @@ def existing(paths: Iterable[str]) -> list[str]:
 
 def child_toward(folder: str, path: str) -> str | None:
     """Return the entry of `folder` that is or holds `path`."""
-    return next((each for each in (path, *parents(path)) if os.path.dirname(each) == folder), None)
+    if path == folder or not inside(path, folder):
+        return None
+    return f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
 
 
 def failure_of(argv: Sequence[str], pass_fds: Sequence[int] = ()) -> str:
