@@ -23,6 +23,9 @@ FILES_PLACEHOLDER = r"""(["']?)\{files\}\1"""
 _BATCH_BYTES = 100_000  # of file names in one run, well under any system's limit
 _MAX_OUTPUT = 16 * MIB
 _HEAD, _TAIL = 1000, 4000  # characters of output that the model gets
+_STAGED = (
+    " GIT_INDEX_FILE was set to what this call would stage. If that upsets it, stage in a call of its own."
+)
 _NOT_STARTED = (126, 127)  # a shell's statuses for a program that it cannot run or find
 
 
@@ -62,8 +65,8 @@ async def run_command(ctx: Context, run: Run) -> Violation | None:
         return not_run(directive, f"`{command}` did not start: {one_line(output[-300:])}")
     if len(output) > _HEAD + _TAIL:
         output = f"{output[:_HEAD]}\n[…]\n{output[-_TAIL:]}"
-    how = ", with GIT_INDEX_FILE set to what this call would stage" if run.staging else ""
-    return Violation(directive, f"`{command}` failed{how}. {done.ending}", output=output)
+    advice = _STAGED if run.staging else ""
+    return Violation(directive, f"`{command}` failed. {done.ending}{advice}", output=output)
 
 
 async def _first_failure(ctx: Context, run: Run) -> Finished | None:
