@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -31,11 +30,6 @@ _MAX_COPIED = 2000  # files, to read an earlier state of the instructions
 
 def on_the_walk(instructions: Instructions) -> list[Directive]:
     """Find those of the user's files, the flags, and the directories from the root to the working one."""
-    return list(_on_the_walk(instructions))
-
-
-@lru_cache(maxsize=1)  # each write asks again, and a change to one of these files makes new instructions
-def _on_the_walk(instructions: Instructions) -> list[Directive]:
     options, base = instructions.options, str(instructions.nested.region)
     found = _of_candidates(instructions, instructions.candidates, is_nested=False)
     for flag in filter(None, (options.system_prompt, options.system_template, options.append)):
