@@ -479,6 +479,7 @@ async def test_the_model_is_told_why_a_command_that_hides_its_errors_was_stopped
     box.write({".npmrc": "a=2\n"})
     (stopped,) = await results(server, bash("git diff > p 2>/dev/null; git checkout ."))
     assert "its saved diff would lack a file" in stopped
+    assert "background" not in stopped
 
 
 async def test_a_diff_is_not_saved_without_a_withheld_file_that_the_same_command_stages(box, server):

@@ -36,7 +36,7 @@ async def bash(ctx: Context, command: str, timeout: Annotated[float, Meta(gt=0)]
     lines = [done.text.removesuffix("\n")] if done.text.removesuffix("\n") else []
     if not done.failed and _only_changes_the_shell(ctx):
         lines.append("[Each call has a new shell, so this does not last. Join it to a command with `&&`.]")
-    if done.strays:
+    if done.strays and (done.status or 0) >= 0:  # after a signal, they may be the command's own
         advice = " To keep one running, set `background`." if "job" in ctx.tool_names else ""
         lines.append(f"[Its background jobs were stopped.{advice}]")
     if timeout > MAX_SECONDS:
