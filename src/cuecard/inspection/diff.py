@@ -132,7 +132,8 @@ def _compared(name: str, old: _Text | None, new: _Text | None, style: Style) -> 
 
 
 def _rows(old: _Text, new: _Text) -> Iterator[tuple[str, int | None, str]]:
-    found, shown = changes(old.lines, new.lines), 0  # `shown` counts lines of `new`
+    found = changes(old.lines, new.lines)
+    shown = 0  # lines of `new`
     for at, (went, came) in enumerate(found):
         start = max(shown, came.start - _AROUND)
         if at and start > shown:

@@ -3,7 +3,7 @@
 import os
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, islice
 from pathlib import Path
@@ -134,7 +134,7 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
         return "Give a path, or some text to look for."
     # The text is sought as it is written, and then as it reads once rendered.
     # Any case and any wrapping of its lines will do, since people retype what they remember.
-    words = {read: read(text).split() for read in (str.casefold, _without_markup)}
+    words = {read: read(text.casefold()).split() for read in (str, _without_markup)}
     searches = [(re.compile(r"\s+".join(map(re.escape, words[read]))), read) for read in words if words[read]]
     prompt, is_past = subject.prompt, subject.is_past
     for pattern, read in searches:
@@ -146,10 +146,8 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
         found += (f"{_cite(*match)}\n  in a message" for match in _matches(pattern, subject.later, read))
         if found:
             return _listed("It comes from:", found)
-    files = [] if is_past else list(_files(prompt))
-    for pattern, read in searches:
-        if found := [_in_file(s, match) for s, whole in files if (match := pattern.search(read(whole)))]:
-            return _listed("It is not in the system prompt. It is in:", found)
+    if not is_past and (found := _in_files(prompt, searches)):
+        return _listed("It is not in the system prompt. It is in:", found)
     where = "nor in a message's instructions" if is_past else "nor in any instruction file that was found"
     answer = f"That text is not in the system prompt, {where}."
     if may_be_path and re.fullmatch(r"\S*[./]\S+", text):
@@ -158,8 +156,8 @@ def _origin(text: str, subject: Subject, *, may_be_path: bool) -> str:
 
 
 def _without_markup(text: str) -> str:
-    """Drop Markdown's marks, straighten quotes and fold case. Line ends stay, for the line numbers."""
-    text = f"\n{text.casefold()}"
+    """Drop Markdown's marks and straighten quotes. Line ends stay, so that line numbers still hold."""
+    text = f"\n{text}"
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text)
     for mark, replacement in _MARKS.items():  # `translate` is slow on text that is not ASCII
@@ -168,7 +166,7 @@ def _without_markup(text: str) -> str:
 
 
 def _matches(pattern: re.Pattern[str], spans: Spans, read: _Reading) -> Iterator[tuple[Span, int | None]]:
-    spans = tuple(replace(span, text=read(span.text)) for span in spans)
+    spans = tuple(replace(span, text=read(span.text.casefold())) for span in spans)
     starts = [0, *accumulate(len(span.text) for span in spans)]
     for match in islice(pattern.finditer(joined(spans)), MATCH_LIMIT + 1):
         first, last = (bisect_right(starts, at) - 1 for at in (match.start(), match.end() - 1))
@@ -190,11 +188,20 @@ def _cite(span: Span, line: int | None) -> str:
     return ours.get(span.source, span.source)
 
 
-def _files(prompt: Prompt) -> Iterator[tuple[Source, str]]:
+def _in_files(prompt: Prompt, searches: Sequence[tuple[re.Pattern[str], _Reading]]) -> list[str]:
+    """Return what the first search to find anything finds. Each file is read once."""
+    found: list[list[str]] = [[] for _ in searches]
     for source in prompt.sources:
-        if source.kind not in ("settings", "mcp"):  # they may hold keys, and are never prompt text
-            with suppress(Unreadable):
-                yield source, read_text(source.path).text
+        if source.kind in ("settings", "mcp"):  # they may hold keys, and are never prompt text
+            continue
+        with suppress(Unreadable):
+            text = read_text(source.path).text.casefold()
+            for (pattern, read), places in zip(searches, found, strict=True):
+                if match := pattern.search(read(text)):
+                    places.append(_in_file(source, match))
+                if places:
+                    break
+    return next(filter(None, found), [])
 
 
 def _in_file(source: Source, match: re.Match[str]) -> str:

@@ -143,7 +143,8 @@ def _may_match(project: Project, base: str, glob: str, claudes: RulePaths | None
     spelling: Callable[[str], str] = str.lower if claudes else str
     globs = compile_globs([f"**/{glob.lower()}" if claudes else glob])
     covers = claudes.covers if claudes else partial(globs.covers, base)
-    start, top = f"{base}/{_fixed_start(glob)}", base[len(project.root) :]
+    start = f"{base}/{_fixed_start(glob)}"
+    top = base[len(project.root) :]  # the names are searched from the root, with a leading slash
     for folder in dict.fromkeys((os.path.dirname(start), base)):  # the first is small, and mostly enough
         names = _names_below(project.disk, project.root, folder, spelling)
         likely = (name for each in globs.included for name in names.likely(spelling(top or "/"), each))

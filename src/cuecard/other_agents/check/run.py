@@ -64,9 +64,10 @@ def check(
     kept.sort(key=lambda found: (found.path, found.line, found.code))
     findings = [_finished(project, found, checks.levels.get(found.code, found.severity)) for found in kept]
     notes = [*(note for agent in project.agents.values() for note in agent.doubts), *project.notices]
-    files, silences = len(project.files) + len(skills.paths(project)), len(every) - len(kept)
+    files = len(project.files) + len(skills.paths(project))
+    dropped = len(every) - len(kept)
     told = list(dict.fromkeys(map(printable, notes)))
-    return Report(printable(project.root), files, len(checks.assertions), silences, findings, told)
+    return Report(printable(project.root), files, len(checks.assertions), dropped, findings, told)
 
 
 def _finished(project: Project, found: Finding, severity: Severity) -> Finding:

@@ -163,7 +163,8 @@ def _gone_paths(project: Project, history: "GitHistory", lines: _Lines) -> Itera
             commits[name], name = commit, os.path.dirname(name)
     gone = []
     for mention in missing:
-        document, was = mention.document, next((name for name in mention.meanings if name in commits), None)
+        document = mention.document
+        was = next((name for name in mention.meanings if name in commits), None)
         if was and all(project.is_missing(f"{project.root}/{name}") for name in mention.meanings):
             # A directory or a bare name is ambiguous, unless the document named it before it was deleted.
             is_plain = was in deleted and "/" in mention.written
@@ -200,8 +201,9 @@ def _missing_paths(project: Project, lines: _Lines) -> list[_MissingPath]:
 def _absent(project: Project, endings: set[str]) -> set[str]:
     """Return those that no path ends with. Writers leave out the directories that the reader knows."""
     absent = {ending for ending in endings if not project.disk.find(project.root, ending)}
-    names, level = {os.path.basename(ending) for ending in absent}, set(project.names if absent else ())
-    while level:  # the files, then their directories, and so on upwards
+    names = {os.path.basename(ending) for ending in absent}
+    level: Collection[str] = project.names
+    while absent and level:  # the files, then their directories, and so on upwards
         for path in (path for path in level if path.rpartition("/")[2] in names):
             tails = {path.split("/", depth)[-1] for depth in range(path.count("/") + 1)}
             if tails & absent and os.path.lexists(f"{project.root}/{path}"):

@@ -127,7 +127,8 @@ class SimulatedAgent:
     def __init__(self, environment: SimulatedEnvironment, args: Sequence[str] = ()) -> None:
         self.environment, self.disk = environment, environment.disk
         self.find, self.show = self.disk.find, environment.show
-        self.name, self.args = type(self).__name__.lower(), Arguments(args)
+        self.args = Arguments(args)
+        self.name = type(self).__name__.lower()
         self.label = self.title if self.version else f"{self.title} ({UNRECORDED})"
         self.looks_below = type(self).enter is not SimulatedAgent.enter
         self.sent: list[Piece] = []  # at the start, in order

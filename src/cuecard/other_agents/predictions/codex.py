@@ -57,8 +57,9 @@ class Codex(SimulatedAgent):
     def _spend(self, paths: list[str], budget: int) -> None:
         pieces = [p for path in paths for p in self.whole(path, "between the root and here", bom=True)]
         excess = sum(len(self.disk.data(piece.path)) for piece in pieces) - budget
-        left, shown = budget, " or ".join(map(self.show, paths))
+        shown = " or ".join(map(self.show, paths))
         remedy = f"take {excess:,} bytes out of {shown}, or raise project_doc_max_bytes in .codex/config.toml"
+        left = budget
         for piece in pieces:
             data = self.disk.data(piece.path)
             if len(data) > left:

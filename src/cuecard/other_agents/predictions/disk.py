@@ -41,7 +41,8 @@ class Disk:
     def sees(self, path: str) -> bool:
         if self.within is None:
             return True
-        name, names = path[len(self.within) :].lstrip("/"), project_files(self, self.within)
+        names = project_files(self, self.within)
+        name = path[len(self.within) :].lstrip("/")
         at, below = bisect_left(names, name), files_below(names, name)
         is_known = name in ("", ".git", *names[at : at + 1]) or below.start < below.stop
         return is_known and inside(path, self.within)
