@@ -87,6 +87,8 @@ class Launch(Struct, frozen=True):
     cwd: Path
     env: Mapping[str, str]
     origin: Origin
+    merge_stderr: bool = False
+    has_input: bool = True
     pass_fds: tuple[int, ...] = ()
     on_exit: tuple[Callable[[], object], ...] = ()  # called once it has ended, or has failed to start
     keep_strays: bool = False  # leave running what it puts in the background
@@ -184,7 +186,7 @@ class Processes:
         self._marks: set[str] = set()
         self._watchdog: subprocess.Popen[bytes] | None = None
 
-    async def spawn(self, launch: Launch, *, merge_stderr: bool = False, input: bool = True) -> Process:
+    async def spawn(self, launch: Launch) -> Process:
         """Start a program with no terminal. Raises OSError if it cannot start."""
 
         def ended(process: Process | None) -> None:
@@ -202,8 +204,8 @@ class Processes:
                         *launch.argv,
                         cwd=launch.cwd,
                         env={**launch.env, "PWD": str(launch.cwd)},
-                        stdin=subprocess.PIPE if input else subprocess.DEVNULL,
-                        stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+                        stdin=subprocess.PIPE if launch.has_input else subprocess.DEVNULL,
+                        stderr=subprocess.STDOUT if launch.merge_stderr else subprocess.PIPE,
                         pass_fds=(*launch.pass_fds, mark),
                         start_new_session=True,
                     )

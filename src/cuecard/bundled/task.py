@@ -134,7 +134,7 @@ def _preloaded_skills(ctx: Context, kind: AgentType) -> Iterator[Spans]:
 
 def _model(ctx: Context, kind: AgentType) -> str | None:
     request = _model_request(ctx, kind)
-    if not kind.model or ("/" in kind.model and (not request or ctx.is_trusted(request))):
+    if not kind.model or ("/" in kind.model and (not request or request in ctx.trust)):
         return kind.model
     why = "needs `cuecard trust`" if request else "is not written as PROVIDER/ID"
     ctx.warn_once(f"{kind.document.path}: its model {kind.model} {why}, so {ctx.model} is used")

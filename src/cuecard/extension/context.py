@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, TypeVar, Unpack
 
 from msgspec import Struct
 
@@ -11,8 +11,8 @@ from cuecard.base.paths import ProjectPaths, shorten
 from cuecard.extension.decisions import ApprovalMode, Question, SubCall
 from cuecard.extension.events import CheckedCall, Event, Level
 from cuecard.extension.results import Change, Output, StopReason, TurnResult
+from cuecard.extension.trust import TrustStore
 from cuecard.instructions.catalog import Instructions
-from cuecard.instructions.sources import TrustRequest
 from cuecard.instructions.spans import Spans
 from cuecard.models.messages import Delivery, Message, ToolCall
 
@@ -24,6 +24,17 @@ if TYPE_CHECKING:  # these bring asyncio, which a command that only reads settin
 # A file that is withheld only as an "unasked-attachment" may be attached once the user has confirmed it.
 FileUse = Literal["search", "attachment", "unasked-attachment", "import", "user-import"]
 Service = TypeVar("Service")
+
+
+class LaunchOptions(TypedDict, total=False):
+    """Fields of a `Launch`. By default the program is the user's, with the session's `cwd` and `env`."""
+
+    origin: "Origin"
+    cwd: Path
+    env: Mapping[str, str]
+    merge_stderr: bool  # by default, only for `run`
+    has_input: bool
+    keep_strays: bool
 
 
 class Subagent(Struct, frozen=True):
@@ -88,12 +99,11 @@ class Context(Protocol):
     """One conversation, as an extension sees it. In a subagent's calls it is the subagent's."""
 
     call: ToolCall | None  # the tool call being served, as the model made it
-    parts: Sequence[
-        CheckedCall
-    ]  # that call as guards see it: itself, or each change in a patch or in `edits`
+    parts: Sequence[CheckedCall]  # that call as guards see it: itself, or each change within it
     dirs: ProjectPaths
     env: Mapping[str, str]
     session: SessionControl
+    trust: TrustStore  # ask the user before you save a yes or a no in it
     subagent: str  # a subagent's name, such as "task-2"; empty in the user's own conversation
     subagent_kind: str  # its type, such as "reviewer"
     subagent_kinds: tuple[str, ...]  # the types of the subagents that enclose it, and then its own
@@ -202,17 +212,6 @@ class Context(Protocol):
     def approval_setting(self, tool_name: str) -> str | None:
         """Return the setting `tools.approval.TOOL`: "allow", "deny", "prompt" or None."""
 
-    def is_trusted(self, request: TrustRequest) -> bool: ...
-
-    def grant_trust(self, request: TrustRequest) -> None:
-        """Save the user's yes to a request. Ask them first."""
-
-    def is_refused(self, request: TrustRequest) -> bool:
-        """Say whether the user has said no to a request, so that it is not to be asked again."""
-
-    def refuse_trust(self, request: TrustRequest) -> None:
-        """Save the user's no to a request."""
-
     def withheld(self, path: Path, use: FileUse) -> str | None:
         """Say why a guard keeps this file's text from the model, if one does."""
 
@@ -224,16 +223,7 @@ class Context(Protocol):
 
     # Work
 
-    async def spawn(
-        self,
-        argv: Sequence[str],
-        *,
-        origin: "Origin" = "user",
-        cwd: Path | None = None,
-        env: Mapping[str, str] | None = None,
-        merge_stderr: bool = False,
-        input: bool = True,
-    ) -> "Process":
+    async def spawn(self, argv: Sequence[str], **options: Unpack[LaunchOptions]) -> "Process":
         """Start a program that ends with the session at the latest. Raises ToolError if it cannot start."""
 
     async def run(
@@ -241,15 +231,11 @@ class Context(Protocol):
         argv: Sequence[str],
         limits: "Limits",
         *,
-        origin: "Origin" = "user",
-        cwd: Path | None = None,
-        env: Mapping[str, str] | None = None,
-        merge_stderr: bool = True,
         input: bytes | None = None,
-        keep_strays: bool = False,
         progress: Callable[[str], None] | None = None,
         as_displayed: bool = False,
         on_interrupt: Callable[["Finished"], None] | None = None,
+        **options: Unpack[LaunchOptions],
     ) -> "Finished":
         """Run a program to its end, or until it passes a limit. Raises ToolError if it cannot start.
 

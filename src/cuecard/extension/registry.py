@@ -1,15 +1,13 @@
 """Everything that the extensions of one run have registered."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
 from cuecard.extension.context import Context, FileUse
 from cuecard.extension.decisions import ApprovalMode, Question
-from cuecard.extension.events import CheckedCall
-from cuecard.extension.results import Change
 from cuecard.extension.tools import Owner, Tool
 from cuecard.instructions.sources import Source, TrustRequest
 from cuecard.instructions.spans import Spans
@@ -54,19 +52,6 @@ class Mode(Struct, frozen=True):
     on_yes: str = ""  # the slash command that a yes stands for
 
 
-class Tracker(Protocol):
-    """Finds out what calls change. Calls of subagents may overlap. `call` is None for a hook or a check."""
-
-    async def before(self, ctx: Context, call: CheckedCall | None) -> object:
-        """Note the project's state, and return what `after` needs."""
-
-    async def after(self, ctx: Context, call: CheckedCall | None, mark: Any) -> Sequence[Change]:
-        """Return what has changed since `before`. It runs to its end even after an interrupt."""
-
-    async def record(self, ctx: Context, call: CheckedCall, changes: Sequence[Change]) -> None:
-        """Take note of changes that a tool reported itself."""
-
-
 class Registry(Struct):
     sections: dict[str, Registered[Section]] = {}
     reminders: dict[str, Registered[Section]] = {}
@@ -82,13 +67,12 @@ class Registry(Struct):
     default_approval_mode: ApprovalMode = "write"
     yolo_forbidden_by: str = ""  # a file
     launch_wrappers: list[Callback] = []
-    tracker: Registered[Callable[[], Tracker]] | None = None
-    services: dict[type, Callable[[], Any]] = {}
+    services: dict[type, Callback] = {}
     secrets: set[str] = set()
     sources: dict[str, Source] = {}  # files that are not instructions: settings, extensions, servers, guards
     trust_requests: list[TrustRequest] = []
-    trust_finders: list[Registered[Callable[[Context, bool], Iterable[TrustRequest]]]] = []
-    broken_guard_finders: list[Registered[Callable[[Context], Iterable[str]]]] = []
+    trust_finders: list[Callback] = []
+    broken_guard_finders: list[Callback] = []
     checks: list[Callback] = []
     diagnosers: list[Callback] = []
     explainers: list[Callback] = []

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, cast, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,7 +16,7 @@ from cuecard.extension.context import Context, FileUse
 from cuecard.extension.decisions import ApprovalMode, ApprovalOption, Decision
 from cuecard.extension.events import CheckedCall, Kind, event_names
 from cuecard.extension.inspection import CheckRequest, Diagnosis, Problem, Table, WhyRequest
-from cuecard.extension.registry import Command, Hook, Mode, Registered, Registry, Section, Tracker
+from cuecard.extension.registry import Command, Hook, Mode, Registered, Registry, Section
 from cuecard.extension.results import FileChange
 from cuecard.extension.run_info import RunInfo
 from cuecard.extension.tools import Arguments, Owner, Tool, tool_from
@@ -26,6 +26,7 @@ from cuecard.workspace.effects import Access
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Shape = TypeVar("Shape")
+MaybeAsync: TypeAlias = Shape | Awaitable[Shape]
 Answer = Decision | Literal["allow", "ask", "deny"] | None
 
 
@@ -90,11 +91,13 @@ class Rig:
         kind: Kind = "other",
         title: Callable[[Arguments], str] | str | None = None,
         concurrent: bool = False,
+        schema: dict[str, Any] | None = None,
         **traits: Any,
     ) -> Function:
         """Add a tool whose name, description and schema come from the function.
 
-        `access` is the most that a call can do. The keywords are fields of `Tool`, as are any `traits`.
+        `access` is the most that a call can do. `schema` replaces the one that the model is shown. The other
+        keywords are fields of `Tool`, as are any `traits`.
         """
         if access not in get_args(Access):
             raise ValueError(f"access is {access!r}; it must be read, write or exec")
@@ -102,7 +105,7 @@ class Rig:
             raise ValueError(f"kind is {kind!r}; it must be one of {', '.join(get_args(Kind))}")
         describe = (lambda arguments: title) if isinstance(title, str) else title
         traits |= {"paths": paths, "preview": preview, "kind": kind, "title": describe}
-        self.add_tool(tool_from(fn, access=access, concurrent=concurrent, **traits))
+        self.add_tool(tool_from(fn, schema=schema, access=access, concurrent=concurrent, **traits))
         return fn
 
     def add_tool(self, tool: Tool) -> None:
@@ -174,7 +177,7 @@ class Rig:
 
     # Guards
 
-    def policy(self, fn: Callable[[Context, CheckedCall], Answer | Awaitable[Answer]]) -> None:
+    def policy(self, fn: Callable[[Context, CheckedCall], MaybeAsync[Answer]]) -> None:
         """Judge each call. The strictest answer wins, and the approval mode applies only if none answers."""
         self._registry.policies.append(Registered(fn, self._owner))
 
@@ -193,7 +196,7 @@ class Rig:
         """Keep a file out of searches, attachments or imports, where `fn(path, use)` gives a reason."""
         self._registry.withholders.append(fn)
 
-    def wrap_commands(self, fn: Callable[[Context, Launch], Launch | Awaitable[Launch]]) -> None:
+    def wrap_commands(self, fn: Callable[[Context, Launch], MaybeAsync[Launch]]) -> None:
         """Let `fn(ctx, launch)` change each program before it starts. Raising ToolError stops it."""
         self._registry.launch_wrappers.append(Registered(fn, self._owner))
 
@@ -205,10 +208,6 @@ class Rig:
         """Make the mode `yolo` ask as the default mode does, since this file says so."""
         self._registry.yolo_forbidden_by = path
 
-    def tracker(self, get: Callable[[], Tracker]) -> None:
-        """Say who finds what each call changes. `get` is called only for a call that may write."""
-        self._registry.tracker = Registered(get, self._owner)
-
     def secret(self, value: str) -> None:
         """Hide a value wherever a provider's key would be hidden."""
         self._registry.secrets.update(to_hide([value]))
@@ -217,8 +216,7 @@ class Rig:
 
     def settings(self, key: str, shape: type[Shape]) -> Shape:
         """Read the setting `key` into a Struct whose fields all have defaults."""
-        value: Shape = self.run_info.read_setting(key, shape)
-        return value
+        return cast(Shape, self.run_info.read_setting(key, shape))
 
     def source(self, source: Source, key: str = "") -> None:
         """List a file in `sources`, or update its row. Its notices are shown once."""
@@ -238,17 +236,15 @@ class Rig:
 
     def provide(self, kind: type[Shape], get: Callable[[], Shape]) -> None:
         """Offer one of the interfaces in `extension.services`. `get` is called whenever it is wanted."""
-        self._registry.services[kind] = get
+        self._registry.services[kind] = Registered(get, self._owner)
 
     # Inspection
 
-    def check(
-        self, fn: Callable[[Context, CheckRequest], Iterable[Problem] | Awaitable[list[Problem]]]
-    ) -> None:
+    def check(self, fn: Callable[[Context, CheckRequest], MaybeAsync[Iterable[Problem]]]) -> None:
         """Add findings to `cuecard check`."""
         self._registry.checks.append(Registered(fn, self._owner))
 
-    def diagnose(self, fn: Callable[[Context], Diagnosis | Awaitable[Diagnosis]]) -> None:
+    def diagnose(self, fn: Callable[[Context], MaybeAsync[Diagnosis]]) -> None:
         """Add a line to `cuecard doctor`, such as whether a program that the extension needs is there."""
         self._registry.diagnosers.append(Registered(fn, self._owner))
 

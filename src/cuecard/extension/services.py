@@ -6,17 +6,31 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
 from cuecard.extension.decisions import Decision
+from cuecard.extension.events import CheckedCall
 from cuecard.workspace.change import Change
 from cuecard.workspace.effects import Effects
 
 if TYPE_CHECKING:
     from cuecard.extension.context import Context
     from cuecard.workspace.rule_set import RuleSet
+
+
+class Tracker(Protocol):
+    """Finds out what calls change. Calls of subagents may overlap. `call` is None for a hook or a check."""
+
+    async def before(self, ctx: "Context", call: CheckedCall | None) -> object:
+        """Note the project's state, and return what `after` needs."""
+
+    async def after(self, ctx: "Context", call: CheckedCall | None, mark: Any) -> Sequence[Change]:
+        """Return what has changed since `before`. It runs to its end even after an interrupt."""
+
+    async def record(self, ctx: "Context", call: CheckedCall, changes: Sequence[Change]) -> None:
+        """Take note of changes that a tool reported itself."""
 
 
 class Changes(Protocol):

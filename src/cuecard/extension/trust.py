@@ -67,18 +67,16 @@ class TrustStore:
         """Say whether anything at all is granted here."""
         return bool(self._granted)
 
-    def is_refused(self, request: TrustRequest) -> bool:
-        return (self._scope(request), request.path, request.digest) in self._refused
+    def is_refused(self, request: TrustRequest | None) -> bool:
+        return request is not None and (self._scope(request), request.path, request.digest) in self._refused
 
     def grant(self, requests: Iterable[TrustRequest]) -> None:
         """Add to what is granted, since another directory of the project may ask for other things."""
-        file = _read(self._dirs)
-        self._answer(requests, file, file.projects, file.refused)
+        self._answer(requests, is_yes=True)
 
     def refuse(self, requests: Iterable[TrustRequest]) -> None:
         """Remember a no, so that it is not asked for again until it changes."""
-        file = _read(self._dirs)
-        self._answer(requests, file, file.refused, file.projects)
+        self._answer(requests, is_yes=False)
 
     def revoke(self, *, user: bool = False) -> list[TrustRequest]:
         """Forget every answer, and return what was granted."""
@@ -91,7 +89,9 @@ class TrustStore:
         self._index(file)
         return granted
 
-    def _answer(self, requests: Iterable[TrustRequest], file: _File, same: _Answers, other: _Answers) -> None:
+    def _answer(self, requests: Iterable[TrustRequest], *, is_yes: bool) -> None:
+        file = _read(self._dirs)
+        same, other = (file.projects, file.refused) if is_yes else (file.refused, file.projects)
         for request in requests:
             scope, request = self._scope(request), replace(request, former_digest="")
             for checkout in self._checkouts if scope == self._project else [scope]:

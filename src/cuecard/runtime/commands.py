@@ -21,7 +21,7 @@ from cuecard.extension.tools import CUECARD
 from cuecard.instructions.documents import INLINE_COMMAND
 from cuecard.instructions.spans import joined
 from cuecard.models.errors import ModelError
-from cuecard.models.messages import Image, Text, UserMessage
+from cuecard.models.messages import Image, Message, Text, UserMessage
 from cuecard.runtime.conversation import Conversation
 from cuecard.runtime.delivery import by_address, message_from
 from cuecard.runtime.pipeline import without_middle
@@ -42,7 +42,7 @@ class CommandInfo(Struct, frozen=True):
 def list_commands(conversation: Conversation, *, fresh: bool = False) -> list[CommandInfo]:
     """List every command. `fresh` reads the command files again."""
     instructions = conversation.read_instructions() if fresh else conversation.instructions
-    found = (find_command(conversation, f"/{name}") for name in conversation.config.registry.commands)
+    found = (find_command(conversation, f"/{name}") for name in conversation.registry.commands)
     own = {command.name: command for command in found if command}
     from_files = [each for each in instructions.commands.values() if each.name not in own]
     return [*own.values(), *(CommandInfo(each.name, each.description, each.source) for each in from_files)]
@@ -51,20 +51,19 @@ def list_commands(conversation: Conversation, *, fresh: bool = False) -> list[Co
 def find_command(conversation: Conversation, text: str) -> CommandInfo | None:
     """Return the command that `text` would run here. A user's file wins, unless the name is reserved."""
     name = _split(text)[0]
-    if not (command := conversation.config.registry.commands.get(name)):
+    if not (command := conversation.registry.commands.get(name)):
         return None
     if not command.reserved and name in conversation.instructions.commands:
         return None
     summary = (inspect.getdoc(command.function) or "").partition("\n")[0]
-    return CommandInfo(
-        name, summary, "builtin" if command.owner.bundled else "extension", command.takes_message
-    )
+    source = "builtin" if command.owner.bundled else "extension"
+    return CommandInfo(name, summary, source, command.takes_message)
 
 
 async def run_command(conversation: Conversation, text: str) -> TurnResult | Submit:
     """Run the command that `find_command` gives for `text`."""
     (name, args), redact = _split(text), conversation.redact
-    command = conversation.config.registry.commands[name]
+    command = conversation.registry.commands[name]
     conversation.bind_loop()
     queued = len(conversation.outbox)
     try:
@@ -108,9 +107,13 @@ def compose(
     return replace(message, content=(*message.content, *images), details=details)
 
 
+def has_inline_commands(message: Message) -> bool:
+    return any(trace.source == INLINE_COMMAND for trace in message.traces)
+
+
 async def with_inline_commands_run(conversation: Conversation, message: UserMessage) -> UserMessage:
     """Complete a message that `compose` made from a file, just before it is sent."""
-    if not any(trace.source == INLINE_COMMAND for trace in message.traces):
+    if not has_inline_commands(message):
         return message
     spans = await with_outputs(conversation.context(CUECARD), traced(message))
     return replace(message, content=(Text(joined(spans)), *message.content[1:]), traces=traces_of(spans))

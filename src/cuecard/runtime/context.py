@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequenc
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from cuecard.base.callbacks import call
 from cuecard.base.capture import Finished, Limits, capture
 from cuecard.base.files import printable
-from cuecard.base.processes import Launch, Origin, Process
+from cuecard.base.processes import Launch, Process
 from cuecard.extension import events
-from cuecard.extension.context import Context, FileUse, Service, SessionControl, Subagent
+from cuecard.extension.context import Context, FileUse, LaunchOptions, Service, SessionControl, Subagent
 from cuecard.extension.decisions import ApprovalMode, Question, SubCall
 from cuecard.extension.results import (
     CannotStart,
@@ -29,7 +29,6 @@ from cuecard.extension.results import (
 from cuecard.extension.services import SandboxFolders
 from cuecard.extension.tools import Owner
 from cuecard.instructions.catalog import Instructions
-from cuecard.instructions.sources import TrustRequest
 from cuecard.instructions.spans import Spans, joined
 from cuecard.models.messages import Delivery, Message, Text, ToolCall, UserMessage, text_of
 from cuecard.runtime import pipeline, requests
@@ -45,12 +44,13 @@ class LiveContext(Context):
     ) -> None:
         self._conversation, self._shared = conversation, conversation.shared
         self._owner, self._pending = owner, pending
-        self.session, self.dirs, self.env = session, conversation.config.dirs, conversation.config.env
+        config = conversation.config
+        self.session, self.dirs, self.env, self.trust = session, config.dirs, config.env, config.trust
         self.call = pending.request if pending else None
         self.parts = pending.parts if pending else ()
-        self.subagent, self.depth = conversation.thread.name, conversation.depth
-        self.subagent_kinds = conversation.kinds
+        self.subagent, self.subagent_kinds = conversation.thread.name, conversation.kinds
         self.subagent_kind = conversation.subagent.kind if conversation.subagent else ""
+        self.depth = len(conversation.kinds)
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -66,14 +66,13 @@ class LiveContext(Context):
         return sandbox.locate(self, path) if sandbox else path
 
     def service(self, kind: type[Service]) -> Service | None:
-        get = self._conversation.config.registry.services.get(kind)
-        return get() if get else None
+        offer = self._conversation.registry.services.get(kind)
+        return offer.item() if offer else None
 
     @property
     def state(self) -> MutableMapping[str, Any]:
-        return _SavedState(
-            self._conversation.thread.record, "" if self._owner.bundled else f"{self._owner.name}:"
-        )
+        prefix = "" if self._owner.bundled else f"{self._owner.name}:"
+        return _SavedState(self._conversation.thread.record, prefix)
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -111,15 +110,8 @@ class LiveContext(Context):
             raise RuntimeError("only a hook on a tool call can replace its result")
         old, spans = pending.output, self._conversation.spans_from(text, self._owner)
         # The tool's `details` and `delivers` go, since the model no longer sees the text that they describe.
-        pending.output = Output.of(
-            joined(spans),
-            is_error=old.is_error,
-            summary=old.summary,
-            ending=old.ending,
-            diffs=old.diffs,
-            traces=traces_of(spans),
-            changes=old.changes,
-        )
+        new = Output.of(joined(spans), traces=traces_of(spans), is_error=old.is_error, changes=old.changes)
+        pending.output = replace(new, summary=old.summary, ending=old.ending, diffs=old.diffs)
 
     def end_turn(self, stop_reason: StopReason, error: str) -> None:
         self._conversation.ending = stop_reason, self.redact(error)
@@ -136,12 +128,9 @@ class LiveContext(Context):
 
     def progress(self, text: str) -> None:
         if pending := self._pending:
-            report = Output.of(self.redact(text))
-            self._conversation.publish(
-                events.ToolExecutionUpdate(
-                    pending.request.id, pending.name, self._conversation.shown_args(pending), report
-                )
-            )
+            args, report = self._conversation.shown_args(pending), Output.of(self.redact(text))
+            update = events.ToolExecutionUpdate(pending.request.id, pending.name, args, report)
+            self._conversation.publish(update)
 
     def status(self, text: str | None) -> None:
         self._shared.statuses[self._owner.name] = self.redact(text or "")
@@ -168,20 +157,8 @@ class LiveContext(Context):
     def approval_setting(self, tool_name: str) -> str | None:
         return self._conversation.config.tools.approval.get(tool_name)
 
-    def is_trusted(self, request: TrustRequest) -> bool:
-        return request in self._conversation.config.trust
-
-    def grant_trust(self, request: TrustRequest) -> None:
-        self._conversation.config.trust.grant([request])
-
-    def is_refused(self, request: TrustRequest) -> bool:
-        return self._conversation.config.trust.is_refused(request)
-
-    def refuse_trust(self, request: TrustRequest) -> None:
-        self._conversation.config.trust.refuse([request])
-
     def withheld(self, path: Path, use: FileUse) -> str | None:
-        return self._conversation.config.registry.withheld(path, use)
+        return self._conversation.registry.withheld(path, use)
 
     def redact(self, text: str) -> str:
         return self._conversation.redact(text, self._pending)
@@ -189,42 +166,27 @@ class LiveContext(Context):
     def show_secrets(self, path: Path) -> None:
         self._conversation.config.secrets.show(path)
 
-    async def spawn(
-        self,
-        argv: Sequence[str],
-        *,
-        origin: Origin = "user",
-        cwd: Path | None = None,
-        env: Mapping[str, str] | None = None,
-        merge_stderr: bool = False,
-        input: bool = True,
-    ) -> Process:
-        launch = Launch(tuple(argv), cwd or self.cwd, self.env if env is None else env, origin)
-        return await self._start(launch, merge_stderr, input)
+    async def spawn(self, argv: Sequence[str], **options: Unpack[LaunchOptions]) -> Process:
+        return await self._start(replace(Launch(tuple(argv), self.cwd, self.env, "user"), **options))
 
     async def run(
         self,
         argv: Sequence[str],
         limits: Limits,
         *,
-        origin: Origin = "user",
-        cwd: Path | None = None,
-        env: Mapping[str, str] | None = None,
-        merge_stderr: bool = True,
         input: bytes | None = None,
-        keep_strays: bool = False,
         progress: Callable[[str], None] | None = None,
         as_displayed: bool = False,
         on_interrupt: Callable[[Finished], None] | None = None,
+        **options: Unpack[LaunchOptions],
     ) -> Finished:
-        env = self.env if env is None else env
-        launch = Launch(tuple(argv), cwd or self.cwd, env, origin, keep_strays=keep_strays, is_captured=True)
-        process = await self._start(launch, merge_stderr, input is not None)
-        if origin == "model" and self._pending and not on_interrupt:
+        usual = Launch(tuple(argv), self.cwd, self.env, "user", merge_stderr=True, is_captured=True)
+        process = await self._start(launch := replace(usual, has_input=input is not None, **options))
+        if launch.origin == "model" and self._pending and not on_interrupt:
             on_interrupt = partial(pipeline.keep_printed, self._pending)
         scratch = self._shared.scratch
         # Hooks and `!` commands may print any secret. The pipeline sees to the model's commands.
-        secrets = self._conversation.config.secrets if origin in ("user", "project") else None
+        secrets = self._conversation.config.secrets if launch.origin in ("user", "project") else None
         if secrets:
             secrets.search()
         done = await capture(
@@ -235,14 +197,13 @@ class LiveContext(Context):
             await secrets.finish_search(done.text)
         return done
 
-    async def _start(self, launch: Launch, merge_stderr: bool, input: bool) -> Process:
+    async def _start(self, launch: Launch) -> Process:
         # The first to be registered is outermost, so that the sandbox encloses what later ones add.
-        for wrapper in reversed(self._conversation.config.registry.launch_wrappers):
-            launch = await call(
-                wrapper.item, self._conversation.context(wrapper.owner, self._pending), launch
-            )
+        wrappers = reversed(self._conversation.registry.launch_wrappers)
+        for wrap in self._conversation.bound(wrappers, self._pending):
+            launch = await call(wrap, launch)
         try:
-            return await self._shared.processes.spawn(launch, merge_stderr=merge_stderr, input=input)
+            return await self._shared.processes.spawn(launch)
         except ValueError:
             raise ToolError("A command cannot hold a NUL character.") from None
         except OSError as error:

@@ -6,10 +6,11 @@ The rest of the runtime is functions of a `Conversation`.
 import asyncio
 import copy
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -31,7 +32,7 @@ from cuecard.extension.events import (
     MessageUpdate,
     Notice,
 )
-from cuecard.extension.registry import Hook
+from cuecard.extension.registry import Callback, Hook, Registry
 from cuecard.extension.results import Change, Output, RefusedCall, StopReason, redact_spans
 from cuecard.extension.tools import Owner, Tool
 from cuecard.instructions.catalog import Instructions
@@ -146,10 +147,7 @@ class Shared:
             self.scratch.remove()
 
 
-class ContextFactory(Protocol):
-    def __call__(
-        self, conversation: "Conversation", owner: Owner, pending: PendingCall | None
-    ) -> Context: ...
+ContextFactory = Callable[["Conversation", Owner, PendingCall | None], Context]
 
 
 class Conversation:
@@ -161,7 +159,6 @@ class Conversation:
         self.thinking: ThinkingLevel | None = None
         self.subagent: Subagent | None = None
         self.kinds: tuple[str, ...] = ()  # of the subagents that enclose it, and then its own
-        self.depth = 0
         self.inbox = Inbox()  # from the user, during a turn
         self.outbox: list[UserMessage] = []  # from extensions, for the next request
         self.turn_starter: UserMessage | None = None  # one of those that should not wait for the user
@@ -180,15 +177,22 @@ class Conversation:
     def child(self, subagent: Subagent) -> "Conversation":
         child = Conversation(self.config, self.thread.record.thread("task"), self.shared, self._make_context)
         child.model_name, child.thinking = subagent.model or self.model_name, self.thinking
-        child.subagent, child.depth = subagent, self.depth + 1
-        child.kinds = (*self.kinds, subagent.kind)
+        child.subagent, child.kinds = subagent, (*self.kinds, subagent.kind)
         return child
 
     def context(self, owner: Owner, pending: PendingCall | None = None) -> Context:
         """Make the `ctx` for one extension, and for the call that it is serving."""
         return self._make_context(self, owner, pending)
 
+    def bound(self, callbacks: Iterable[Callback], pending: PendingCall | None = None) -> list[partial[Any]]:
+        """Give each registered function its extension's `ctx`, as its first argument."""
+        return [partial(each.item, self.context(each.owner, pending)) for each in callbacks]
+
     # What it holds
+
+    @property
+    def registry(self) -> Registry:
+        return self.config.registry
 
     @property
     def history(self) -> History:
@@ -203,7 +207,7 @@ class Conversation:
     @property
     def allowed_tools(self) -> dict[str, Tool]:
         """The registered tools that `--tools`, or a subagent's own list, leaves."""
-        tools, only = self.config.registry.tools, self.config.only_tools
+        tools, only = self.registry.tools, self.config.only_tools
         if self.subagent:
             return {name: tool for name, tool in tools.items() if name in self.subagent.tools}
         return {name: tool for name, tool in tools.items() if only is None or name in only or tool.pinned}
@@ -215,14 +219,14 @@ class Conversation:
         for name, tool in list(tools.items()):
             if tool.is_offered and not tool.is_offered(self.context(tool.owner)):
                 del tools[name]
-        for adapter in self.config.registry.adapters:
-            adapter.item(self.context(adapter.owner), tools)
+        for adapt in self.bound(self.registry.adapters):
+            adapt(tools)
         return tools
 
     @property
     def approval_mode(self) -> ApprovalMode:
         mode = self.shared.approval_mode or self.config.tools.approval_mode
-        if mode == "yolo" and (path := self.config.registry.yolo_forbidden_by):
+        if mode == "yolo" and (path := self.registry.yolo_forbidden_by):
             self.warn_once(f"{path} forbids the mode yolo, so calls ask as they do by default")
             return "write"
         return mode
@@ -295,7 +299,7 @@ class Conversation:
         self._loop = threading.get_ident(), asyncio.get_running_loop()
 
     def hooks(self, event_type: str) -> tuple[Hook, ...]:
-        return self.config.registry.hooks.get(event_type, ())
+        return self.registry.hooks.get(event_type, ())
 
     async def emit(self, event: Event) -> None:
         """Tell the host, then wait for the hooks."""

@@ -48,20 +48,17 @@ async def require_working_guards(conversation: Conversation) -> None:
                 "Mend it, or go on without it by --skip-broken-guards."
             )
         choices = (Choice("yes", "Yes", "for this session"), Choice("no", "No", "stop, to mend it"))
-        if (
-            await shared.asker(Question("A guard cannot be read. Go on without it?", choices, detail))
-            != "yes"
-        ):
+        answer = await shared.asker(Question("A guard cannot be read. Go on without it?", choices, detail))
+        if answer != "yes":
             raise ConfigError("stopped, since a guard cannot be read; mend it, then run /reload")
         shared.skipped_guards.update(faults)
 
 
 def _broken_guards(conversation: Conversation) -> list[str]:
-    registry = conversation.config.registry
-    broken = (source for source in list(registry.sources.values()) if source.code == BROKEN_GUARD)
+    broken = (each for each in list(conversation.registry.sources.values()) if each.code == BROKEN_GUARD)
     faults = [notice for source in broken for notice in source.notices]
-    for finder in registry.broken_guard_finders:
-        faults += finder.item(conversation.context(finder.owner))
+    for find in conversation.bound(conversation.registry.broken_guard_finders):
+        faults += find()
     return [fault for fault in dict.fromkeys(faults) if fault not in conversation.shared.skipped_guards]
 
 
@@ -115,9 +112,8 @@ async def ask_user(conversation: Conversation, pending: PendingCall) -> None:
         why = next((reason for reason in reasons if _always_key(part, reason) not in shared.always), None)
         if not why:
             continue
-        await conversation.emit(
-            ApprovalNeeded(part, conversation.redact(why.reason), why.code, shared.approver is not None)
-        )
+        reason = conversation.redact(why.reason)
+        await conversation.emit(ApprovalNeeded(part, reason, why.code, shared.approver is not None))
         async with shared.asking:
             if _always_key(part, why) not in shared.always:  # it may have been given during the wait
                 await _get_approval(conversation, pending, part, why)
@@ -154,7 +150,7 @@ def _reasons_to_ask(
 
 def _may_guard_edits(conversation: Conversation) -> bool:
     """Say whether a user's extension judges calls. It may stop `edit` and know nothing of `sed -i`."""
-    owners = [policy.owner for policy in conversation.config.registry.policies]
+    owners = [policy.owner for policy in conversation.registry.policies]
     owners += (hook.owner for hook in conversation.hooks("before_tool_call"))
     return not all(owner.bundled for owner in owners)
 
@@ -180,11 +176,9 @@ async def _get_approval(
             f"this call {why.reason}, which needs the user's approval, and nobody can be asked here. "
             f"The user can allow it {remedy}."
         )
-    tool = conversation.config.registry.tools.get(part.tool_name, pending.tool)
-    options, redact = (
-        _options(conversation, pending, part, why),
-        partial(conversation.redact, pending=pending),
-    )
+    tool = conversation.registry.tools.get(part.tool_name, pending.tool)
+    options = _options(conversation, pending, part, why)
+    redact = partial(conversation.redact, pending=pending)
     approval = Approval(
         part.tool_name,
         hide_within(part.args, redact),
@@ -219,8 +213,8 @@ def _options(
     scope = "" if key[2] == "*" else f": {key[2]}"
     always = Choice("always", "Always", f"in this session, when {part.tool_name} {why.reason}{scope}")
     options = {"always": ApprovalOption(always, lambda: conversation.shared.always.add(key))}
-    for offer in conversation.config.registry.approval_options:
-        if option := offer.item(conversation.context(offer.owner, pending), part, why):
+    for offer in conversation.bound(conversation.registry.approval_options, pending):
+        if option := offer(part, why):
             options[option.choice.value] = option
     return {value: option for value, option in options.items() if option.apply}
 

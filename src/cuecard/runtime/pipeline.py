@@ -24,6 +24,7 @@ from cuecard.base.writing import Scratch
 from cuecard.extension.decisions import Blocked, SubCall
 from cuecard.extension.events import AfterToolCall, CheckedCall, ToolExecutionStart
 from cuecard.extension.results import Change, Output, RefusedCall, ToolError, traces_of
+from cuecard.extension.services import Tracker
 from cuecard.extension.tools import Arguments, Tool
 from cuecard.instructions.catalog import Governed
 from cuecard.instructions.documents import wrapper
@@ -56,7 +57,7 @@ class Held(Exception):
 def receive(conversation: Conversation, request: ToolCall, holds: Holds | None = None) -> PendingCall:
     """Resolve aliases of the tool's and the arguments' names. The call is not checked yet."""
     name, args, tools = request.name, request.arguments, conversation.offered_tools
-    for normalizer in conversation.config.registry.normalizers:
+    for normalizer in conversation.registry.normalizers:
         name, args = normalizer.item(name, args, tools)
     return PendingCall(request, name, args, holds, tools.get(name))  # type: ignore[arg-type]
 
@@ -88,9 +89,8 @@ async def process(conversation: Conversation, pending: PendingCall) -> Output:
     except FAILURES as error:
         pending.output = _failure(pending, error)
         if isinstance(error, Blocked):
-            conversation.shared.refused.append(
-                RefusedCall(pending.name, conversation.shown_args(pending), conversation.redact(str(error)))
-            )
+            args, reason = conversation.shown_args(pending), conversation.redact(str(error))
+            conversation.shared.refused.append(RefusedCall(pending.name, args, reason))
     return await _redact_and_truncate(conversation, pending)
 
 
@@ -257,7 +257,13 @@ async def _run_and_find_changes(conversation: Conversation, pending: PendingCall
         # Only now, so that the search for secrets does not slow the snapshot for which the call waits.
         pending.awaits_search = conversation.config.secrets.search_for(pending.call.effects)
         await _run(conversation, pending)
-    await _record_report(conversation, pending)
+    if (changes := pending.output.changes) and (tracker := conversation.registry.services.get(Tracker)):
+        ctx = conversation.context(tracker.owner, pending)
+        await uninterrupted(tracker.item().record(ctx, pending.call, changes))
+    pending.changes += changes
+    # Ignored and untracked files are in no comparison, so the paths that were named count too.
+    named = map(real, pending.call.paths) if is_compared else ()
+    _note_instruction_edits(conversation, [*(change.path for change in changes), *named])
 
 
 async def _run(conversation: Conversation, pending: PendingCall) -> None:
@@ -277,14 +283,16 @@ async def tracking(
 ) -> AsyncIterator[list[Change]]:
     """Compare the project before and after a block. `call` is None for a hook or a check."""
     changes: list[Change] = []
-    if not (tracker := conversation.config.registry.tracker):
+    if not (tracker := conversation.registry.services.get(Tracker)):
         yield changes
         return
     ctx = conversation.context(tracker.owner, pending)
 
     async def compare() -> None:
         changes.extend(await tracker.item().after(ctx, call, mark))
-        _note_changes(conversation, pending, changes)
+        if pending:
+            pending.changes += changes
+        _note_instruction_edits(conversation, [change.path for change in changes])
 
     mark = await tracker.item().before(ctx, call)
     try:
@@ -293,28 +301,10 @@ async def tracking(
         await uninterrupted(compare())
 
 
-async def _record_report(conversation: Conversation, pending: PendingCall) -> None:
-    """Take the changes that a tool reported itself."""
-    changes = pending.output.changes
-    if changes and (tracker := conversation.config.registry.tracker):
-        ctx = conversation.context(tracker.owner, pending)
-        await uninterrupted(tracker.item().record(ctx, pending.call, changes))
-    _note_changes(conversation, pending, changes)
-    # Ignored and untracked files are in no comparison, so the paths that were named count too.
-    if not pending.call.read_only and not pending.tool.reports_changes:
-        _note_instruction_edits(conversation, [str(real(path)) for path in pending.call.paths])
-
-
-def _note_changes(conversation: Conversation, pending: PendingCall | None, changes: Sequence[Change]) -> None:
-    if pending:
-        pending.changes += changes
-    _note_instruction_edits(conversation, [str(change.path) for change in changes])
-
-
-def _note_instruction_edits(conversation: Conversation, paths: Sequence[str]) -> None:
+def _note_instruction_edits(conversation: Conversation, paths: Sequence[Path]) -> None:
     if paths:
         known = {source.path for source in conversation.instructions.sources}
-        if any(path in known or may_be_instructions(path) for path in paths):
+        if any(path in known or may_be_instructions(path) for path in map(str, paths)):
             conversation.shared.instruction_edits += 1  # every conversation then reads the files again
 
 
@@ -458,12 +448,7 @@ def _with_additions(output: Output, additions: Sequence[Spans]) -> Output:
 
 def message_of(call: ToolCall, output: Output) -> ToolResult:
     """Make the message for a result, with what a host needs to draw it again."""
-    drawn = {
-        "summary": output.summary,
-        "status": output.status,
-        "footer": output.footer,
-        "ending": output.ending,
-    }
+    drawn = {name: getattr(output, name) for name in ("summary", "status", "footer", "ending")}
     details: dict[str, Any] = {name: value for name, value in drawn.items() if value} | output.details
     if output.lines > output.text.count("\n") + 1:
         details["lines"] = output.lines

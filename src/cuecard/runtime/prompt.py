@@ -55,7 +55,7 @@ def set_up_turn(conversation: Conversation, history: History, text: str = "", po
 
 def system_prompt(conversation: Conversation, *, fresh: bool = True) -> Prompt:
     """Build the system prompt as it stands now. `fresh` reads the instruction files again."""
-    registry = conversation.config.registry
+    registry = conversation.registry
     instructions = conversation.read_instructions() if fresh else conversation.instructions
     sections = {name: _evaluate(conversation, name, section) for name, section in registry.sections.items()}
     if conversation.subagent:
@@ -76,7 +76,7 @@ def system_prompt(conversation: Conversation, *, fresh: bool = True) -> Prompt:
 
 def reminders(conversation: Conversation, history: History) -> Iterator[UserMessage]:
     """Yield a message for each reminder whose text the model does not have."""
-    for name, reminder in conversation.config.registry.reminders.items():
+    for name, reminder in conversation.registry.reminders.items():
         if spans := _evaluate(conversation, name, reminder):
             digest = hashlib.sha256(joined(spans).encode()).hexdigest()[:16]
             if history.delivered.get(name) != (sent := Delivery(name, digest, delivery.BY_REMINDER)):

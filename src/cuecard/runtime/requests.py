@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread
@@ -25,12 +24,6 @@ from cuecard.sessions.snapshots import Snapshot, message_tokens, tool_tokens, tr
 from cuecard.sessions.writer import Thread
 
 
-class Prepared(Struct, frozen=True):
-    model: Model
-    request: Request
-    snapshot: Snapshot
-
-
 async def find_key(conversation: Conversation, model: Model) -> None:
     """Get a model's key, or raise ConfigError, and ask about the model if it is unknown.
 
@@ -38,11 +31,7 @@ async def find_key(conversation: Conversation, model: Model) -> None:
     """
     models = conversation.config.models()
     await run_in_thread(lambda: models.with_key(model))  # it may come from a slow command
-    await look_up(conversation, model)
-
-
-async def look_up(conversation: Conversation, model: Model, *, load: bool = True) -> None:
-    await conversation.config.models().look_up(model, conversation.shared.client, load=load)
+    await models.look_up(model, conversation.shared.client)
 
 
 async def correct(conversation: Conversation, model: Model, error: ModelError) -> bool:
@@ -56,8 +45,8 @@ async def correct(conversation: Conversation, model: Model, error: ModelError) -
 
 
 def prepare(
-    conversation: Conversation, model: Model, history: History, *, side_tokens: int | None = None
-) -> Prepared:
+    conversation: Conversation, model: Model, history: History, side_tokens: int | None = None
+) -> tuple[Request, Snapshot]:
     """Encode a history. `side_tokens` marks a small side request, and limits its reply."""
     state, dirs = history.prompt_state, conversation.config.dirs
     assert state, "a turn is set up before it sends"
@@ -69,39 +58,37 @@ def prepare(
     system = [block.text for block in state.sent.blocks]
     content = RequestInput(system, history.messages, state.tools, thinking, cache_key, side_tokens)
     request = (encode if side_tokens else conversation.encoder.encode)(model, content)
-    messages, window = tuple(history.messages), model.context_window
-    snapshot = Snapshot(
-        "next", model.ref, state.prompt, state.tools, messages, thinking, window, request.body
-    )
-    return Prepared(model, request, snapshot)
+    snapshot = Snapshot("next", model.ref, state.prompt, state.tools, tuple(history.messages), thinking)
+    return request, replace(snapshot, window=model.context_window, body=request.body)
 
 
 async def send(
     conversation: Conversation,
     thread: Thread,
-    label: str,
-    prepared: Prepared,
+    model: Model,
     draft: StreamingMessage,
     *,
+    side_tokens: int | None = None,
     retries: bool = True,
     retry_empty: bool = True,
 ) -> AsyncGenerator[Delta | AssistantMessage, None]:
-    """Stream the reply into `draft`, and record what every attempt cost.
+    """Send a thread's history, stream the reply into `draft`, and record what every attempt cost.
 
     A message among the deltas is an attempt that failed, after which the draft starts again.
     """
-    config = conversation.config
-    model = config.models().with_key(prepared.model)
-    if broken := thread.record_request(replace(prepared.snapshot, label=label)):
+    request, snapshot = prepare(conversation, model, thread.history, side_tokens)
+    label = thread.name if side_tokens else thread.next_label()
+    model = conversation.config.models().with_key(model)
+    if broken := thread.record_request(replace(snapshot, label=label)):
         cause = conversation.shorten(broken.cause)
         conversation.notify(f"cache: {cause}; about {broken.tokens:,} tokens fell out", "info", "cache")
-    for notice in prepared.request.notices:
+    for notice in request.notices:
         conversation.warn_once(notice)
     attempts, client = 0, conversation.shared.client
     bills: list[Bill] = []
     try:
-        retries = retries and config.retries
-        stream = client.stream(model, prepared.request, draft, retries=retries, retry_empty=retry_empty)
+        retries = retries and conversation.config.retries
+        stream = client.stream(model, request, draft, retries=retries, retry_empty=retry_empty)
         async with aclosing(stream):
             async for item in stream:
                 if isinstance(item, Delta):
@@ -113,11 +100,9 @@ async def send(
                     bills.append((item.dropped.usage, item.charged))
                     yield item.dropped
                     attempts, delay_ms = item.attempt, round(item.delay * 1000)
-                    discarded = bool(text_of(item.dropped).strip())
-                    reason = conversation.redact(item.reason)
-                    await conversation.emit(
-                        AutoRetryStart(item.attempt, item.max_attempts, delay_ms, reason, discarded)
-                    )
+                    reason, discarded = conversation.redact(item.reason), bool(text_of(item.dropped).strip())
+                    retry = AutoRetryStart(attempts, item.max_attempts, delay_ms, reason, discarded)
+                    await conversation.emit(retry)
         for notice in draft.notices:
             conversation.warn_once(notice)
     finally:
@@ -144,8 +129,8 @@ async def side_request(
     # The body holds the question, so the log need not hold it twice.
     thread.history.add(UserMessage((Text(conversation.redact(text)),)))
     draft, limit = StreamingMessage(model), min(max_tokens, model.max_tokens or max_tokens)
-    prepared = prepare(conversation, model, thread.history, side_tokens=limit)
-    async with aclosing(send(conversation, thread, thread.name, prepared, draft, retries=retries)) as deltas:
+    deltas = send(conversation, thread, model, draft, side_tokens=limit, retries=retries)
+    async with aclosing(deltas):
         async for _ in deltas:
             pass
     return draft.message()

@@ -21,7 +21,6 @@ from cuecard.extension.results import TurnResult
 from cuecard.extension.rig import Busy, Submit
 from cuecard.extension.tools import CUECARD
 from cuecard.instructions.catalog import Instructions, trust_requests_below
-from cuecard.instructions.documents import INLINE_COMMAND
 from cuecard.instructions.sources import TrustRequest
 from cuecard.instructions.spans import Prompt
 from cuecard.models.messages import Image, Message, Text, ToolCall, Usage, UserMessage, text_of
@@ -44,9 +43,7 @@ class Session:
     def __init__(self, config: RuntimeConfig, record: SessionWriter) -> None:
         self._shared = Shared(config.env)
         self._conversation = Conversation(config, record.main, self._shared, partial(LiveContext, self))
-        self._work: asyncio.Timeout | None = (
-            None  # what is changing the conversation; expiring it aborts that
-        )
+        self._work: asyncio.Timeout | None = None  # what is changing the conversation; expiry aborts it
         self.suggested_model: str | None = None  # picked for the user, so it follows their account
         self._conversation.replace_retired_model = self.check_suggested_model
         self._shell_messages: list[UserMessage] = []  # they wait for that work to end
@@ -377,15 +374,14 @@ class Session:
         for each in (*setup.messages, *conversation.outbox, *filter(None, [message])):
             history.add(each)
         if encode and conversation.model_name:
-            return requests.prepare(conversation, conversation.model, history).snapshot
-        return Snapshot(
-            "next", state.model, state.prompt, state.tools, tuple(history.messages), conversation.thinking
-        )
+            return requests.prepare(conversation, conversation.model, history)[1]
+        messages = tuple(history.messages)
+        return Snapshot("next", state.model, state.prompt, state.tools, messages, conversation.thinking)
 
     async def learn_model(self) -> None:
         """Ask the provider about an unknown model, as a turn would before it builds its request."""
         with suppress(ConfigError):  # reported later, when the request is built
-            await requests.look_up(self._conversation, self.model, load=False)
+            await self.config.models().look_up(self.model, self._shared.client, load=False)
 
     async def diagnoses(self) -> list[Diagnosis]:
         found = []
@@ -403,9 +399,7 @@ class Session:
         window, request = self.model.compaction_window, self.next_request(text)
         if window and request.tokens > compaction.THRESHOLD * window:
             self.notify("this is near the model's window, so a turn may compact or refuse it", "warning")
-        if any(
-            trace.source == INLINE_COMMAND for message in request.messages[-1:] for trace in message.traces
-        ):
+        if any(map(commands.has_inline_commands, request.messages[-1:])):
             self.notify("its inline commands are shown as written; a turn sends their output", "warning")
         return request.body
 
@@ -415,31 +409,23 @@ class Session:
             self._conversation.read_instructions()
         instructions, registry = self._conversation.instructions, self.config.registry
         found = [*registry.trust_requests, *instructions.trust_requests]
-        for finder in registry.trust_finders:
-            found += finder.item(self._conversation.context(finder.owner), thorough)
+        for find in self._conversation.bound(registry.trust_finders):
+            found += find(thorough)
         if thorough:
             found += trust_requests_below(instructions)
         return list(dict.fromkeys(found))
 
     async def problems(self, request: CheckRequest) -> list[Problem]:
-        checks = self.config.registry.checks
-        return [
-            p
-            for each in checks
-            for p in await call(each.item, self._conversation.context(each.owner), request)
-        ]
+        checks = self._conversation.bound(self.config.registry.checks)
+        return [problem for check in checks for problem in await call(check, request)]
 
     def explanations(self, request: WhyRequest) -> list[str]:
-        explainers = self.config.registry.explainers
-        return [
-            line for each in explainers for line in each.item(self._conversation.context(each.owner), request)
-        ]
+        explainers = self._conversation.bound(self.config.registry.explainers)
+        return [line for explain in explainers for line in explain(request)]
 
     def tables(self, past: SessionReader | None) -> list[Table]:
-        reporters = self.config.registry.reporters
-        return [
-            table for each in reporters if (table := each.item(self._conversation.context(each.owner), past))
-        ]
+        reporters = self._conversation.bound(self.config.registry.reporters)
+        return [table for report in reporters if (table := report(past))]
 
     def _add_shell_messages(self) -> None:
         while self._shell_messages and not self.busy:

@@ -115,9 +115,8 @@ class Turn:
             await self._deliver(self._for_attachments(message))
         if self._edits_seen != conversation.shared.instruction_edits:
             # In the middle of a turn, a rebuild would drop the reasoning that led to its calls.
-            await self._sync_instructions(
-                policy=conversation.config.context.updates.replace("auto", "append")
-            )
+            policy = conversation.config.context.updates.replace("auto", "append")
+            await self._sync_instructions(policy=policy)
         for reminder in list(reminders(conversation, conversation.history)):
             await self._add(reminder)
         await self._flush_outbox()
@@ -231,12 +230,10 @@ class Turn:
         await self._conversation.emit(events.RuleTriggered(rules))
         arrivals = [Arrival(trigger.document, BY_TRIGGER) for trigger in reply.fired]
         await self._add(instructions_message(arrivals, {}, lead=_STOPPED if reply.stopped else _MATCHED))
+        why = f"as the reply matched its condition{'; trying again' if reply.stopped else ''}"
         for trigger in reply.fired:
             path = self._conversation.shorten(trigger.document.path)
-            line = f"{path} arrived, as the reply matched its condition"
-            self._conversation.notify(
-                f"{line}{'; trying again' if reply.stopped else ''}", "info", "instructions"
-            )
+            self._conversation.notify(f"{path} arrived, {why}", "info", "instructions")
 
     async def _take_incoming(self, finished: bool) -> list[UserMessage]:
         allowed: list[UserMessage] = []
@@ -251,19 +248,19 @@ class Turn:
 
     async def _is_sent_back(self, reply: AssistantMessage) -> bool:
         """Run the `before_stop` hooks, and queue what they have for the model."""
+        conversation = self._conversation
         event, texts = events.BeforeStop(text_of(reply), self._sent_back), []
-        for hook in self._conversation.hooks(event.type):
-            async with pipeline.tracking(self._conversation, None, None) if hook.writes else nullcontext():
-                texts.append(await self._conversation.collect(hook, event))
-        if not any(texts) or self._conversation.ending:
+        for hook in conversation.hooks(event.type):
+            async with pipeline.tracking(conversation, None, None) if hook.writes else nullcontext():
+                texts.append(await conversation.collect(hook, event))
+        if not any(texts) or conversation.ending:
             return False
         if self._sent_back == events.MAX_CONTINUED:
-            self._conversation.notify(
-                f"hooks sent the turn back {events.MAX_CONTINUED} times in a row, so it ends", "warning"
-            )
+            warning = f"hooks sent the turn back {self._sent_back} times in a row, so it ends"
+            conversation.notify(warning, "warning")
             return False
         self._sent_back += 1
-        self._conversation.outbox.append(message_from(separated(texts), "extension"))
+        conversation.outbox.append(message_from(separated(texts), "extension"))
         return True
 
     async def _add(self, message: Message) -> None:
@@ -364,28 +361,19 @@ class _Step:
 
     async def _stream(self, draft: StreamingMessage) -> bool:
         """Send the conversation, and return whether a triggered rule stopped the reply."""
-        thread = self._conversation.thread
-        requests.check_request_fits(self._conversation)
-        request = requests.prepare(self._conversation, self._conversation.model, thread.history)
-        async with aclosing(
-            requests.send(
-                self._conversation,
-                thread,
-                thread.next_label(),
-                request,
-                draft,
-                retry_empty=not self._may_prompt,
-            )
-        ) as deltas:
+        conversation, thread, model = self._conversation, self._conversation.thread, self._conversation.model
+        requests.check_request_fits(conversation)
+        deltas = requests.send(conversation, thread, model, draft, retry_empty=not self._may_prompt)
+        async with aclosing(deltas):
             async for delta in deltas:
                 if isinstance(delta, AssistantMessage):
                     await self._withdraw(delta)
                     continue
                 if not self._started:
                     self._started = True
-                    await self._conversation.emit(events.MessageStart(draft.message()))
+                    await conversation.emit(events.MessageStart(draft.message()))
                 change = events.ReplyDelta(f"{delta.kind}_{delta.phase}", delta.index, delta.text)
-                await self._conversation.emit(events.MessageUpdate(change, draft))
+                await conversation.emit(events.MessageUpdate(change, draft))
                 if self._watcher.must_stop(delta, draft):
                     return True
         return False

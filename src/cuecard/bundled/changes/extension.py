@@ -16,7 +16,7 @@ from cuecard.extension.context import Context
 from cuecard.extension.decisions import Decision
 from cuecard.extension.inspection import Diagnosis, Table
 from cuecard.extension.rig import Rig
-from cuecard.extension.services import Changes
+from cuecard.extension.services import Changes, Tracker
 from cuecard.models.messages import AssistantMessage, UserMessage
 from cuecard.sessions.reader import SessionReader
 from cuecard.sessions.store import storage_of
@@ -84,7 +84,7 @@ def setup(rig: Rig) -> None:
         if tracker.cache_info().currsize:
             await tracker().close(ctx)
 
-    rig.tracker(tracker)
+    rig.provide(Tracker, tracker)
     rig.provide(Changes, tracker)
     rig.policy(judge)
     rig.report(_report)

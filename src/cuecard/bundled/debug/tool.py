@@ -19,7 +19,7 @@ from cuecard.extension.context import Context
 from cuecard.extension.events import CheckedCall, Event
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import Answer, Rig
-from cuecard.extension.tools import Arguments, Tool, tool_from
+from cuecard.extension.tools import Arguments, tool_from
 
 Action = Literal[
     "launch",
@@ -48,12 +48,12 @@ def register(rig: Rig) -> None:
         paths=lambda ctx, given: [given[name] for name in ("program", "cwd", "file") if given.get(name)],
         kind="execute",
         standard=True,
+        is_offered=debugger.has_adapter,
         title=_title,
         command=_command,
         read_only=lambda ctx, given: given["action"] not in _STEPS and not _runs_new_code(given),
     )
     rig.add_tool(replace(tool, check=lambda given: _complete(tool.check(given))))
-    rig.adapt(debugger.offer_if_useful)
     rig.policy(debugger.allow_what_was_approved)
     rig.on("session_end", debugger.end_session)
 
@@ -103,12 +103,11 @@ class Debugger:
         self._adapter_name = ""
         self._lock = asyncio.Lock()  # subagents share the program
 
-    def offer_if_useful(self, ctx: Context, tools: dict[str, Tool]) -> None:
-        if "debug" in tools and self._rig.owns_tool("debug") and not self._has_adapter:
-            self._has_adapter = bool(self._adapters.installed())
-            if not self._has_adapter:
-                del tools["debug"]
-                ctx.warn_once("the debugger is on, but no adapter is installed, such as debugpy, gdb or dlv")
+    def has_adapter(self, ctx: Context) -> bool:
+        self._has_adapter = self._has_adapter or bool(self._adapters.installed())
+        if not self._has_adapter:
+            ctx.warn_once("the debugger is on, but no adapter is installed, such as debugpy, gdb or dlv")
+        return self._has_adapter
 
     def allow_what_was_approved(self, ctx: Context, call: CheckedCall) -> Answer:
         is_ours = call.tool_name == "debug" and self._rig.owns_tool("debug")

@@ -167,21 +167,21 @@ class SessionDirectives:
     async def _run(self, ctx: Context, run: Run) -> Violation | None:
         """Run a directive's command, if the user trusts it."""
         directive = run.directive
-        if (request := running.needed_trust(directive)) and not ctx.is_trusted(request):
-            if request not in self._asked and not ctx.is_refused(request):
+        if (request := running.needed_trust(directive)) and request not in ctx.trust:
+            if request not in self._asked and not ctx.trust.is_refused(request):
                 self._asked.add(request)
                 detail = f"{ctx.shorten(request.path)} {request.what}"
                 answer = await ctx.ask(Question("Trust it?", _TRUST, detail))
                 if answer == "yes":
-                    ctx.grant_trust(request)
+                    ctx.trust.grant([request])
                 elif answer == "no":
-                    ctx.refuse_trust(request)
-            if ctx.is_refused(request):
+                    ctx.trust.refuse([request])
+            if ctx.trust.is_refused(request):
                 ctx.warn_once(
                     f"{directive.place}: `{directive.words[0]}` does not run, as you have refused it"
                 )
                 return None
-            if not ctx.is_trusted(request):
+            if request not in ctx.trust:
                 return not_run(directive, running.why_untrusted(directive, ()))
         async with ctx.tracking():  # so that an undo takes back what it changes
             return await running.run_command(ctx, run)

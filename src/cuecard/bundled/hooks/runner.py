@@ -121,7 +121,7 @@ class Runner:
 
     def _is_declined(self, ctx: Context, hook: Hook) -> bool:
         awaited = hook.trust_request if hook.code else None
-        return hook.identity in self.given_up or bool(awaited and ctx.is_refused(awaited))
+        return hook.identity in self.given_up or ctx.trust.is_refused(awaited)
 
     def matching(self, ctx: Context, event: str, *names: str) -> list[Hook]:
         return [hook for hook in self.hooks(ctx, event) if hook.matches(names)]

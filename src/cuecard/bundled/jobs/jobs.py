@@ -151,7 +151,7 @@ class Jobs:
         # The trap keeps the job alive while anything that it put in the background is.
         argv, input = bash_launch(f"trap wait EXIT; {command}")
         env = unattended(ctx.env)
-        process = await ctx.spawn(argv, origin="model", env=env, merge_stderr=True, input=bool(input))
+        process = await ctx.spawn(argv, origin="model", env=env, merge_stderr=True, has_input=bool(input))
         if input:
             process.stdin.write(input)
             process.stdin.close()

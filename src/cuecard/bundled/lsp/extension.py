@@ -37,9 +37,9 @@ def setup(rig: Rig) -> None:
         read_only=lambda ctx, arguments: arguments["action"] != "rename",
         reports_changes=True,
         standard=True,
+        is_offered=feature.is_useful,
     )
     rig.normalize(_normalize)
-    rig.adapt(feature.offer_if_useful)
     rig.on("after_tool_call", feature.report_new_errors, writes=False)
     rig.command("lsp", feature.show)
     rig.find_trust(feature.trust_requests)
@@ -90,19 +90,16 @@ class LanguageServers:
 
         return await run(ctx, self._pool, action, file, symbol, line, new_name.strip())
 
-    def offer_if_useful(self, ctx: Context, tools: dict[str, Tool]) -> None:
-        """Withdraw the tool unless a server that can navigate is installed, and is or could be trusted."""
-        is_ours = "lsp" in tools and self._rig.owns_tool("lsp")
-        if is_ours and "lsp" not in (self._rig.run_info.only_tools or ()) and not self._can_navigate(ctx):
-            del tools["lsp"]
-
-    def _can_navigate(self, ctx: Context) -> bool:
+    def is_useful(self, ctx: Context) -> bool:
+        """Say whether a server that can navigate is installed, and is or could be trusted."""
         run_info = self._rig.run_info
+        if "lsp" in (run_info.only_tools or ()):
+            return True
         if not (self.is_configured or run_info.trusted or run_info.host.interactive):
             return False  # no server could run, so none is looked for
         for server in self.catalog.known:
-            may_ask = run_info.host.interactive and not (server.trust and ctx.is_refused(server.trust))
-            if not server.entry.is_linter and (may_ask or not server.trust or ctx.is_trusted(server.trust)):
+            may_ask = run_info.host.interactive and not ctx.trust.is_refused(server.trust)
+            if not server.entry.is_linter and (may_ask or not server.trust or server.trust in ctx.trust):
                 return True
         return False
 

@@ -138,14 +138,12 @@ class Pool:
         """Return the best main server of those given that may run, and then the linters."""
         wanted = [server for server in installed if linters or not server.entry.is_linter]
         async with self._asking:
-            preferred = _best(each for each in wanted if not (each.trust and ctx.is_refused(each.trust)))
-            requests = [each.trust for each in preferred if each.trust and not ctx.is_trusted(each.trust)]
+            preferred = _best(each for each in wanted if not ctx.trust.is_refused(each.trust))
+            requests = [each.trust for each in preferred if each.trust and each.trust not in ctx.trust]
             if requests and await self._is_declined(ctx, requests):
                 # A no also covers the servers that could stand in, or each edit would ask about another.
-                for each in wanted:
-                    if each.trust and not ctx.is_trusted(each.trust):
-                        ctx.refuse_trust(each.trust)
-        allowed = (server for server in wanted if not server.trust or ctx.is_trusted(server.trust))
+                ctx.trust.refuse(each.trust for each in wanted if each.trust and each.trust not in ctx.trust)
+        allowed = (server for server in wanted if not server.trust or server.trust in ctx.trust)
         return [self._ensure_running(ctx, server) for server in _best(allowed)]
 
     async def stop(self, ctx: Context, event: Event) -> None:
@@ -160,7 +158,7 @@ class Pool:
         for server in self.catalog.known:
             if instance := self._running.get(server.key):
                 state = instance.state
-            elif server.trust and not ctx.is_trusted(server.trust):
+            elif server.trust and server.trust not in ctx.trust:
                 state = "needs trust"
             else:
                 state = "not started"
@@ -179,8 +177,7 @@ class Pool:
         text = "Start language servers, so that the model sees its errors and can follow symbols?"
         if await ctx.ask(Question(text, _CHOICES, "\n".join(lines))) != "yes":
             return True
-        for request in requests:
-            ctx.grant_trust(request)
+        ctx.trust.grant(requests)
         return False
 
     def _ensure_running(self, ctx: Context, server: Server) -> Instance:

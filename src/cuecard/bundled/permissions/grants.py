@@ -31,7 +31,7 @@ def granted_rules(ctx: Context) -> Iterator[Rule]:
         if document.guard_keys:
             yield from _limits_of(document)
         request = request_for(ctx, document)
-        if request and not ctx.is_trusted(request):
+        if request and request not in ctx.trust:
             remedy = "cuecard trust --user" if ctx.dirs.is_users(ctx.cwd / document.path) else "cuecard trust"
             ctx.warn_once(
                 f"{ctx.shorten(document.path)}: its allowed-tools will not apply until you run `{remedy}`"

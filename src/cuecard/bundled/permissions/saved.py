@@ -76,8 +76,8 @@ def update(
     rules, name = read(ctx.dirs), printable(path)
     needed = requests(path, rules)
     for text in needed.keys() & add:
-        ctx.grant_trust(needed[text])
-    waiting = [rule for rule in rules if rule.text in needed and not ctx.is_trusted(needed[rule.text])]
+        ctx.trust.grant([needed[text]])
+    waiting = [rule for rule in rules if rule.text in needed and needed[rule.text] not in ctx.trust]
     others = (rule for rule in permissions.rules.rules if rule.origin.name != name)
     permissions.rules = RuleSet((*others, *(rule for rule in rules if rule not in waiting)), ctx.dirs)
     permissions.untrusted = [rule for rule in permissions.untrusted if rule.origin.name != name] + waiting
