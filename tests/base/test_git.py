@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cuecard.base.git import GitError, list_files, run_git
+from cuecard.base.git import Git, GitError, list_files, listed_objects
 
 
 def git(box, *arguments):
@@ -23,9 +23,25 @@ def test_a_program_that_the_repository_names_is_not_run(box):
 def test_nothing_is_fetched_even_if_the_repository_allows_it(box):
     git(box, "config", "protocol.file.allow", "always")
     with pytest.raises(GitError, match="not allowed"):
-        run_git(box.repo, "ls-remote", f"file://{box.repo}")
+        Git(box.repo).run("ls-remote", f"file://{box.repo}")
 
 
 def test_a_missing_git_is_an_error_with_the_cause(box):
     with pytest.raises(GitError, match="could not be started"):
-        run_git(box.repo, "--version", env={"PATH": str(box.root)})
+        Git(box.repo, {"PATH": str(box.root)}).run("--version")
+
+
+def test_asking_gives_nothing_where_running_fails(box):
+    with pytest.raises(GitError, match="git failed"):
+        Git(box.repo).run("rev-parse", "no-such-branch")
+    assert Git(box.repo).ask("rev-parse", "no-such-branch") == ""
+
+
+def test_the_index_and_a_tree_list_the_same_objects_whatever_the_names(box):
+    names = ["a b", "line\nend", f"{'0' * 40} 0\tlike-a-row"]
+    box.write(dict.fromkeys(names, ""))
+    runner = Git(box.repo, box.env)
+    runner.run("add", "--", *names)
+    expected = [(runner.text("hash-object", "--stdin"), name) for name in sorted(names)]
+    assert listed_objects(runner.text("ls-files", "-z", "--stage")) == expected
+    assert listed_objects(runner.text("ls-tree", "-z", runner.text("write-tree"))) == expected

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import IncrementalNewlineDecoder
 from pathlib import Path
@@ -91,6 +91,15 @@ def entries(directory: Path | str) -> dict[str, os.DirEntry[str]]:
             return {entry.name: entry for entry in found}
     except (OSError, ValueError):
         return {}
+
+
+def walk_files(top: Path | str, enters: Callable[[str], bool] = lambda folder: True) -> Iterator[str]:
+    """Yield the files in `top`, and in the folders that `enters` accepts. Both are spelled from `top`."""
+    start = len(os.path.join(top, ""))
+    for folder, folders, files in os.walk(top):
+        prefix = os.path.join(folder, "")[start:]
+        folders[:] = sorted(name for name in folders if enters(prefix + name))
+        yield from (prefix + name for name in files)
 
 
 def printable(text: object) -> str:

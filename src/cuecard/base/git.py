@@ -1,9 +1,10 @@
 """The one way to run git, safe on a repository that the user has not trusted."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
@@ -12,14 +13,14 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 T = TypeVar("T")
+Input = bytes | Iterable[str]  # as it is, or as lines
 
 TIMEOUT = 20  # seconds, for each git process
 
 # With either setting on, a repository's own configuration could name a program for git to run.
 GIT = ("git", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")  # for a command that would run one
-_LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
-LIST_FILES = (*GIT, *_LIST_FILES)  # `list_files`, for a caller that needs `ctx.run` to stay interruptible
+LIST_FILES = ("ls-files", "-z", "--cached", "--others", "--exclude-standard")
 _FIXED_VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # a partial clone would fetch the objects that it lacks
     "GIT_OPTIONAL_LOCKS": "0",  # a query must not rewrite the index
@@ -81,59 +82,87 @@ class GitProcess:
         raise GitError("git ended without an answer")
 
 
-@contextmanager
-def start_git(
-    cwd: str | Path, *arguments: str, env: Mapping[str, str] | None = None, into: IO[bytes] | None = None
-) -> Iterator[GitProcess]:
-    """Start git, with `env` in place of our own environment if given. It is killed when the block ends.
+class Git:
+    """Git in one folder, with `env` in place of our own environment, and `options` before each command.
 
-    Output that goes `into` a file is written while nobody reads it, whereas a pipe soon fills.
+    Each method but `ask` raises GitError, also for an exit status outside `ok`.
     """
-    import subprocess
 
-    try:
-        process = subprocess.Popen(
-            [*GIT, *arguments],
-            cwd=cwd,
-            env={
-                "PATH": os.environ.get("PATH", os.defpath),
-                **(os.environ if env is None else env),
-                **_FIXED_VARIABLES,
-            },
-            stdin=subprocess.PIPE,
-            stdout=into or subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # Ctrl-C ends the model's command, and its changes must still be found
-        )
-    except OSError as error:
-        raise GitError(f"git could not be started: {error.strerror}") from None
-    with process:
+    def __init__(self, folder: str | Path, env: Mapping[str, str] | None = None, *options: str) -> None:
+        self.folder, self.env, self._options = str(folder), os.environ if env is None else env, options
+
+    @contextmanager
+    def start(self, *arguments: str, into: IO[bytes] | None = None) -> Iterator[GitProcess]:
+        """Start a command, which is killed when the block ends.
+
+        Output that goes `into` a file is written while nobody reads it, whereas a pipe soon fills.
+        """
+        import subprocess
+
         try:
-            yield GitProcess(process)
-        finally:
-            process.kill()
+            process = subprocess.Popen(
+                [*GIT, *self._options, *arguments],
+                cwd=self.folder,
+                env={"PATH": os.environ.get("PATH", os.defpath), **self.env, **_FIXED_VARIABLES},
+                stdin=subprocess.PIPE,
+                stdout=into or subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C ends the model's command, whose changes must still be found
+            )
+        except OSError as error:
+            raise GitError(f"git could not be started: {error.strerror}") from None
+        with process:
+            try:
+                yield GitProcess(process)
+            finally:
+                process.kill()
+
+    def run(self, *arguments: str, stdin: Input = b"", ok: Container[int] = (0,)) -> bytes:
+        given = stdin if isinstance(stdin, bytes) else os.fsencode("".join(f"{line}\n" for line in stdin))
+        with self.start(*arguments) as process:
+            return process.output(given, ok=ok)
+
+    def text(self, *arguments: str, stdin: Input = b"", ok: Container[int] = (0,)) -> str:
+        """Return the output without its last line end."""
+        return os.fsdecode(self.run(*arguments, stdin=stdin, ok=ok)).removesuffix("\n")
+
+    def lines(self, *arguments: str, stdin: Input = b"", ok: Container[int] = (0,)) -> list[str]:
+        return os.fsdecode(self.run(*arguments, stdin=stdin, ok=ok)).split("\n")[:-1]
+
+    def names(self, *arguments: str, stdin: Input = b"", ok: Container[int] = (0,)) -> list[str]:
+        """Run a command that has `-z`."""
+        return listed_names(self.run(*arguments, stdin=stdin, ok=ok))
+
+    def ask(self, *arguments: str, stdin: Input = b"") -> str:
+        """Return the output as `text` does, or nothing if git fails."""
+        with suppress(GitError, ValueError):  # an argument may hold a NUL
+            return self.text(*arguments, stdin=stdin)
+        return ""
 
 
-def run_git(
-    cwd: str | Path,
-    *arguments: str,
-    env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
-    ok: Container[int] = (0,),
-) -> bytes:
-    """Run git to its end and return its output. Raises GitError."""
-    with start_git(cwd, *arguments, env=env) as process:
-        return process.output(stdin, ok=ok)
+def start_git(
+    cwd: str | Path, *arguments: str, env: Mapping[str, str], into: IO[bytes] | None = None
+) -> AbstractContextManager[GitProcess]:
+    return Git(cwd, env).start(*arguments, into=into)
+
+
+def run_git(cwd: str | Path, *arguments: str) -> bytes:
+    return Git(cwd).run(*arguments)
 
 
 def list_files(directory: str | Path) -> list[str]:
-    """List the files below `directory` that git does not ignore. Raises GitError outside a repository."""
-    return listed_names(run_git(directory, *_LIST_FILES))
+    """List the files below `directory` that git does not ignore. Outside a repository there are none."""
+    return listed_names(Git(directory).ask(*LIST_FILES))
 
 
-def listed_names(output: bytes) -> list[str]:
+def listed_names(output: bytes | str) -> list[str]:
     """Split what git prints under `-z` into names."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+def listed_objects(output: str) -> list[tuple[str, str]]:
+    """Return the id and the name in each row of `ls-tree -z` or `ls-files -z --stage`."""
+    return re.findall(r"(\w{40,})(?: \d)?\t([^\0]+)", output)
 
 
 def join_names(names: Iterable[str | Path]) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cuecard.base.files import real
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.style import count, first_few
 from cuecard.extension import events
 from cuecard.extension.context import Context, Subagent
@@ -99,7 +99,7 @@ def _subject(ctx: Context, args: str) -> tuple[str, list[Change], str]:
 
     def commit_of(name: str) -> str:
         query = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
-        return run_git(root, *query, ok=(0, 1, 128)).decode().strip()
+        return Git(root).text(*query, ok=(0, 1, 128))
 
     if first and (commit := commit_of(first)):
         if first == "HEAD" or (re.fullmatch(r"[0-9a-f]{7,}", first) and commit.startswith(first)):

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import entries
-from cuecard.base.git import GitError, list_files
+from cuecard.base.git import list_files
 from cuecard.base.style import count, one_line
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice, Question
@@ -85,9 +84,8 @@ def _mentions(ctx: Context, typed: str) -> Iterator[tuple[str, tuple[int, int] |
 
 def _add_folder(ctx: Context, attached: Attached, folder: str) -> None:
     """Attach the names of a folder's files, less the ignored. Outside git, only its own entries."""
-    path, names = ctx.path(folder), list[str]()
-    with suppress(GitError):
-        names = [name for name in list_files(path) if os.path.lexists(path / name)]
+    path = ctx.path(folder)
+    names = [name for name in list_files(path) if os.path.lexists(path / name)]
     if not names or len(names) > FOLDER_LIMIT:
         names = [f"{name}/" if each.is_dir() else name for name, each in entries(path).items()]
     names = sorted({one_line(name) for name in names if not ctx.withheld(path / name, "attachment")})

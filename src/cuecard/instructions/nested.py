@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.files import entries, inside, printable
-from cuecard.base.git import GitError, join_names, listed_names, run_git
+from cuecard.base.git import Git, GitError, join_names
 from cuecard.base.paths import ProjectPaths, repository_root
 from cuecard.instructions import formats
 from cuecard.instructions.candidate import Candidate
@@ -220,10 +220,8 @@ def ignored_among(directories: Collection[Path], dirs: ProjectPaths) -> set[Path
 
 def _ask_git(repo: Path, directories: Collection[Path], *options: str) -> set[Path] | None:
     """Ask git which directories it ignores. Return None where git is missing or will not answer."""
+    query = ("check-ignore", "--stdin", "-z", *options)
     try:
-        output = run_git(
-            repo, "check-ignore", "--stdin", "-z", *options, stdin=join_names(directories), ok=(0, 1)
-        )
+        return set(map(Path, Git(repo).names(*query, stdin=join_names(directories), ok=(0, 1))))
     except GitError:
         return None
-    return set(map(Path, listed_names(output)))

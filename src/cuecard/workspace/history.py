@@ -1,6 +1,6 @@
 """Read a repository's commits, and what they changed. Each function raises GitError if git fails."""
 
-import os
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.git import run_git
+from cuecard.base.git import Git, listed_objects
 from cuecard.workspace.change import Change, Status
 
 _SUBMODULE = "160000"
@@ -46,8 +46,8 @@ class FileEdit(Struct, frozen=True):
 def commits(root: str, revisions: Sequence[str], *options: str) -> list[Commit]:
     """List commits, the newest first. A revision that names nothing is passed over."""
     query = ("log", "-z", "--format=%H%n%P%n%at%n%ct%n%B", "--encoding=UTF-8", "--ignore-missing", *options)
-    wanted, found = _as_lines(revisions), []
-    for entry in run_git(root, *query, "--stdin", stdin=wanted).decode(errors="replace").split("\0")[:-1]:
+    output, found = Git(root).run(*query, "--stdin", stdin=revisions), []
+    for entry in output.decode(errors="replace").split("\0")[:-1]:
         id, parents, authored, committed, message = entry.split("\n", 4)
         found.append(
             Commit(id, tuple(parents.split()), int(authored or 0), int(committed or 0), message.strip())
@@ -57,8 +57,7 @@ def commits(root: str, revisions: Sequence[str], *options: str) -> list[Commit]:
 
 def file_edits(root: str, commit_ids: Iterable[str], *options: str) -> Iterator[FileEdit]:
     """List what commits did to files. A merge is left out, unless `options` has -m."""
-    output = run_git(root, "--literal-pathspecs", *_RAW_DIFF, *options, stdin=_as_lines(commit_ids))
-    fields, commit = iter(os.fsdecode(output).split("\0")[:-1]), ""
+    fields, commit = iter(Git(root).names("--literal-pathspecs", *_RAW_DIFF, *options, stdin=commit_ids)), ""
     for field in fields:
         if not field.startswith(":"):
             commit = field
@@ -89,16 +88,15 @@ def change_between(path: str, before: bytes | None, after: bytes | None, **furth
 
 def tree_of(root: str, commit: str) -> dict[str, str]:
     """Return the id of each file in a commit, by its absolute path. A commit that is missing has none."""
-    listing = os.fsdecode(run_git(root, "ls-tree", "-r", "-z", "--full-tree", commit, ok=(0, 128)))
-    entries = (entry.partition("\t") for entry in listing.split("\0")[:-1])
-    return {f"{root}/{name}": facts.split()[2] for facts, _, name in entries}
+    listing = Git(root).text("ls-tree", "-r", "-z", "--full-tree", commit, ok=(0, 128))
+    return {f"{root}/{name}": id for id, name in listed_objects(listing)}
 
 
 def blobs(root: str, ids: Iterable[str]) -> dict[str, bytes]:
     """Return the content of those blobs that the repository holds."""
-    if not (wanted := _as_lines(ids)):
+    if not (wanted := list(ids)):
         return {}
-    output, position, found = run_git(root, "cat-file", "--batch", "--buffer", stdin=wanted), 0, {}
+    output, position, found = Git(root).run("cat-file", "--batch", "--buffer", stdin=wanted), 0, {}
     while position < len(output):
         start = output.index(b"\n", position) + 1
         id, *_, size = output[position:start].decode().split()
@@ -110,9 +108,11 @@ def blobs(root: str, ids: Iterable[str]) -> dict[str, bytes]:
 
 def held_among(root: str, ids: Iterable[str]) -> set[str]:
     """Return those ids that the repository has an object for."""
-    output = run_git(root, "cat-file", "--batch-check=%(objectname)", "--buffer", stdin=_as_lines(ids))
-    return {line for line in output.decode().splitlines() if not line.endswith("missing")}
+    lines = Git(root).lines("cat-file", "--batch-check=%(objectname)", "--buffer", stdin=ids)
+    return {line for line in lines if not line.endswith("missing")}
 
 
-def _as_lines(words: Iterable[str]) -> bytes:
-    return os.fsencode("".join(f"{word}\n" for word in words))
+def blob_id(content: bytes, others: Iterable[str]) -> str:
+    """Return the id of a file's content, in the repository that has these other ids."""
+    kind = "sha256" if len(next(iter(others), "")) == 64 else "sha1"
+    return hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).hexdigest()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cuecard.base.files import entries, real
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git
 from cuecard.base.paths import ProjectPaths, repository_root
 from cuecard.workspace.agent_settings import IGNORE_FILES
 
@@ -59,11 +59,7 @@ def protected_roles(dirs: ProjectPaths, env: Mapping[str, str] | None = None) ->
 
 def _git_hooks(repo: Path, env: Mapping[str, str] | None) -> list[Path]:
     """List the active hooks' directory, what its links lead to, and what its hooks are known to run."""
-    try:
-        answer = run_git(repo, "rev-parse", "--git-path", "hooks", env=env)
-    except GitError:
-        answer = b""
-    folder = repo / (os.fsdecode(answer).removesuffix("\n") or ".git/hooks")
+    folder = repo / (Git(repo, env).ask("rev-parse", "--git-path", "hooks") or ".git/hooks")
     hooks = [folder / name for name in entries(folder) if "." not in name]
     if real(folder) == repo:  # then only the hooks themselves can be meant
         return [repo / name for name in _USUAL_HOOKS]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import MIB, Unreadable, entries, inside, read_bytes, read_text, size_of
-from cuecard.base.git import GitError, listed_names, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.paths import ProjectPaths, git_directory
 from cuecard.base.redaction import (
     Finder,
@@ -226,7 +226,7 @@ class Secrets:
     def _search_large_folders(self) -> None:
         for root in self._dirs.work_dirs:
             try:
-                listing = run_git(root, "ls-files", "-z", "-co", "--directory", env=self._env)
+                listing = Git(root, self._env).run("ls-files", "-z", "-co", "--directory")
             except GitError:
                 listing = b"./\0"
             self._add(f"{root}/{name}" for name in hinted_names(listing))
@@ -247,15 +247,14 @@ class Secrets:
             self._show_held(values, commit, [os.path.relpath(p, repo) for p in paths if os.path.isfile(p)])
             if patterns := os.fsencode("\n".join(values - self._shown)):
                 search = ("grep", "-lzIF", "--no-color", "--no-recurse-submodules", "-f", "-")
-                holders = run_git(repo, *search, env=self._env, stdin=patterns, ok=(0, 1))
-                self._show_held(values, commit, listed_names(holders))
+                holders = Git(repo, self._env).names(*search, stdin=patterns, ok=(0, 1))
+                self._show_held(values, commit, holders)
 
     def _show_held(self, values: set[str], commit: str, names: Sequence[str]) -> None:
         repo = self._dirs.repo or self._dirs.cwd
         names = [name for name in names[:_MAX_HOLDERS] if not name.startswith("../") and "\n" not in name]
-        if wanted := "".join(f"{commit}:{name}\n" for name in names if not is_secret_file(repo / name)):
-            held = run_git(repo, "cat-file", "--batch", env=self._env, stdin=os.fsencode(wanted))
-            text = os.fsdecode(held)
+        if wanted := [f"{commit}:{name}" for name in names if not is_secret_file(repo / name)]:
+            text = Git(repo, self._env).text("cat-file", "--batch", stdin=wanted)
             self._shown.update(value for value in values if holds(text, value))
 
     def _first_commit(self) -> str | None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, inside, read_text, real
-from cuecard.base.git import GIT, NO_HOOKS, GitError, join_names, listed_names, run_git
+from cuecard.base.git import GIT, NO_HOOKS, Git, GitError, join_names
 from cuecard.base.paths import ProjectPaths
 
 FOLDER = ".cuecard/worktrees"  # in the main checkout
@@ -37,7 +37,7 @@ def enter(dirs: ProjectPaths, name: str, env: Mapping[str, str]) -> Worktree:
             root = _make(repo, main / FOLDER / name, name, env)
             warnings += _copy_included(repo, root, env)
             state = "working, without your uncommitted changes, in the new worktree"
-        branch = os.fsdecode(run_git(root, "rev-parse", "--abbrev-ref", "HEAD", env=env)).strip()
+        branch = Git(root, env).text("rev-parse", "--abbrev-ref", "HEAD")
     except (GitError, OSError) as error:
         raise ConfigError(f"--worktree {name}: {error}") from None
     if not os.path.isdir(cwd := root / dirs.cwd.relative_to(repo)):
@@ -58,10 +58,8 @@ def enter(dirs: ProjectPaths, name: str, env: Mapping[str, str]) -> Worktree:
 
 def _check_name(repo: Path, name: str, env: Mapping[str, str]) -> None:
     # Git prints a good name, after expanding such forms as @{-1}.
-    printed = (
-        b"" if "\0" in name else run_git(repo, "check-ref-format", "--branch", name, env=env, ok=(0, 128))
-    )
-    if os.fsdecode(printed) != f"{name}\n" or name == "@":
+    printed = [] if "\0" in name else Git(repo, env).lines("check-ref-format", "--branch", name, ok=(0, 128))
+    if printed != [name] or name == "@":
         raise ConfigError(f"--worktree: {name!r} cannot be the name of a branch")
 
 
@@ -70,12 +68,12 @@ def _find(dirs: ProjectPaths, name: str, env: Mapping[str, str]) -> Path | None:
     main, *linked = dirs.checkouts
     if (ours := main / FOLDER / name) in linked:
         return ours
-    listing = os.fsdecode(run_git(dirs.cwd, "worktree", "list", "--porcelain", env=env))
+    listing = Git(dirs.cwd, env).text("worktree", "list", "--porcelain")
     for index, block in enumerate(listing.split("\n\n")):
         first, *rest = block.split("\n")
         path = real(first.removeprefix("worktree "))
         if path == ours and not os.path.lexists(ours):  # its folder was deleted, and only git's note is left
-            run_git(dirs.cwd, "worktree", "remove", str(ours), env=env)
+            Git(dirs.cwd, env).run("worktree", "remove", str(ours))
         elif f"branch refs/heads/{name}" in rest:
             if not index:
                 raise GitError(f"the main checkout, {main}, is on that branch; choose another name")
@@ -87,15 +85,15 @@ def _find(dirs: ProjectPaths, name: str, env: Mapping[str, str]) -> Path | None:
 def _make(repo: Path, root: Path, name: str, env: Mapping[str, str]) -> Path:
     if real(root) != root:  # a clone could aim it anywhere
         raise GitError(f"{root} is reached through a link; remove that link")
-    if not run_git(repo, "rev-parse", "--quiet", "--verify", "HEAD", env=env, ok=(0, 1)):
+    if not Git(repo, env).run("rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)):
         raise GitError("the repository has no commit to start from")
     if os.path.lexists(root):
         raise GitError(f"{root} exists, and is not a worktree of this repository")
     _exclude_folder(repo, env)
     wanted = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
-    known = os.fsdecode(run_git(repo, "for-each-ref", "--format=%(refname)", *wanted, env=env)).split()
+    known = Git(repo, env).lines("for-each-ref", "--format=%(refname)", *wanted)
     target = [str(root), name] if any(ref.endswith(f"/{name}") for ref in known) else ["-b", name, str(root)]
-    # Not by `run_git`, since a checkout may be long and may need to fetch. Hooks are code, and need trust.
+    # Not by `Git`, since a checkout may be long and may need to fetch. Hooks are code, and need trust.
     command = [*GIT, *NO_HOOKS, "worktree", "add", "--quiet", *target]
     done = subprocess.run(command, cwd=repo, env=env, stdin=subprocess.DEVNULL, capture_output=True)
     if done.returncode:
@@ -105,8 +103,7 @@ def _make(repo: Path, root: Path, name: str, env: Mapping[str, str]) -> Path:
 
 def _exclude_folder(repo: Path, env: Mapping[str, str]) -> None:
     """Keep the worktrees out of the main checkout's status, by a file that is not committed."""
-    answer = run_git(repo, "rev-parse", "--git-path", "info/exclude", env=env)
-    path, line = repo / os.fsdecode(answer).removesuffix("\n"), f"/{FOLDER}/".encode()
+    path, line = repo / Git(repo, env).text("rev-parse", "--git-path", "info/exclude"), f"/{FOLDER}/".encode()
     path.parent.mkdir(exist_ok=True)
     with path.open("a+b") as file:
         file.seek(0)
@@ -121,11 +118,9 @@ def _copy_included(repo: Path, root: Path, env: Mapping[str, str]) -> Iterator[s
     try:
         lines = (line.rstrip() for line in read_text(repo / INCLUDE_FILE).text.split("\n"))
         patterns = [f"--exclude={line}" for line in lines if line and not line.startswith("#")]
-        listed = listed_names(run_git(repo, "ls-files", "-zoi", *patterns, env=env)) if patterns else []
+        listed = Git(repo, env).names("ls-files", "-zoi", *patterns) if patterns else []
         files = join_names(f"./{name}" for name in listed if not name.endswith("/"))  # those are repositories
-        ignored = listed_names(
-            run_git(repo, "check-ignore", "-z", "--stdin", env=env, stdin=files, ok=(0, 1))
-        )
+        ignored = Git(repo, env).names("check-ignore", "-z", "--stdin", stdin=files, ok=(0, 1))
     except (Unreadable, GitError) as error:
         yield f"no file was copied to the worktree: {repo / INCLUDE_FILE}: {error}"
         return

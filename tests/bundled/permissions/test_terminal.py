@@ -2,7 +2,7 @@
 
 import json
 
-from cuecard.base.git import run_git
+from cuecard.base.git import Git
 from support.agents import bash
 from support.screen import ENTER, Terminal
 
@@ -10,7 +10,7 @@ SHIFT_TAB = "\x1b[Z"
 
 
 def list_tracked(box):
-    return run_git(box.repo, "ls-files").decode().split()
+    return Git(box.repo).lines("ls-files")
 
 
 def saved(box):

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.files import temporary_beside
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.writing import write_atomic
 from cuecard.workspace.snapshots import history
 from cuecard.workspace.snapshots.repository import WITHOUT_REPOSITORY
@@ -329,7 +329,7 @@ def _merge(current: Version, base: Version, target: Version, store: ContentStore
         for name, version in sides.items():
             Path(directory, name).write_bytes(_content(version, store))
         try:
-            merged = run_git(directory, "merge-file", "--stdout", "--quiet", *sides, env=WITHOUT_REPOSITORY)
+            merged = Git(directory, WITHOUT_REPOSITORY).run("merge-file", "--stdout", "--quiet", *sides)
         except GitError:
             raise conflict from None
     return Version(current.mode, store.put_verified(merged))

@@ -5,13 +5,12 @@ import re
 import stat
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
 from cuecard.base.diffs import refined_changes
 from cuecard.base.files import inside, printable
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.style import count, one_line, table
 from cuecard.bundled.changes.journal import Journal, Record, changes_in, head_move_in, joined, uncertain_paths
 from cuecard.bundled.changes.restore import Restore, why_missing
@@ -211,7 +210,7 @@ def patch(
         return output
     with tempfile.TemporaryDirectory(prefix="cuecard-diff-") as directory:
         settings = ("-c", "core.quotepath=false", "-c", "core.compression=0")
-        git = partial(run_git, directory, *settings, env=WITHOUT_REPOSITORY | {"GIT_DIR": directory})
+        git = Git(directory, WITHOUT_REPOSITORY | {"GIT_DIR": directory}, *settings).run
         git("init", "--bare", "--template=")
         for layer in zip_longest(*runs):
             git("fast-import", "--force", "--depth=0", stdin=_two_commits(filter(None, layer), store, root))

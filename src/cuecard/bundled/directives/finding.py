@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cuecard.base.files import Unreadable, inside
+from cuecard.base.files import Unreadable, inside, walk_files
 from cuecard.base.paths import locate
 from cuecard.bundled.directives import with_imports
 from cuecard.instructions.candidate import Candidate
@@ -161,9 +161,8 @@ def files_of(base: str, globs: Globs, below: str = "") -> Iterator[str]:
     top = below if inside(below, base) else base
     if below and not (inside(base, below) or (top == below and is_entered(top))):
         return
-    for directory, folders, names in os.walk(top):
-        folders[:] = [name for name in folders if is_entered(f"{directory}/{name}")]
-        yield from (path for name in names if globs.covers(base, path := f"{directory}/{name}"))
+    names = walk_files(top, lambda folder: is_entered(f"{top}/{folder}"))
+    yield from (path for name in names if globs.covers(base, path := f"{top}/{name}"))
 
 
 def unmatched_globs(directive: Directive) -> list[str]:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import inside, real
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.style import Style, count, first_few, one_line, visible
 from cuecard.bundled.directives import FIRED, IN_FORCE, finding, running, wording
 from cuecard.bundled.directives.enforcer import Enforcer
@@ -122,7 +122,7 @@ def _waivers(ctx: Context, rows: Sequence[Row]) -> list[dict[str, Any]]:
         return []
     options = ("--no-index", "--exclude-standard", "--no-color", "--no-column", "-IinzE")
     try:
-        output = os.fsdecode(run_git(ctx.root, "grep", *options, "cuecard:.*allow", ok=(0, 1)))
+        output = os.fsdecode(Git(ctx.root).run("grep", *options, "cuecard:.*allow", ok=(0, 1)))
     except GitError as error:
         ctx.notify(f"the waivers cannot be listed: {error}", "warning")
         return []

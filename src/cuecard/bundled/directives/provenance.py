@@ -7,7 +7,7 @@ other commit and stash is old, and what it holds is not the model's doing.
 import hashlib
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cuecard.base.git import GitError, listed_names, run_git
+from cuecard.base.git import Git, GitError, listed_objects
 from cuecard.base.paths import repository_root
 from cuecard.bundled.directives.finding import content_of
 from cuecard.workspace import history
@@ -102,7 +102,7 @@ class Provenance(Struct):
     def is_standing(self, commit: Commit) -> bool:
         """Say no for what was amended or reset away, and for another worktree's, which may be anyone's."""
         with suppress(GitError):
-            tips = _lines(self.root, "for-each-ref", "--format=%(objectname)%(worktreepath)", "refs/heads")
+            tips = Git(self.root).lines("for-each-ref", "--format=%(objectname)%(worktreepath)", "refs/heads")
             here = ["HEAD", *(tip for tip in tips if "/" not in tip)]
             return commit.id in self._listed(here, f"--since=@{commit.committed - 1}")
         return True
@@ -159,8 +159,7 @@ class Provenance(Struct):
         digest = hashlib.sha256(content).hexdigest()
         pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize {len(content)}\n"
         forms = {content, content.replace(b"\r\n", b"\n"), pointer.encode()}
-        algorithm = "sha256" if any(len(tip) == 64 for tip in self.tips[:2]) else "sha1"
-        return {hashlib.new(algorithm, b"blob %d\0%s" % (len(form), form)).hexdigest() for form in forms}
+        return {history.blob_id(form, filter(None, self.tips)) for form in forms}
 
 
 class _Search:
@@ -248,15 +247,15 @@ class _Search:
 
     @cached_property
     def _unmerged(self) -> set[str]:
-        entries = listed_names(run_git(self._root, "ls-files", "-z", "--unmerged"))
-        return {os.path.join(self._root, entry.partition("\t")[2]) for entry in entries}
+        listing = Git(self._root).text("ls-files", "-z", "--unmerged")
+        return {os.path.join(self._root, name) for _, name in listed_objects(listing)}
 
 
 def is_committed(path: str, content: bytes) -> bool:
     """Say whether HEAD has a file with these lines."""
     folder, name = os.path.split(path)
     try:
-        return run_git(folder, "cat-file", "blob", f"HEAD:./{name}").splitlines() == content.splitlines()
+        return Git(folder).run("cat-file", "blob", f"HEAD:./{name}").splitlines() == content.splitlines()
     except GitError:
         return False
 
@@ -276,25 +275,21 @@ def _has_conflict(content: Content) -> bool:
 
 def _tips(root: str) -> list[str]:
     """Return HEAD's commit, which is empty before the first, and then what every ref points to."""
-    lines = _lines(root, "show-ref", "--head", ok=(0, 1))
+    lines = Git(root).lines("show-ref", "--head", ok=(0, 1))
     tips = [line.partition(" ")[0] for line in lines]
     return tips if lines and lines[0].endswith(" HEAD") else ["", *tips]
 
 
 def _stashes(root: str) -> list[str]:
-    return _lines(root, "rev-list", "--walk-reflogs", "refs/stash", "--", ok=(0, 128))
+    return Git(root).lines("rev-list", "--walk-reflogs", "refs/stash", "--", ok=(0, 128))
 
 
 def _worktrees(root: str) -> set[str]:
-    lines = _lines(root, "worktree", "list", "--porcelain")
+    lines = Git(root).lines("worktree", "list", "--porcelain")
     return {line.removeprefix("worktree ") for line in lines if line.startswith("worktree ")}
 
 
 def _fetched(root: str) -> list[str]:
     """List what the last fetch brought. The name FETCH_HEAD stands only for the first of those."""
-    content = content_of(os.path.join(root, *_lines(root, "rev-parse", "--git-path", "FETCH_HEAD")))
+    content = content_of(os.path.join(root, Git(root).text("rev-parse", "--git-path", "FETCH_HEAD")))
     return [line.partition("\t")[0] for line in os.fsdecode(content or b"").splitlines()]
-
-
-def _lines(root: str, *arguments: str, ok: Collection[int] = (0,)) -> list[str]:
-    return os.fsdecode(run_git(root, *arguments, ok=ok)).splitlines()

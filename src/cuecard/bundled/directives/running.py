@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuecard.base.capture import Finished, Limits
 from cuecard.base.files import MIB
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.base.processes import Origin, unattended
 from cuecard.base.style import first_few, one_line
 from cuecard.bundled.directives import DirectiveSettings
@@ -96,7 +96,7 @@ def _copy_of_index(directory: str) -> Iterator[str]:
     import shutil
     import tempfile
 
-    git_dir = os.fsdecode(run_git(directory, "rev-parse", "--absolute-git-dir")).removesuffix("\n")
+    git_dir = Git(directory).text("rev-parse", "--absolute-git-dir")
     with tempfile.TemporaryDirectory(prefix="cuecard-index-", dir=git_dir) as folder:
         with suppress(FileNotFoundError):  # nothing has been staged yet
             shutil.copy2(f"{git_dir}/index", folder)

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import Unreadable, inside, read_bytes, real, temporary_beside
-from cuecard.base.git import GitError, as_variables, listed_names, run_git
+from cuecard.base.git import Git, GitError, as_variables, listed_names
 from cuecard.base.processes import Launch
 from cuecard.base.secret_files import is_secret_file, name_patterns
 from cuecard.base.writing import Scratch
@@ -201,10 +201,8 @@ def _pipes_a_diff(effects: Effects) -> bool:
 
 
 def _outranked(repo: Path, env: Mapping[str, str]) -> list[str]:
-    with suppress(GitError):
-        wanted = (f":(attr:{_OURS})", f":(exclude,attr:diff={_OURS})", ":(exclude,attr:-diff)")
-        return listed_names(run_git(repo, "ls-files", "-z", "--", *wanted, env=env))
-    return []
+    wanted = (f":(attr:{_OURS})", f":(exclude,attr:diff={_OURS})", ":(exclude,attr:-diff)")
+    return listed_names(Git(repo, env).ask("ls-files", "-z", "--", *wanted))
 
 
 # The attributes
@@ -214,9 +212,9 @@ def _lasting(repo: Path, env: Mapping[str, str]) -> bytes:
     """Return the user's own attributes, since our file takes the place of theirs, and those of secrets."""
     own = b""
     with suppress(GitError, Unreadable):
-        named = run_git(repo, "config", "--path", "--get", "core.attributesFile", env=env, ok=(0, 1))
+        named = Git(repo, env).text("config", "--path", "--get", "core.attributesFile", ok=(0, 1))
         settings = env.get("XDG_CONFIG_HOME") or f"{env.get('HOME', '')}/.config"
-        own = read_bytes(repo / (os.fsdecode(named).removesuffix("\n") or f"{settings}/git/attributes"))
+        own = read_bytes(repo / (named or f"{settings}/git/attributes"))
     secrets = "".join(
         f"{name} {'' if is_secret else '-'}cuecard-secret\n" for name, is_secret in name_patterns()
     )

@@ -297,7 +297,7 @@ class Sandbox:
         """What was protected once stays so, since a command can make git forget, as by spoiling its HEAD."""
         self._setting_files = []
         for folder in self._work_dirs:
-            guarded, used = (runner := git.Git(folder, self._git_env)).files_of_settings()
+            guarded, used = (runner := git.LiteralGit(folder, self._git_env)).files_of_settings()
             self._named.update(guarded)
             self._setting_files += (f"{folder}/.git/config", f"{folder}/.git/hooks")
             self._setting_files += filter(os.path.isfile, guarded)

@@ -18,12 +18,13 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import MIB, Unreadable, entries, read_bytes
-from cuecard.base.git import GitError, listed_names
+from cuecard.base.git import GitError, listed_objects
 from cuecard.base.writing import write_private
 from cuecard.bundled.sandbox.boundary import existing
-from cuecard.bundled.sandbox.git import Git, blob_id
+from cuecard.bundled.sandbox.git import LiteralGit
 from cuecard.bundled.sandbox.guarded_files import GuardedFiles
 from cuecard.bundled.sandbox.history import COPY_PREFIX, History
+from cuecard.workspace.history import blob_id
 from cuecard.workspace.snapshots.versions import stamp_at
 
 _LOOSE_LIMIT = 500  # each needs a mount of its own
@@ -96,10 +97,10 @@ class DeniedObjects:
     def _in_commits(self, tips: set[str], done: set[str]) -> Iterator[str]:
         """Yield every version that a denied name has had, since a command could give one a second name."""
         revisions = (*tips, *(f"^{tip}" for tip in done))
-        commits = self._git.run("rev-list", "--ignore-missing", "--stdin", lines=revisions).decode().split()
+        commits = self._git.lines("rev-list", "--ignore-missing", "--stdin", stdin=revisions)
         options = ("--stdin", "-r", "-c", "-z", "--raw", "--root", "--no-renames", "--no-commit-id")
         for start in range(0, len(commits), _BATCH):
-            fields = listed_names(self._git.run("diff-tree", *options, lines=commits[start : start + _BATCH]))
+            fields = self._git.names("diff-tree", *options, stdin=commits[start : start + _BATCH])
             denied = set(filter(self._is_denied, set(fields[1::2])))
             changes = zip(fields[::2], fields[1::2], strict=True)
             ids = (about.split()[-2] for about, name in changes if name in denied)
@@ -108,9 +109,8 @@ class DeniedObjects:
     def _in_open_files(self, ids: Collection[str]) -> Iterator[str]:
         """Yield the versions that commands can read anyway. The index alone proves nothing: they write it."""
         env = {name: value for name, value in self._git.env.items() if name != "GIT_DIR"}
-        for row in Git(self._root, env).ask("ls-files", "-z", "--stage").split("\0")[:-1]:
-            about, _, name = row.partition("\t")
-            if about.split()[1] in ids and not self._is_denied(name):
+        for object_id, name in listed_objects(LiteralGit(self._root, env).ask("ls-files", "-z", "--stage")):
+            if object_id in ids and not self._is_denied(name):
                 with suppress(Unreadable):
                     if os.path.realpath(path := f"{self._root}/{name}") == path:
                         yield blob_id(read_bytes(path, MIB), ids)
@@ -124,22 +124,22 @@ class DeniedObjects:
         store = f"{self._history.copy}/objects"
         if any(path.is_symlink() for path in (Path(store), Path(store, "pack"), *Path(store).glob("pack/*"))):
             raise GitError("its objects lie elsewhere")
-        git = Git(self._git.folder, {**self._git.env, "GIT_OBJECT_DIRECTORY": store})
+        git = LiteralGit(self._git.folder, {**self._git.env, "GIT_OBJECT_DIRECTORY": store})
         listing = "--batch-check=%(objectname) %(objectsize)"
-        rows = git.run("cat-file", "--batch-all-objects", "--unordered", listing).decode().splitlines()
+        rows = git.lines("cat-file", "--batch-all-objects", "--unordered", listing)
         sizes = {object_id: int(size) for object_id, size in map(str.split, rows)}
         self._view = Path(tempfile.mkdtemp(dir=self._folder))  # a job may still be using the last one
         (pack := self._view / "pack").mkdir()
         left_out = self._hidden | _loose(store)
         kept = (each for each in sizes if each not in left_out)
         git.run(
-            "pack-objects", "-q", "--local", "--window=0", "--delta-base-offset", f"{pack}/pack", lines=kept
+            "pack-objects", "-q", "--local", "--window=0", "--delta-base-offset", f"{pack}/pack", stdin=kept
         )
         for name in ("info", "pack"):
             os.makedirs(f"{self._objects}/{name}", exist_ok=True)
         others = re.findall(r"(?m)^alternate: (.+)", self._git.ask("count-objects", "-v"))
         small = (each for each in self._hidden if sizes.get(each, MIB) < 1024)
-        pointers = re.findall(r"(?m)^oid sha256:(\w{64})$", self._git.ask("cat-file", "--batch", lines=small))
+        pointers = re.findall(r"(?m)^oid sha256:(\w{64})$", self._git.ask("cat-file", "--batch", stdin=small))
         others += (f"{self._git.folder}/lfs/objects/{each[:2]}/{each[2:4]}/{each}" for each in pointers)
         return {f"{self._objects}/pack": str(pack), **dict.fromkeys(existing(others))}
 

@@ -3,7 +3,6 @@
 Git runs outside the sandbox here, and only where those files are known to be unchanged or harmless.
 """
 
-import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,7 +10,8 @@ from contextlib import suppress
 from functools import cached_property
 
 from cuecard.base.files import Unreadable, absolute, entries, inside, read_bytes
-from cuecard.base.git import NO_HOOKS, GitError, listed_names, run_git
+from cuecard.base.git import NO_HOOKS, Git, GitError, listed_objects
+from cuecard.workspace.history import blob_id
 from cuecard.workspace.snapshots.versions import stamp_at
 
 _CONTROLS = ("commondir", "config", "config.worktree", "hooks")
@@ -22,25 +22,14 @@ _PLAIN_SETTING = (
     r"|branch\..+\.(remote|merge|rebase|description|vscode-merge-base)|submodule\..+\.(url|active)"
     r"|core\.(autocrlf|eol|quotepath)|pull\.(rebase|ff)|remote\..+\.gh-resolved|(advice|color)\..+"
 )
+_STAGED = ("ls-files", "-z", "--stage")
 _NAMING_FILES = ("core.excludesfile", "core.attributesfile", "commit.template", "init.templatedir")
 
 
-class Git:
+class LiteralGit(Git):
     def __init__(self, folder: str, env: Mapping[str, str]) -> None:
-        self.folder, self.env = folder, env
-
-    def run(self, *arguments: str, lines: Iterable[str] = (), stdin: bytes = b"") -> bytes:
-        """Raises GitError. A command could make a replacement, so as to pass a new commit for an old one."""
-        stdin = stdin or "".join(f"{line}\n" for line in lines).encode()
-        options = ("--no-replace-objects", "--literal-pathspecs")
-        return run_git(self.folder, *options, *arguments, env=self.env, stdin=stdin)
-
-    def ask(self, *arguments: str, lines: Iterable[str] = (), stdin: bytes = b"") -> str:
-        """Return the output, or nothing if git fails."""
-        try:
-            return os.fsdecode(self.run(*arguments, lines=lines, stdin=stdin)).removesuffix("\n")
-        except GitError:
-            return ""
+        # A command could make a replacement, so as to pass a new commit for an old one.
+        super().__init__(folder, env, "--no-replace-objects", "--literal-pathspecs")
 
     def files_of_settings(self) -> tuple[list[str], list[str]]:
         """Return the files that its settings come from, with `core.hooksPath`, and those that they name."""
@@ -102,7 +91,8 @@ def is_harmless(
     folder, name = os.path.split(path)
     if name in ("config", "config.worktree") and folder in known_dirs:
         try:
-            old, new = (_settings_in(content, env) for content in (before, after))
+            query = ("config", "--file", "-", "--list", "-z")
+            old, new = (set(Git("/", env).names(*query, stdin=content)) for content in (before, after))
         except GitError:
             return False
         plain = _PLAIN_SETTING + (r"|core\.worktree" if "/modules/" in path and not before else "")
@@ -117,11 +107,7 @@ def is_harmless(
     return name.endswith(".sample")
 
 
-def _settings_in(content: bytes, env: Mapping[str, str]) -> set[str]:
-    return set(listed_names(Git("/", env).run("config", "--file", "-", "--list", "-z", stdin=content)))
-
-
-class Checkout(Git):
+class Checkout(LiteralGit):
     """One working tree. Paths are absolute. `old_tips` name the commits from before the session."""
 
     def __init__(self, folder: str, env: Mapping[str, str], old_tips: Collection[str]) -> None:
@@ -143,17 +129,17 @@ class Checkout(Git):
         if (stamp := stamp_at(self.index)) != self._index_stamp:
             self._index_stamp, self._tracked = stamp, {}
         if (key := tuple(sorted(paths))) not in self._tracked:
-            self._tracked[key] = self._listed("ls-files", "--", *key) if key and stamp else {}
+            self._tracked[key] = self._listed(*_STAGED, "--", *key) if key and stamp else {}
         return self._tracked[key]
 
     def unstaged(self, paths: Collection[str]) -> set[str]:
         """Return the files at or below these paths that `git add` would change in the index."""
         options = ("-z", "--modified", "--others", "--exclude-standard")
         try:
-            names = self.run(*self._no_filters, "ls-files", *options, "--", *paths) if paths else b""
+            names = self.names(*self._no_filters, "ls-files", *options, "--", *paths) if paths else []
         except GitError:
             return set(paths)
-        return {f"{self.folder}/{name}" for name in listed_names(names)}
+        return {f"{self.folder}/{name}" for name in names}
 
     def refresh_index(self, *options: str) -> None:
         options = ("-q", "--ignore-submodules", "--refresh", *options)
@@ -182,7 +168,7 @@ class Checkout(Git):
 
     def _old_log(self, path: str, *options: str) -> str:
         options = ("--no-renames", "--ignore-missing", "--stdin", *options)
-        return self.ask("log", *options, "--", path, lines=self._tips)
+        return self.ask("log", *options, "--", path, stdin=self._tips)
 
     def _ids(self, path: str, content: bytes) -> Iterator[str]:
         """Yield the id of the content as it is, and then with line ends as git would store them."""
@@ -195,18 +181,15 @@ class Checkout(Git):
         if self.old_files is None:
             old = (f"^{tip}" for tip in self._tips)
             try:
-                new = self.run("rev-list", "--boundary", "--ignore-missing", "HEAD", "--stdin", lines=old)
+                new = self.lines("rev-list", "--boundary", "--ignore-missing", "HEAD", "--stdin", stdin=old)
             except GitError:
                 return []
-            bases = [line[1:] for line in new.decode().split() if line[0] == "-"] if new else ["HEAD"]
-            self.old_files = [tree for base in bases if (tree := self._listed("ls-tree", "-r", base))]
+            bases = [line[1:] for line in new if line[0] == "-"] if new else ["HEAD"]
+            self.old_files = [tree for base in bases if (tree := self._listed("ls-tree", "-z", "-r", base))]
         return self.old_files
 
-    def _listed(self, verb: str, *arguments: str) -> dict[str, str]:
-        """Map the files that `ls-files` or `ls-tree` lists to their objects' ids."""
-        options, column = (["--stage"], 1) if verb == "ls-files" else ([], 2)
-        rows = (row.partition("\t") for row in self.ask(verb, "-z", *options, *arguments).split("\0")[:-1])
-        return {f"{self.folder}/{name}": about.split()[column] for about, _, name in rows}
+    def _listed(self, *query: str) -> dict[str, str]:
+        return {f"{self.folder}/{name}": object_id for object_id, name in listed_objects(self.ask(*query))}
 
 
 class Checkouts:
@@ -238,12 +221,6 @@ class Checkouts:
     def tracked(self, paths: Iterable[str]) -> dict[str, str]:
         groups = self.grouped(paths).items()
         return {path: found for checkout, group in groups for path, found in checkout.tracked(group).items()}
-
-
-def blob_id(content: bytes, others: Iterable[str]) -> str:
-    """Return the id of a file's content, in the repository that has these other ids."""
-    kind = "sha256" if len(next(iter(others), "")) == 64 else "sha1"
-    return hashlib.new(kind, b"blob %d\0%b" % (len(content), content)).hexdigest()
 
 
 def _pointed_to(dot_git: str) -> str | None:

@@ -17,12 +17,13 @@ from cuecard.base.files import entries, inside
 from cuecard.base.git import NO_HOOKS, GitError
 from cuecard.base.style import first_few
 from cuecard.bundled.sandbox.boundary import Finding
-from cuecard.bundled.sandbox.git import Git
+from cuecard.bundled.sandbox.git import LiteralGit
 from cuecard.bundled.sandbox.guarded_files import Tree
 
 KEPT = "SANDBOX_HEAD"  # like ORIG_HEAD, it is no branch; git keeps what its reflog names, for 30 days
 COPY_PREFIX = "cuecard-copy-"
-_TIPS = ("--no-walk", "--ignore-missing", "--all", "--reflog")
+_TIPS = ("rev-list", "--no-walk", "--ignore-missing", "--all", "--reflog")
+_CHECK_OBJECTS = ("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "--stdin")
 # Submodules have copies of their own. What decides which programs git runs is guarded otherwise, and must
 # not be reachable through another session's copy, nor come back from a forged one.
 _NOT_COPIED = re.compile(
@@ -34,7 +35,7 @@ _NOT_COPIED = re.compile(
 class History:
     def __init__(self, git_dir: str, env: Mapping[str, str]) -> None:
         self._dir, self._objects = git_dir, f"{git_dir}/objects"
-        self.git = Git(git_dir, {**env, "GIT_DIR": git_dir})
+        self.git = LiteralGit(git_dir, {**env, "GIT_DIR": git_dir})
         self._remove_abandoned_copies()
         self.copy = tempfile.mkdtemp(prefix=COPY_PREFIX, dir=git_dir)
         self._lock = os.open(self.copy, os.O_RDONLY)
@@ -50,7 +51,7 @@ class History:
         self._apply(*self._tree.changes())
         if self._is_stale:
             with suppress(GitError):
-                self.tips = set(self._list(*_TIPS))
+                self.tips = set(self.git.lines(*_TIPS))
             self._is_stale = False
 
     def restore_if_deleted(self) -> Iterator[Finding]:
@@ -84,7 +85,7 @@ class History:
         if not self._is_stale:
             return
         with suppress(GitError):
-            earlier, self.tips, self._is_stale = self.tips, set(self._list(*_TIPS)), False
+            earlier, self.tips, self._is_stale = self.tips, set(self.git.lines(*_TIPS)), False
             lost = self._unreachable(earlier - self.tips)
             for commit in lost:
                 self.git.run(*NO_HOOKS, "update-ref", "--create-reflog", "-m", "dropped", KEPT, commit)
@@ -124,12 +125,9 @@ class History:
                 with suppress(FileExistsError), open(f"{target}/commondir", "x") as file:
                     file.write("../..\n")
 
-    def _list(self, *options: str, lines: Iterable[str] = ()) -> list[str]:
-        return self.git.run("rev-list", *options, lines=lines).decode().splitlines()
-
     def _is_whole(self) -> bool:
         try:
-            self._list("--objects", "--quiet", "--missing=allow-promisor", "--stdin", lines=self.tips)
+            self.git.run(*_CHECK_OBJECTS, stdin=self.tips)
         except GitError:
             return False
         return True
@@ -139,7 +137,7 @@ class History:
         if not commits:
             return []
         options = ("--parents", "--ignore-missing", "--stdin", "--not", "--all", "--reflog")
-        rows = [row.split() for row in self._list(*options, lines=commits)]
+        rows = [row.split() for row in self.git.lines("rev-list", *options, stdin=commits)]
         parents = {parent for row in rows for parent in row[1:]}
         return [row[0] for row in rows if row[0] not in parents]
 

@@ -2,11 +2,13 @@
 
 import os
 import re
+from itertools import islice
 from pathlib import Path
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.capture import FLOOD_LIMIT, Limits
-from cuecard.base.git import LIST_FILES, listed_names
+from cuecard.base.files import walk_files
+from cuecard.base.git import GIT, LIST_FILES, listed_names
 from cuecard.base.style import count
 from cuecard.extension.context import Context
 from cuecard.extension.results import Output, ToolError
@@ -54,8 +56,8 @@ def _paths(ctx: Context, arguments: Arguments) -> list[Path]:
 async def _tracked(ctx: Context, directory: Path) -> list[str]:
     """List what git knows: nothing outside a repository, or in an ignored directory."""
     try:
-        limits = Limits(60, memory=FLOOD_LIMIT)
-        done = await ctx.run(LIST_FILES, limits, origin="cuecard", cwd=directory, merge_stderr=False)
+        argv, limits = (*GIT, *LIST_FILES), Limits(60, memory=FLOOD_LIMIT)  # `ctx.run` can be interrupted
+        done = await ctx.run(argv, limits, origin="cuecard", cwd=directory, merge_stderr=False)
     except ToolError:
         return []
     names = listed_names(done.output)
@@ -70,13 +72,10 @@ async def _tracked(ctx: Context, directory: Path) -> list[str]:
 
 
 def _walk(directory: Path, pattern: str) -> list[str]:
-    names: list[str] = []
-    for folder, folders, files in os.walk(directory):
-        below = os.path.relpath(folder, directory)
-        prefix = "" if below == "." else f"{below}/"
-        deeper = "**" in pattern or prefix.count("/") < pattern.count("/")
-        folders[:] = [name for name in folders if deeper and name != ".git"]
-        names += (prefix + name for name in files)
-        if len(names) > _MAX_SEARCHED:
-            raise ToolError(f"There are over {_MAX_SEARCHED:,} files to search. Narrow the path.")
+    def enters(folder: str) -> bool:
+        may_match = "**" in pattern or folder.count("/") < pattern.count("/")
+        return may_match and os.path.basename(folder) != ".git"
+
+    if len(names := list(islice(walk_files(directory, enters), _MAX_SEARCHED + 1))) > _MAX_SEARCHED:
+        raise ToolError(f"There are over {_MAX_SEARCHED:,} files to search. Narrow the path.")
     return names

@@ -20,7 +20,8 @@ from prompt_toolkit.layout.processors import Processor, Transformation, Transfor
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.errors import ConfigError
-from cuecard.base.git import GitError, list_files
+from cuecard.base.files import walk_files
+from cuecard.base.git import list_files
 from cuecard.base.style import count, one_line
 from cuecard.base.writing import make_private_directory, private, write_private
 from cuecard.runtime.session import Session
@@ -70,11 +71,9 @@ class Completions(Completer):
         """Find the files below the working directory by a few of their letters, the best match first."""
         dirs = self._session.dirs
         if not self._files or time.monotonic() - self._listed_at > _FRESH_SECONDS:
-            self._files = []
-            with suppress(GitError):
-                self._files = list_files(dirs.cwd)
+            self._files = list_files(dirs.cwd)
             if not self._files and dirs.project:  # the home directory is never searched
-                self._files = list(islice(_walk(dirs.cwd), _MAX_WALKED))
+                self._files = list(islice(walk_files(dirs.cwd, _is_searched), _MAX_WALKED))
             self._listed_at = time.monotonic()
         return [name for name in best_matches(letters, self._files) if os.path.exists(dirs.cwd / name)]
 
@@ -118,10 +117,9 @@ def best_matches(letters: str, names: Iterable[str]) -> list[str]:
     return heapq.nsmallest(_MAX_FOUND, {path for path in names if in_order(path.casefold())}, key=rank)
 
 
-def _walk(directory: Path) -> Iterator[str]:
-    for folder, folders, files in os.walk(directory):
-        folders[:] = [name for name in folders if name[0] != "." and name != "node_modules"]
-        yield from (os.path.relpath(f"{folder}/{name}", directory) for name in files)
+def _is_searched(folder: str) -> bool:
+    name = os.path.basename(folder)
+    return name[0] != "." and name != "node_modules"
 
 
 class InputHistory(History):

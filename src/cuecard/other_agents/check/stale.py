@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.files import inside
-from cuecard.base.git import TIMEOUT, GitError, GitTimeout, run_git
+from cuecard.base.git import TIMEOUT, Git, GitError, GitTimeout
 from cuecard.other_agents.check.project import Project, Texts
 from cuecard.other_agents.check.wording import Passage, passages
 from cuecard.other_agents.findings import Finding, Replace
@@ -320,13 +320,12 @@ class GitHistory:
         return bool(head)
 
     def _log(self, *options: str, pathspecs: Iterable[str]) -> str:
-        wanted = "".join(f"{pathspec}\n" for pathspec in pathspecs)
-        return self._git("log", "--full-history", *options, "--stdin", stdin=f"HEAD\n--\n{wanted}")
+        return self._git("log", "--full-history", *options, "--stdin", stdin=("HEAD", "--", *pathspecs))
 
-    def _git(self, *args: str, stdin: str = "") -> str:
+    def _git(self, *args: str, stdin: Iterable[str] = ()) -> str:
         """Return the output of a git command, or nothing if it fails."""
         try:
-            return os.fsdecode(run_git(self.root, *args, stdin=os.fsencode(stdin)))
+            return os.fsdecode(Git(self.root).run(*args, stdin=stdin))
         except GitError as error:
             if isinstance(error, GitTimeout):
                 delay = f"git {args[0]} took over {TIMEOUT} s"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, TypeVarTuple, cast
 
 from cuecard.base import files
 from cuecard.base.files import Unreadable, absolute, inside
-from cuecard.base.git import GitError, list_files
+from cuecard.base.git import LIST_FILES, Git, GitError
 from cuecard.base.paths import ProjectPaths, locate, main_checkout
 from cuecard.instructions.formats import user_home
 
@@ -104,7 +104,7 @@ def per_disk(function: Callable[[Disk, *Args], T]) -> Callable[[Disk, *Args], T]
 def project_files(disk: Disk, top: str) -> list[str]:
     """Return the sorted relative paths of what git does not ignore or, without git, of all but packages."""
     with suppress(GitError):
-        return sorted(list_files(top))
+        return sorted(Git(top).names(*LIST_FILES))
     found, pending = [], [top]
     while pending:
         for name, entry in files.entries(pending.pop()).items():

@@ -10,7 +10,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from cuecard.base.files import MIB, read_bytes, real
-from cuecard.base.git import listed_names, run_git
+from cuecard.base.git import Git
 from cuecard.workspace.shell.command import MERGES, PATCHERS, Command
 from cuecard.workspace.shell.files import MAX_FILES, FileAccess, Recursion, plain_globs
 from cuecard.workspace.shell.git import directory_of, is_same_repository, repository_of
@@ -160,4 +160,4 @@ def _merged(command: Command, directory: Path, cwd: Path) -> Iterator[str]:
         questions = [["show", "--format=", "--first-parent", "-m", *commits]]
     only_names = ("-z", "--name-only", "--no-renames", "--no-relative", "--")
     for question in questions:
-        yield from listed_names(run_git(directory, *question, *only_names))
+        yield from Git(directory).names(*question, *only_names)

@@ -14,7 +14,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cuecard.base.git import GitError, list_files
+from cuecard.base.files import walk_files
+from cuecard.base.git import list_files
 from cuecard.workspace.shell import git
 from cuecard.workspace.shell.command import PACKERS, Command
 from cuecard.workspace.shell.words import Word, literal
@@ -35,8 +36,8 @@ class Recursion(Struct, frozen=True):
     names_folders: bool = False  # `names` also takes all that is in a folder of such a name
 
     def files_in(self, directory: Path) -> Iterator[Path]:
-        listed = _not_ignored(directory) if self.skips_ignored else None
-        for count, relative in enumerate(self._walk(directory) if listed is None else listed):
+        listed = list_files(directory) if self.skips_ignored else []
+        for count, relative in enumerate(listed or walk_files(directory, self._enters)):
             if count == MAX_FILES:
                 raise TooManyFiles
             name = relative.rpartition("/")[2]
@@ -45,23 +46,12 @@ class Recursion(Struct, frozen=True):
             if not is_skipped and (not self.names or any(_is_like(each, self.names) for each in names)):
                 yield directory / relative
 
-    def _walk(self, directory: Path) -> Iterator[str]:
-        for folder, folders, files in os.walk(directory):
-            folders[:] = sorted(name for name in folders if not _is_like(name, self.skipped_folders))
-            prefix = os.path.join(folder, "")[len(os.path.join(directory, "")) :]
-            yield from (prefix + name for name in files)
+    def _enters(self, folder: str) -> bool:
+        return not _is_like(os.path.basename(folder), self.skipped_folders)
 
 
 def _is_like(name: str, globs: Sequence[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs)
-
-
-def _not_ignored(directory: Path) -> list[str] | None:
-    """Ask git for a directory's files. None if it has none to tell of, as outside a repository."""
-    try:
-        return list_files(directory) or None
-    except GitError:
-        return None
 
 
 Action = Literal["list", "read", "write"]

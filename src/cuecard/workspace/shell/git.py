@@ -1,4 +1,7 @@
-"""What git's commands do to the working tree. Where pathspecs or ignore files decide, git is asked."""
+"""What git's commands do to the working tree. Where pathspecs or ignore files decide, git is asked.
+
+If it fails to answer, the command would fail too.
+"""
 
 import codecs
 import os
@@ -6,7 +9,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from cuecard.base.git import GitError, listed_names, run_git
+from cuecard.base.git import Git, listed_names
 from cuecard.workspace.shell.command import Command
 from cuecard.workspace.shell.words import Word, literal
 
@@ -48,11 +51,12 @@ def removed(command: Command, directory: Path) -> list[Word]:
         return operands
     paths = [name for word in operands for name in word.expand(directory)]
     if command.name == "git rm":
-        names = listed_names(_ask(directory, "ls-files", "-z", "--", *paths)) if paths else []
+        names = listed_names(Git(directory).ask("ls-files", "-z", "--", *paths)) if paths else []
         return list(map(literal, names)) or operands
     flags = [each.option for each in command.arguments if each.option in ("-d", "-f", "-x", "-X")]
     flags += (f"--exclude={word.text}" for word in command.values_of("-e"))
-    lines = re.findall(rb"(?m)^Would remove (.+)", _ask(directory, "clean", "-n", *flags, "--", *paths))
+    listing = os.fsencode(Git(directory).ask("clean", "-n", *flags, "--", *paths))
+    lines = re.findall(rb"(?m)^Would remove (.+)", listing)
     unquoted = (codecs.escape_decode(line[1:-1])[0] if line.startswith(b'"') else line for line in lines)
     return [literal(os.fsdecode(name)) for name in unquoted]
 
@@ -78,14 +82,14 @@ def rewritten(command: Command, directory: Path, cwd: Path) -> dict[Path, bool]:
     if not is_same_repository(directory, cwd):
         return dict.fromkeys(_uncommitted_elsewhere(directory), subcommand != "stash")
     names = ["--", *(name for word in paths for name in word.expand(directory) or ["."])]
-    top = directory / os.fsdecode(_ask(directory, "rev-parse", "--show-cdup")).strip()
+    top = directory / Git(directory).ask("rev-parse", "--show-cdup")
     is_from_index = paths and not sources and subcommand != "stash" and "-S" not in options
     comparison = ["diff-files"] if is_from_index else ["diff-index", "HEAD"]
     changed = _differing(top, directory, *comparison, *names)
     if subcommand == "stash" and options & {"-u", "-a"}:
         ignored = [] if "-a" in options else ["--exclude-standard"]
         changed += listed_names(
-            _ask(directory, "ls-files", "-zo", "--full-name", *ignored, *(names if paths else [":/"]))
+            Git(directory).ask("ls-files", "-zo", "--full-name", *ignored, *(names if paths else [":/"]))
         )
     commits = [word.text for word in sources if word.is_plain and not word.text.startswith("-")]
     older = _differing(top, directory, "diff-index", commits[0], *names) if commits else []
@@ -104,16 +108,9 @@ def _uncommitted_elsewhere(directory: Path) -> list[Path]:
 
 def _differing(top: Path, directory: Path, command: str, *arguments: str) -> list[str]:
     """List the files in a diff, less those that were only touched. No filter of the repository's is run."""
-    fields = listed_names(_ask(directory, command, "-z", "--raw", "--no-abbrev", *arguments))
+    fields = listed_names(Git(directory).ask(command, "-z", "--raw", "--no-abbrev", *arguments))
     entries = {name: status.split() for status, name in zip(fields[::2], fields[1::2], strict=True)}
     files = [name for name, (old, new, *_) in entries.items() if old == f":{new}" and new.startswith("100")]
-    hashes = _ask(top, "hash-object", "--no-filters", "--", *files).decode().split() if files else []
+    hashes = Git(top).ask("hash-object", "--no-filters", "--", *files).split() if files else []
     touched = {name for name, now in zip(files, hashes, strict=False) if now == entries[name][2]}
     return [name for name in entries if name not in touched]
-
-
-def _ask(directory: Path, *arguments: str) -> bytes:
-    try:
-        return run_git(directory, *arguments)
-    except (GitError, ValueError):  # then the command fails too
-        return b""

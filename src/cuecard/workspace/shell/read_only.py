@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cuecard.base.files import inside
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.workspace.shell.command import Command
 from cuecard.workspace.shell.files import FileAccess
 from cuecard.workspace.shell.git import directory_of, is_same_repository
@@ -246,8 +246,7 @@ def _names_a_blob(command: Command, cwd: Path) -> bool:
     """Say whether git is asked for a file by its hash, which tells no guard what file that is."""
     hashes = re.findall(r"(?im)(?:^|\.\.)([\da-f]{4,64})\b(?!:)", "\n".join(command.texts))
     with suppress(GitError):
-        asked = "\n".join(hashes).encode()
-        return bool(hashes) and b"blob" in run_git(cwd, "cat-file", "--batch-check", stdin=asked).split()
+        return bool(hashes) and b"blob" in Git(cwd).run("cat-file", "--batch-check", stdin=hashes).split()
     return True
 
 
