@@ -75,6 +75,12 @@ class ProjectPaths(Struct, frozen=True):
             return (path,)
         return tuple(checkout / path.relative_to(root) for checkout in self.checkouts)
 
+    def directory_of(self, settings: Path) -> Path | None:
+        """Return the directory that a settings file belongs to, if it is in a project's agent directory."""
+        folder = settings.parent
+        is_projects = folder.name in AGENT_DIRS and folder.is_absolute() and not self.is_users(folder)
+        return folder.parent if is_projects else None
+
     def is_users(self, path: Path) -> bool:
         """Say whether the user owns `path` as spelled: a project's link into the home is the project's."""
         if any(inside(path, folder) for folder in self.user_dirs):

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, absolute, inside, printable, read_text, real
-from cuecard.base.paths import AGENT_DIRS, ProjectPaths
+from cuecard.base.paths import ProjectPaths
 from cuecard.instructions.sources import TrustRequest
 
 InterruptMode = Literal["always", "prose-only", "tool-only", "never"]
@@ -117,10 +117,7 @@ def switched_off(
 
 def _holder(switch: Switch, dirs: ProjectPaths) -> Path:
     """Return the directory that a switch's relative paths start from."""
-    folder = Path(switch.file).parent
-    if folder.name in AGENT_DIRS and folder.is_absolute() and not dirs.is_users(folder):
-        return folder.parent
-    return dirs.project or dirs.cwd
+    return dirs.directory_of(Path(switch.file)) or dirs.project or dirs.cwd
 
 
 def _names_path(switch: Switch, dirs: ProjectPaths, path: Path) -> bool:

@@ -18,6 +18,7 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.trust import TrustStore
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.discover.plugins import claude_plugins
+from cuecard.instructions.discover.tool_settings import value_at
 from cuecard.instructions.sources import NEEDS_TRUST
 from cuecard.loader.flags import Flags
 from cuecard.loader.settings import combine, flag_layers, project_layers, user_layers, validated_setting
@@ -82,10 +83,7 @@ class Workspace:
     def _read_setting(self, key: str, shape: type[Any]) -> Any:
         values: dict[str, Any] = {}
         for layer in self.layers:
-            value: Any = layer.values
-            for name in key.split("."):
-                value = value.get(name) if isinstance(value, dict) else None
-            if value is None:
+            if (value := value_at(layer.values, *key.split("."))) is None:
                 continue
             field = msgspec.field(default_factory=shape, name=key)
             holder = msgspec.defstruct("Holder", [("value", shape, field)])

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from cuecard.base.data_files import JsonFile, parse_data
 from cuecard.base.errors import FileError
 from cuecard.base.files import printable
-from cuecard.base.paths import AGENT_DIRS
 from cuecard.base.redaction import named_like_keys
 from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Fault, Hook, HookFile
 from cuecard.bundled.hooks.other_formats import APPLIED, read_any_format
@@ -93,9 +92,8 @@ class Configuration:
     def _in_our_settings(self) -> Iterator[HookFile]:
         for file in self._info.settings_files:
             if hooks := file.values.get("hooks"):
-                folder, line_of = file.path.parent, partial(file.line_of, "hooks")
-                is_projects = folder.name in AGENT_DIRS and not self._info.dirs.is_users(folder)
-                root = folder.parent if is_projects else self._root
+                root = self._info.dirs.directory_of(file.path) or self._root
+                line_of = partial(file.line_of, "hooks")
                 yield HookFile(file.path, "native", _place(file.is_users), root, hooks, line_of)
 
     def _in_plugins(self) -> Iterator[HookFile | Fault]:

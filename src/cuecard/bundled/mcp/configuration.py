@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cuecard.base.data_files import JsonFile, parse_data, read_settings
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import Unreadable, inside, read_text
-from cuecard.base.paths import AGENT_DIRS, ProjectPaths
+from cuecard.base.paths import ProjectPaths
 from cuecard.bundled.mcp import entries
 from cuecard.bundled.mcp.entries import Server
 from cuecard.bundled.mcp.files import STATE_LIMIT, ServerFile
@@ -56,8 +56,7 @@ def server_lists(
     yield from (_of_file(file, dirs) for file in files)
     for file in info.settings_files:
         if listed := file.values.get("mcpServers"):
-            folder = file.path.parent
-            base = folder.parent if folder.name in AGENT_DIRS and not dirs.is_users(folder) else dirs.cwd
+            base = dirs.directory_of(file.path) or dirs.cwd
             empty = ServerList(str(file.path), "native", {}, base, None if file.is_users else "project")
             if isinstance(listed, dict):
                 yield replace(empty, entries=listed, text=file.text)
