@@ -46,7 +46,7 @@ _TITLE_LIMIT = 200
 # For /help. Only the order is kept here. A command that is not named is still listed.
 _GROUPS = {
     "Daily": "plan diff undo review model compact new resume status",
-    "Turns": "changes redo rewind fork show copy stop jobs",
+    "Turns": "changes redo recover rewind fork show copy stop jobs",
     "Session": "rename clear thinking cost remember memory quit",
     "Instructions": "init extensions why prompt context dump rules enforce",
     "Setup": "permissions sandbox mcp lsp reload help",
