@@ -160,3 +160,34 @@ def test_hosts_withdraw_a_reply_that_is_tried_again(box, server):
     ]
     assert replies == [("message_end", "error"), ("auto_retry_start", True), ("message_end", "stop")]
     assert len([event for event in events[-1]["messages"] if event["role"] == "assistant"]) == 1
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        b'event: error\ndata: {"message": "it broke"}\n\n',
+        b"event:error\ndata:it broke\n\n",
+        b'error: {"code": 500, "message": "it broke"}\n\n',
+        b'{\n  "error": {"message": "it broke"}\n}\n\n',
+        {"object": "error", "message": "it broke"},
+        {"choices": [{"finish_reason": "abort"}]},
+    ],
+)
+async def test_a_failure_before_the_end_mark_is_not_a_whole_reply(chat, server, failure):
+    server.script += [Raw([delta(content="Hal"), failure, "[DONE]"]), "Whole."]
+    assert text_of(await chat.send("Go")) == "Whole."
+    [retry] = chat.retries
+    assert ("(abort)" if "abort" in str(failure) else "error: it broke") in retry.reason
+
+
+@pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        ("anthropic-messages", {"type": "content_block_delta", "delta": {"text": "Hal"}}),
+        ("openai-responses", {"type": "response.output_text.delta", "delta": "Hal"}),
+        ("google-generative-ai", {"candidates": [{"content": {"parts": [{"text": "Hal"}]}}]}),
+    ],
+)
+async def test_a_gateways_end_mark_does_not_finish_a_part_that_was_cut(chat_on, server, api, event):
+    server.script += [Raw([event, "[DONE]"]), "Whole."]
+    assert text_of(await chat_on(api).send("Go")) == "Whole."

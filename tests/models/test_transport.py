@@ -2,10 +2,13 @@
 
 import asyncio
 import base64
+import gzip
 import socket
 import subprocess
 import sys
-from contextlib import aclosing, suppress
+import time
+import zlib
+from contextlib import aclosing, closing, suppress
 
 import httpx2
 import pytest
@@ -13,6 +16,7 @@ from msgspec.structs import replace
 
 from cuecard.models.client import Client
 from cuecard.models.errors import ModelError
+from cuecard.models.http import LINGER_SECONDS
 from cuecard.models.httpx_transport import async_client
 from cuecard.models.messages import text_of
 from cuecard.models.network import Address, proxy_for
@@ -92,19 +96,26 @@ async def answering(answer, connections, *, close=False):
     return await listen(serve)
 
 
-@pytest.mark.parametrize(
-    ("answer", "connections"),
-    [
-        (OK + SIZED, 1),
-        (OK + CHUNKED, 1),
-        (b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + OK + SIZED, 1),
-        ((OK + SIZED).replace(b"\r\n", b"\n"), 1),
-        (OK + b"Connection: close\r\n" + SIZED, 2),
-        (OK + SIZED + OK + SIZED, 2),
-        (b"HTTP/1.0 200 OK\r\n\r\n" + EVENT, 2),
-    ],
-    ids=["sized", "chunked", "interim", "bare LF", "to be closed", "answered twice", "until closed"],
-)
+LENGTH = b"%d" % len(EVENT)
+FRAMINGS = {
+    "sized": (OK + SIZED, 1),
+    "chunked": (OK + CHUNKED, 1),
+    "interim": (b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + OK + SIZED, 1),
+    "bare LF": ((OK + SIZED).replace(b"\r\n", b"\n"), 1),
+    "no reason": (b"HTTP/1.1 200\r\n" + SIZED, 1),
+    "length twice": (OK + b"CONTENT-LENGTH: %s\r\n" % LENGTH + SIZED, 1),
+    "list of lengths": (OK + b"Content-Length: %s, %s\r\n\r\n" % (LENGTH, LENGTH) + EVENT, 1),
+    "folded": (OK + b"Via: a,\r\n\tcontent-length: 1\r\n" + CHUNKED.replace(b": ", b":\r\n ", 1), 1),
+    "odd bytes in a header": (OK + b"X-Trace: \x01\x85\xff\r\n" + SIZED, 1),
+    "to be closed": (OK + b"Connection: close\r\n" + SIZED, 2),
+    "answered twice": (OK + SIZED + OK + SIZED, 2),
+    "until closed": (b"HTTP/1.0 200 OK\r\n\r\n" + EVENT, 2),
+    "gzip": (b"HTTP/1.0 200 OK\r\nContent-Encoding: GZIP\r\n\r\n" + gzip.compress(EVENT), 2),
+    "deflate": (b"HTTP/1.0 200 OK\r\nContent-Encoding: deflate\r\n\r\n" + zlib.compress(EVENT), 2),
+}
+
+
+@pytest.mark.parametrize(("answer", "connections"), FRAMINGS.values(), ids=FRAMINGS)
 async def test_each_way_to_frame_a_response(box, server, answer, connections):
     listener, port = await answering(answer, made := [], close=b"HTTP/1.0" in answer)
     async with listener:
@@ -112,8 +123,29 @@ async def test_each_way_to_frame_a_response(box, server, answer, connections):
     assert len(made) == connections
 
 
-async def test_headers_that_never_end(box, server):
-    listener, port = await answering(OK + b"x-long: " + b"x" * 2**18, [])
+async def test_an_end_that_comes_as_the_wait_for_it_runs_out_costs_the_next_request_nothing(box, server):
+    async def serve(reader, writer):
+        with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                await reader.readexactly(int(head.rpartition(b"content-length:")[2]))
+                writer.write(OK + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(events), events))
+                await asyncio.sleep(LINGER_SECONDS / 4)
+                writer.write(b"0\r\n\r\n")
+                time.sleep(LINGER_SECONDS)  # so the client's loop finds the bytes and its timer due together
+
+    events = EVENT + b"data: [DONE]\n\n"
+    listener, port = await listen(serve)
+    async with listener, aclosing(Client({})) as client:
+        chat = Chat(client, mock_model(box, server, CHAT, baseUrl=f"http://127.0.0.1:{port}"))
+        assert [text_of(await chat.send("Go")) for _ in range(2)] == ["Hi", "Hi"]
+    assert chat.retries == []
+
+
+@pytest.mark.parametrize(
+    "rest", [b"x-long: " + b"x" * 2**18, b"content-length: 1\r\n" + SIZED], ids=["endless", "two lengths"]
+)
+async def test_headers_that_cannot_be_used(box, server, rest):
+    listener, port = await answering(OK + rest, [])
     async with listener:
         with pytest.raises(ModelError, match="not valid HTTP"):
             await ask(box, server, f"http://127.0.0.1:{port}")

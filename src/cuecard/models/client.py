@@ -119,6 +119,9 @@ class Client(Pool):
                     yield delta
                 if ended:
                     break
+        if ended and data == b"[DONE]" and model.api != "openai-completions":
+            # A gateway adds the mark to a stream that broke off too, and these APIs end each part themselves.
+            ended = all(piece.ended for piece in draft.pieces)
         draft.end_all()
         _check_complete(draft, ended, damage)
         for delta in draft.take_deltas():

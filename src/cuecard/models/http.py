@@ -1,12 +1,13 @@
 """HTTP/1.1 requests with streamed responses, on connections that are kept for the next step.
 
-httptools parses the responses. This stands in for httpx2, whose import and first client took 67 ms of CPU,
+httptools frames the bodies. This stands in for httpx2, whose import and first client took 67 ms of CPU,
 in a start of about 100 ms. What can wait uses httpx2, through `httpx_transport`.
 """
 
 import asyncio
 import codecs
 import os
+import re
 import ssl
 import time
 import zlib
@@ -15,6 +16,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 
 import httptools
+import msgspec
 
 from cuecard.models.errors import ModelError, http_error
 from cuecard.models.model import Model, RequestLimits
@@ -26,6 +28,10 @@ MAX_HEAD_BYTES = 2**17
 MAX_ERROR_BYTES = 2**16
 MAX_EVENT_BYTES = 16 * 2**20
 MAX_RESPONSE_BYTES = 256 * 2**20
+
+_FRAMING = ("connection", "content-length", "transfer-encoding")
+_NOT_HTTP = "the answer is not valid HTTP; check the base URL"
+_CLOSED_EARLY = "the connection closed before the reply was complete"
 
 
 class Dropped(ModelError):
@@ -42,7 +48,8 @@ class Connection:
 
     @property
     def is_usable(self) -> bool:
-        is_closed = self._reader.at_eof() or self.writer.is_closing()
+        # A timer that came due together with the last bytes has left its exception in the reader.
+        is_closed = self._reader.at_eof() or self._reader.exception() or self.writer.is_closing()
         return not is_closed and time.monotonic() - self._used < MAX_IDLE_SECONDS
 
     async def send(self, line: str, headers: Mapping[str, str], body: bytes, limits: RequestLimits) -> None:
@@ -57,6 +64,35 @@ class Connection:
         self._has_ended = self._is_damaged = self._may_stay_open = False
         self._body: list[bytes] = []
         self.on_body = self._body.append
+        rest = b""
+        while self.status < 200:  # an interim response, such as 100 Continue, comes before the real one
+            rest = await self._read_head(rest)
+        self._begin_body()
+        self._parse(rest)
+
+    async def _read_head(self, data: bytes) -> bytes:
+        """Take in a status line and headers, and return the bytes after them."""
+        while not (end := re.search(rb"\n\r?\n", data := data.lstrip())):
+            if len(data) > MAX_HEAD_BYTES or not b"HTTP/".startswith(data[:5]):
+                raise ModelError(_NOT_HTTP)
+            if not (more := await self._wait_for_bytes()):
+                raise Dropped(_CLOSED_EARLY, retryable=True)
+            data += self._counted(more)
+        first, *lines = re.sub(r"\r?\n[ \t]+", " ", data[: end.start()].decode("latin-1")).split("\n")
+        if not (found := re.match(r"HTTP/(\d\.\d) (\d{3})\b", first)):
+            raise ModelError(_NOT_HTTP)
+        self._is_old, self.status = found[1] < "1.1", int(found[2])
+        self.headers: dict[str, str] = {}
+        for line in lines:
+            name, _, value = line.partition(":")
+            name, value = name.strip().lower(), value.strip()
+            if name == "content-length":  # gateways repeat it. Lengths that differ stay, and are refused
+                value = ",".join(set(f"{value},{self.headers.get(name, value)}".replace(" ", "").split(",")))
+            self.headers[name] = value
+        return data[end.end() :]
+
+    def _begin_body(self) -> None:
+        """Give httptools just the headers that frame the body, since it refuses what many servers write."""
         self._parser = httptools.HttpResponseParser(self)
         # Only a server that passes requests on is endangered by these, and home-made servers need them.
         self._parser.set_dangerous_leniencies(
@@ -64,25 +100,20 @@ class Connection:
             lenient_optional_cr_before_lf=True,
             lenient_spaces_after_chunk_size=True,
         )
-        while not self.status:
-            await self._receive()
-        # Some servers compress although they are asked not to.
-        self._gzip = zlib.decompressobj(31) if self.headers.get("content-encoding") == "gzip" else None
+        framing = "".join(f"{name}: {self.headers[name]}\r\n" for name in _FRAMING if name in self.headers)
+        self._parse(f"HTTP/{'1.0' if self._is_old else '1.1'} {self.status}\r\n{framing}\r\n".encode())
+        if self._is_damaged:
+            raise ModelError(_NOT_HTTP)
+        # Some servers compress although they are asked not to. 47 has zlib tell the two formats apart.
+        is_compressed = self.headers.get("content-encoding", "").lower() in ("gzip", "deflate")
+        self._gzip = zlib.decompressobj(47) if is_compressed else None
 
     def on_message_begin(self) -> None:
         if self._has_ended:
             raise ValueError("a second response to one request")
-        self.headers: dict[str, str] = {}
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.decode().lower()] = value.decode("latin-1").strip()
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:  # else the real response is still to come
-            self.status = status
 
     def on_message_complete(self) -> None:
-        self._has_ended, self._may_stay_open = self.status > 0, self._parser.should_keep_alive()
+        self._has_ended, self._may_stay_open = True, self._parser.should_keep_alive()
 
     async def read(self) -> bytes:
         """Return the next piece of the response's body; empty at its end."""
@@ -120,17 +151,18 @@ class Connection:
 
     async def _receive(self) -> None:
         """Parse what comes next. Damage is raised by the call after, so that all before it can be read."""
-        if not self.status and (self._is_damaged or self._size > MAX_HEAD_BYTES):
-            raise ModelError("the answer is not valid HTTP; check the base URL")
         if not self._is_damaged and (data := await self._wait_for_bytes()):
-            try:
-                self._parser.feed_data(self._counted(data))
-            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-                self._is_damaged = True
-        elif not self.status or self.headers.keys() & {"content-length", "transfer-encoding"}:
-            raise Dropped("the connection closed before the reply was complete", retryable=True)
+            self._parse(self._counted(data))
+        elif self.headers.keys() & {"content-length", "transfer-encoding"}:
+            raise Dropped(_CLOSED_EARLY, retryable=True)
         else:  # a body of no stated length ends with the connection
             self._has_ended, self._may_stay_open = True, False
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._is_damaged = True
 
     async def _wait_for_bytes(self) -> bytes:
         stall, left = self._limits.stall_timeout, self._deadline - time.monotonic()
@@ -281,7 +313,7 @@ class EventSplitter:
     def __init__(self, *, json_lines: bool = False) -> None:
         self._end, self._prefix = (b"\n", b"") if json_lines else (b"\n\n", b"data:")
         self._rest = bytearray()  # the event that has not ended
-        self._after_cr = False
+        self._after_cr = self._has_begun = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_cr:
@@ -296,10 +328,28 @@ class EventSplitter:
         events, prefix = [], self._prefix
         for event in ended:
             lines = [line[len(prefix) :] for line in event.split(b"\n") if line.startswith(prefix)]
-            if data := b"\n".join(lines).strip():
+            data = b"\n".join(lines).strip()
+            if b"error" in event:
+                if failure := re.search(rb"(?m)^(?:event: ?error$|error:(.+))", event):
+                    data = _as_error(failure[1] or data)
+                elif self._has_begun and re.match(rb'\s*\{\s*"error"', event):  # JSON in place of an event
+                    data = event.strip()
+            if data:
                 events.append(data)
+                self._has_begun = True
         return events
 
     def finish(self) -> list[bytes]:
         """List the last event, if the server ended its line but left out the blank one after it."""
         return self.feed(b"\r") if self._rest.endswith(b"\n") else []
+
+
+def _as_error(data: bytes) -> bytes:
+    """Rewrite an event that only its name marks as a failure, so that its data says so too."""
+    try:
+        said = msgspec.json.decode(data)
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        said = data.decode(errors="replace")
+    if isinstance(said, dict) and said.get("error"):
+        return data
+    return msgspec.json.encode({"error": said or "no reason given"})

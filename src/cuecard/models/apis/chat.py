@@ -180,7 +180,7 @@ def write_call(draft: StreamingMessage, call: Call) -> None:
 def _finish(draft: StreamingMessage, reason: str) -> None:
     if reason == "content_filter":
         raise declined(reason)
-    if reason in ("error", "network_error", "insufficient_system_resource"):
+    if reason in ("error", "abort", "network_error", "insufficient_system_resource"):
         raise ModelError(f"the server failed during the reply ({reason})", retryable=True)
     draft.stop_reason = "length" if reason in ("length", "model_length") else "stop"
     if draft.reasoning_details:

@@ -72,6 +72,7 @@ class Event(msgspec.Struct):
     """What an event of any API may have. Fields that a shape does not name are ignored."""
 
     type: str = ""
+    object: Any = None
     error: Any = None
 
 
@@ -82,7 +83,7 @@ def parse(data: bytes, shape: type[E]) -> E:
             event = msgspec.json.decode(data, type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError):
             event = _convert(_loosely(data), shape)
-        if event.error or event.type == "error":
+        if event.error or "error" in (event.type, event.object):
             raise stream_error(event.error or _loosely(data))
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise MalformedEvent(f"the server sent a malformed event ({error})", retryable=True) from None
