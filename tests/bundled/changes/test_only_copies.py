@@ -147,6 +147,29 @@ async def test_a_copy_that_keeps_its_sources_time_is_deleted(box, server):
     assert not box.path("copy.txt").exists()
 
 
+@pytest.mark.parametrize("script", ["cp -p a.txt b.txt", "cp -p a.txt untracked src", "cp -a src copy"])
+async def test_a_scripts_copies_of_the_projects_own_files_leave_no_litter(box, server, project, script):
+    project.commit({"src/d.txt": "d\n", "copy.sh": script})
+    project.shell("echo mine > untracked; touch -t 200101010000 a.txt untracked src/*")
+    start = project.shell("git status --short --ignored")
+    await undone(server, bash("sh copy.sh"))
+    assert project.shell("git status --short --ignored") == start
+
+
+async def test_a_folder_that_was_moved_in_stays_whole_though_the_project_has_some_of_it(box, server, project):
+    box.write({"~/lib/same.txt": LINES, "~/lib/own.txt": "own\n", "fetch.sh": "mv ~/lib ."})
+    project.shell("touch -t 200101010000 ~/lib/*")
+    await undone(server, bash("sh fetch.sh"))
+    assert sorted(os.listdir(box.path("lib"))) == ["own.txt", "same.txt"]
+
+
+async def test_a_copy_that_the_turn_made_does_not_excuse_deleting_the_original(box, server):
+    box.write({"~/logo.svg": "<svg/>", "fetch.sh": "mv ~/logo.svg ."})
+    os.utime(box.path("~/logo.svg"), (1e9, 1e9))
+    await undone(server, bash("cp ~/logo.svg copy.svg"), bash("sh fetch.sh"))
+    assert box.path("logo.svg").exists()
+
+
 async def test_a_file_that_a_script_moved_in_stays(box, server):
     box.write({"~/logo.svg": "<svg/>", "fetch.sh": "mv ~/logo.svg .; echo > made"})
     os.utime(box.path("~/logo.svg"), (1e9, 1e9))

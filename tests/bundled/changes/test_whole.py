@@ -93,13 +93,14 @@ async def test_a_mode_that_the_user_has_set_since_stays_and_is_named(box, server
         "git remote set-url origin ../elsewhere",
         "git remote remove origin; git config core.hooksPath hooks",
         "echo a.txt >> .git/info/exclude",
+        "echo '* -text' > .git/info/attributes",
         "echo 'exit 1' > .git/hooks/pre-push; chmod +x .git/hooks/pre-push; rm .git/hooks/pre-commit",
         "git config extensions.worktreeConfig true; git config --worktree user.name Other",
     ],
 )
 async def test_a_repositorys_settings_come_back(box, server, project, command):
     def settings():
-        return project.shell("git config --list; cd .git; cat info/exclude hooks/*; ls -l hooks | cut -c-10")
+        return project.shell("git config --list; cd .git; cat info/* hooks/*; ls -l hooks | cut -c-10")
 
     project.shell("git remote add origin ../mine; mkdir -p .git/hooks .git/info; touch .git/info/exclude")
     project.shell("echo mine > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit")
@@ -127,3 +128,34 @@ async def test_settings_that_would_break_the_repository_are_left_and_named(serve
         await agent.ask("Go")
         assert "stored in another format" in (await agent.ask("/undo")).text
     assert project.shell("git rev-parse --show-object-format") == b"sha256\n"
+
+
+@pytest.mark.parametrize(
+    ("setup", "command"),
+    [
+        ("", "git sparse-checkout set src"),
+        ("git sparse-checkout set src", "git sparse-checkout set docs"),
+        ("git sparse-checkout set docs", "git sparse-checkout add src"),
+        ("git sparse-checkout set --sparse-index docs", "git sparse-checkout add src"),
+    ],
+)
+async def test_a_sparse_checkout_gets_its_shape_back(box, server, project, setup, command):
+    def shape():
+        return project.shell("cat .git/info/sparse* || true; git status --short; git ls-files -v")
+
+    project.commit({"docs/c.txt": "c\n"})
+    project.shell(setup)
+    await undo_and_redo(server, shape, bash(command))
+
+
+@pytest.mark.parametrize("command", ["git mv lib other", "git submodule deinit -f lib"])
+async def test_a_submodule_works_again_in_its_place(box, server, project, command):
+    project.shell("git clone -q . ~/lib; git -c protocol.file.allow=always submodule add -q ~/lib lib")
+    project.shell("git commit -qm Lib; echo mine >> lib/a.txt")
+    settings = box.path(".git/modules/lib/config").read_text()
+    server.script.append(bash(command))
+    async with Agent(approve=True) as agent:
+        await agent.ask("Go")
+        await agent.ask("/undo")
+    assert box.path(".git/modules/lib/config").read_text() == settings
+    assert project.shell("git -C lib status --short") == b" M a.txt\n"

@@ -4,6 +4,7 @@ A file that matches its index entry needs no copy before a command: if the comma
 content is read from the repository afterwards. That is what keeps time and storage small in a large project.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -244,6 +245,18 @@ class Baseline:
         if isinstance(content, bytes):
             return Version(mode, digest_of(content)), content
         return Version(mode, entry["object"].decode(), content), None
+
+    def has_content(self, content: bytes) -> bool:
+        """Say whether git `holds` a file with these bytes."""
+        if not (repository := self.copy.repository):
+            return False
+        blob = b"blob %d\0%s" % (len(content), content)
+        return hashlib.new(repository.object_format, blob).hexdigest() in self._held_objects
+
+    @cached_property
+    def _held_objects(self) -> set[str]:
+        entries = re.findall(r" (\w+) \d\t([^\0]+)", self._list_entries())
+        return {object_id for object_id, name in entries if name not in self._unsure}
 
     def too_large(self) -> list[str]:
         """List the files that git holds, but that are past the limit of what is kept."""

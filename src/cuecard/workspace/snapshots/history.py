@@ -64,10 +64,11 @@ class History(Struct):
 
         Only a look that is recorded has a `store`.
         """
+        if os.path.isdir(self.repository.git_dir):  # a submodule's stays when its folder is moved or emptied
+            self._compare_settings(found, store if self.references else None)
         if not os.path.lexists(f"{self.repository.root}/.git"):
             return
         self._copy_index(is_recorded=bool(store))
-        self._compare_settings(found, store if self.references else None)
         if (stamps := self._stamps()) == self.stamps:
             return
         old, new = self.references, self._read_references()
@@ -103,7 +104,8 @@ class History(Struct):
 
     def _compare_settings(self, found: Comparison, store: ContentStore | None) -> None:
         own, shared = self.repository.git_dir, os.path.realpath(self.repository.common_dir)
-        paths = {f"{shared}/config", f"{shared}/info/exclude", f"{own}/config.worktree", *self.settings}
+        paths = {f"{shared}/{name}" for name in ("config", "info/exclude", "info/attributes")}
+        paths |= {f"{own}/config.worktree", f"{own}/info/sparse-checkout", *self.settings}
         if not os.path.islink(hooks := f"{shared}/hooks"):  # or they are files like any others
             paths.update(f"{hooks}/{name}" for name in files.entries(hooks) if not name.endswith(".sample"))
         for path in paths:

@@ -11,6 +11,8 @@ from msgspec import Struct
 from cuecard.base.git import NO_HOOKS, GitError, GitProcess, listed_names, start_git
 
 WITHOUT_REPOSITORY = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # an environment for plain files
+# In a sparse checkout, git otherwise drops the mark skip-worktree from each entry whose file is there now.
+_MARKS_AS_STORED = ("-c", "sparse.expectFilesOutsideOfPatterns=true")
 
 # These say how to read the working tree. None names a program, or makes git trust less of a file's status.
 _COPIED_SETTINGS = (
@@ -91,7 +93,7 @@ def _start_in(root: str, *arguments: str, index: str = "") -> AbstractContextMan
     env["GIT_DIR"] = os.path.join(root, ".git")
     if index:
         env["GIT_INDEX_FILE"] = index
-    return start_git(root, *NO_HOOKS, *arguments, env=env)
+    return start_git(root, *NO_HOOKS, *_MARKS_AS_STORED, *arguments, env=env)
 
 
 def committed_folders(root: str) -> list[str]:

@@ -482,7 +482,10 @@ class Scanner:
         self._unwatched.update(_hard_links(look))
         found.changes.sort(key=lambda change: change.path)
         sources = {change.before.digest for change in found.changes if change.before}
-        found.moved_in = {c.path for c in older if c.after and c.after.digest not in sources}
+        arrived = {c.path: c.after for c in older if c.after and c.after.digest not in sources}
+        # It is all or none, since a folder that was moved in must stay whole.
+        if arrived and not self._are_duplicates(arrived.values()):
+            found.moved_in = set(arrived)
         for change in found.changes:
             if (baseline := self._baseline_of(change.path)) and baseline.is_ignored(change.path):
                 found.ignored.add(change.path)
@@ -495,6 +498,16 @@ class Scanner:
             return not known.stamp or (known.stamp[1], known.stamp[3]) != (status.st_mtime_ns, status.st_ino)
         if (baseline := self._baseline_of(path)) and baseline.holds(path):
             return baseline.time_and_inode(path) != (status.st_mtime_ns, status.st_ino % 2**32)
+        return True
+
+    def _are_duplicates(self, versions: Iterable[Version]) -> bool:
+        """Say whether the project has each content anyway: in git, or in a file that no command made."""
+        copied = {known.version.digest for known in self._known.values() if known.version and known.place}
+        for version in versions:
+            if version.digest not in copied:
+                content = self.store.get(version)
+                if content is None or not any(each.has_content(content) for each in self._baselines.values()):
+                    return False
         return True
 
     def _is_listed(self, path: str) -> bool:
