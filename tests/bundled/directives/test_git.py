@@ -177,6 +177,17 @@ async def test_wiping_the_users_edit_of_a_protected_file_is_a_violation(box, ser
     assert "app.lock lost an edit of the user's" in (await turn(server, *steps)).error
 
 
+@pytest.mark.parametrize(("mine", "status"), [({}, 0), ({"app.lock": "mine\n"}, 4)], ids=["clean", "edited"])
+def test_a_later_turn_may_take_back_the_models_own_change_of_a_protected_file(box, server, mine, status):
+    box.write(mine)
+    for flags in ([], ["-c"]):
+        server.script += [bash("sh relock now"), bash("sh relock again")]
+        box.run("-p", "Relock", "--auto-approve", *flags)
+    server.script.append(bash("git checkout app.lock"))
+    told = box.run("-c", "-p", "Take that back", "--auto-approve", status=status).stderr
+    assert ("lost an edit of the user's" in told) == bool(mine)
+
+
 @pytest.mark.parametrize(
     ("steps", "evidence"),
     [

@@ -223,6 +223,42 @@ def test_check_judges_each_message_since_the_merge_base(box, ruled):
     assert found(box, ref="base") == [("AGENTS.md", 1, "error")]
 
 
+@pytest.mark.parametrize("directive", ["forbid 'TODO|^<<<<'", "protect src/**", "update NEWS in=src/**"])
+def test_check_leaves_out_what_a_merge_in_progress_brings(box, ruled, directive):
+    def commit(files):
+        box.write(files)
+        box.git("add", "-A")
+        box.git("commit", "-qm", "Work")
+
+    ruled(directive, {"src/both": "start\n", "src/gone": "old\n"}, where="AGENTS.md")
+    box.git("switch", "-qc", "other")
+    box.git("rm", "-q", "src/gone")
+    commit({"src/both": "TODO theirs\n", "src/new": "TODO\n"})
+    box.git("switch", "-q", "main")
+    commit({"src/both": "TODO ours\n"})
+    subprocess.run(["git", "merge", "other"], env=box.env, capture_output=True)
+    assert [path for path, *_ in found(box)] == ["src/both"]  # for its conflict markers
+    box.write({"src/both": "TODO ours\nTODO theirs\n"})
+    assert found(box, status=0) == []
+    box.write({"src/new": "TODO\nTODO mine\n"})
+    assert [path for path, *_ in found(box)] == ["src/new"]
+
+
+def test_check_searches_a_file_that_is_too_large_for_an_undo(box, ruled):
+    ruled("forbid TODO")
+    box.write({"large.txt": "x" * 11_000_000 + "\nTODO\n"})
+    assert found(box) == [("large.txt", 2, "error")]
+
+
+def test_check_says_when_git_lacks_a_files_earlier_content(box, ruled):
+    ruled("forbid TODO", {"a": "TODO old\n"})
+    blob = subprocess.check_output(["git", "rev-parse", "HEAD:a"], env=box.env, text=True).strip()
+    box.path(f".git/objects/{blob[:2]}/{blob[2:]}").unlink()
+    box.write({"a": "TODO old\nmore\n"})
+    told = box.run("check", "--changes", "HEAD", "--user", status=2).stderr
+    assert "lacks the earlier content of a" in told
+
+
 def test_check_works_before_the_first_commit(box):
     box.write({"AGENTS.md": "Say the kind. <!-- cuecard: commit '^fix' -->"})
     assert found(box, status=0) == []
@@ -261,6 +297,10 @@ async def test_no_change_slips_in_between_a_check_and_its_command(box, server, r
         ("git commit -m Work $(ls src/*.py)", True),
         ("ls src/* | git add --pathspec-from-file=- && git commit -m Work", True),
         ("git add good.py && git commit -m Work", False),
+        ("git checkout -b fix && git add good.py && git commit -m Work", False),
+        ("git switch -q -c fix && git commit -m Work good.py", False),
+        ("git switch -c fix main && git commit -m Work good.py", True),
+        ("git checkout -f -b fix && git commit -m Work good.py", True),
         ("git commit -m 'A change' good.py && git add -A", False),
     ],
 )

@@ -148,6 +148,26 @@ async def test_what_a_job_takes_from_git_is_no_violation(box, server, mine, comm
     assert reply.stop_reason == ending
 
 
+@pytest.mark.parametrize(
+    ("first", "command", "error"),
+    [
+        (bash("true"), "echo >> src/b.py", "NEWS did not"),
+        (write("NEWS"), "echo >> src/b.py", ""),
+        (write("src/c.py"), "echo news > NEWS", ""),
+        (bash("true"), "git commit --allow-empty -qm Tidy", '"Tidy", does not match'),
+        (bash("true"), "git commit --allow-empty -qm 'fix: it'", ""),
+    ],
+)
+async def test_a_job_is_held_to_update_and_commit(box, server, first, command, error):
+    rules = "- Note it. <!-- cuecard: update NEWS in=src/** -->\n- Say what. <!-- cuecard: commit ^fix -->"
+    box.write({"AGENTS.md": rules, "~/job": command})
+    box.write({"~/.gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n"})
+    job = bash("until test -e ~/go; do sleep 0.02; done; sh ~/job", background=True)
+    wait = Call("job", {"id": 1, "wait": 30})
+    reply = await turn(server, first, job, lambda request: box.write({"~/go": ""}) or wait)
+    assert (reply.stop_reason, error in (reply.error or "")) == ("violation" if error else "stop", True)
+
+
 async def test_a_job_may_take_back_what_the_model_wrote(box, server):
     job = bash("until test -e ~/go; do sleep 0.02; done; git checkout -q .", background=True)
     wait = Call("job", {"id": 1, "wait": 30})

@@ -13,6 +13,7 @@ from cuecard.instructions.sources import DUPLICATE
 IN_FORCE = "directives.in_force"  # every directive that the session has had
 KEPT = "directives.kept"  # the directives that a tool call removed
 ENTRIES = "directives.entries"  # the files that its turns have changed for an `update`
+ORIGINS = "directives.origins"  # the versions of protected files that its turns have made
 FIRED = "directives.fired:"  # with a key: the labels of the requests in which that directive fired
 
 

@@ -61,6 +61,7 @@ class Turn(Struct):
     """What has been asked, run and said in one turn."""
 
     of_jobs: Ledger | None = None  # what changed between calls, since it first started a job
+    commits_of_jobs: list[Commit] = []  # all that have been made since then
     asked: dict[str, tuple[list[str], list[str]]] = {}  # by path: the waivers and removals put to the user
     bad_commits: list[tuple[Commit, Violation]] = []
     due: dict[str, set[str]] = {}  # by key: the files that changed since a command last ran
@@ -313,7 +314,8 @@ class Enforcer(Struct):
     def record_uncertain(self, changes: Sequence[Change]) -> None:
         """Take note of what changed between calls. All since a job started counts as one long command."""
         if jobs := self.turn.of_jobs:
-            jobs.provenance.after_command()
+            self.turn.commits_of_jobs += jobs.provenance.after_command()
+            jobs.entries = self.ledger.entries  # an entry for an `update` serves whoever wrote it
             watched = read_once(changes, Evaluation(self.known, changes).watched(), is_latest=False)
             self._enter(jobs, watched, jobs.taken(watched), None)
             for path in jobs.displaced.keys() & self.ledger.files.keys():
@@ -322,9 +324,18 @@ class Enforcer(Struct):
     def broken_by_jobs(self) -> list[Violation]:
         if not (jobs := self.turn.of_jobs):
             return []
+        self.turn.commits_of_jobs += jobs.provenance.after_command()
         jobs.find_wiped(after_command=True)
         found = jobs.violations(self.in_force(*PER_FILE), jobs.files, granted=self.ledger.granted)
-        return [each for each in found if each.path]
+        met_by_calls = [each for each in self.in_force("update") if not self.ledger.missing_updates([each])]
+        found += jobs.missing_updates(met_by_calls)
+        found = [each for each in found if each.path]
+        for commit, directive in product(self.turn.commits_of_jobs, self.in_force("commit")):
+            if commit.id in self.ledger.provenance.made:  # a call made it, so it has been judged
+                continue
+            if (bad := bad_message(directive, commit)) and jobs.provenance.is_standing(commit):
+                found.append(bad)
+        return found
 
     def settle(self, doubts: list[Violation], *, are_users: bool) -> None:
         """Take the user's word for whose some changes and commits are."""

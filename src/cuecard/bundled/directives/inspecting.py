@@ -19,6 +19,7 @@ from cuecard.base.style import Style, count, first_few, one_line, visible
 from cuecard.bundled.directives import FIRED, IN_FORCE, finding, running, wording
 from cuecard.bundled.directives.enforcer import Enforcer
 from cuecard.bundled.directives.evaluate import FILE_VERBS, WAIVABLE, Evaluation, Run, Violation, waiver_in
+from cuecard.bundled.directives.ledger import read_once
 from cuecard.extension.command_line import CommandLine
 from cuecard.extension.context import Context
 from cuecard.extension.inspection import CheckRequest, Problem, Table, WhyRequest
@@ -27,6 +28,7 @@ from cuecard.instructions.nested import ignored_among
 from cuecard.instructions.sources import FAILED
 from cuecard.sessions.reader import SessionReader
 from cuecard.workspace import history, syntax
+from cuecard.workspace.change import Change
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.text_files import readable
 
@@ -219,6 +221,12 @@ async def _of_changes(ctx: Context, directives: list[Directive], request: CheckR
         known, root, commits = [*directives, *finding.before(ctx.instructions, changes)], str(ctx.root), []
         if any(each.verb == "commit" for each in known):
             commits = history.with_paths(root, history.commits(root, ["HEAD", f"^{base}"]))
+        whole = Evaluation(known, changes)
+        for change in (whole.changes[path] for path in sorted(whole.files(*WAIVABLE))):
+            if change.status == "modified" and change.before() is None:
+                remedy = f"in a partial clone, `git diff --stat {base[:12]}` fetches it"
+                raise GitError(f"git lacks the earlier content of {ctx.shorten(change.path)}; {remedy}")
+        watched = _without_merge(root, read_once(changes, whole.watched()))
     except (ComparisonError, GitError) as error:
         raise ConfigError(f"--changes {request.changes}: {error}") from None
     if not request.user:  # an ignored file, such as CLAUDE.local.md, would make the answer differ by machine
@@ -226,7 +234,7 @@ async def _of_changes(ctx: Context, directives: list[Directive], request: CheckR
         ignored = ignored_among([file for file in holders if inside(file, ctx.root)], ctx.dirs)
         known = [each for each in known if real(each.scope.delivering_file) not in ignored]
     # `before=` is about the moment of a command, which a branch does not have.
-    seen = Evaluation((d for d in Enforcer(known).in_force(*FILE_VERBS) if not d.before), changes)
+    seen = Evaluation((d for d in Enforcer(known).in_force(*FILE_VERBS) if not d.before), watched)
     broken = seen.violations(commits)
     if request.review and (request.user or ctx.model or review_model(ctx)):
         broken += await running.review(ctx, seen)
@@ -253,6 +261,23 @@ async def _of_changes(ctx: Context, directives: list[Directive], request: CheckR
             print(visible(failure.output), file=sys.stderr)  # a finding is one line
             found.append(_problem(ctx, failure, min(covered)))
     return found
+
+
+def _without_merge(root: str, changes: Mapping[str, Change]) -> list[Change]:
+    """Leave out what a merge in progress brings. In a file that it changes, either side's lines are old."""
+    if not (theirs := history.tree_of(root, "MERGE_HEAD")):
+        return list(changes.values())
+    base = Git(root).text("merge-base", "HEAD", "MERGE_HEAD", ok=(0, 1))
+    common = history.tree_of(root, base)
+    brought = {path: theirs.get(path, "") for path in changes if theirs.get(path) != common.get(path)}
+    contents = history.blobs(root, filter(None, brought.values()))
+    own = [change for path, change in changes.items() if path not in brought]
+    for path, id in brought.items():
+        before, after = changes[path].before() or b"", changes[path].after() or b""
+        both = [*before.splitlines(), *contents.get(id, b"").splitlines()]
+        if not set(after.splitlines()) <= set(both):
+            own.append(history.change_between(path, b"\n".join(both), after))
+    return own
 
 
 def _problem(ctx: Context, violation: Violation, changed: str = "") -> Problem:

@@ -71,11 +71,13 @@ class Ledger(Struct):
     granted: set[tuple[str, str]] = set()  # the path and reason of each waiver that the user agreed to
     # By path: the digest that a file had before the session changed it for an `update`.
     entries: dict[str, str] = {}
+    # By the digest of each version of a protected file that the session made: that of the user's version.
+    origins: dict[str, str] = {}
 
     def for_next_turn(self) -> "Ledger":
         """Start afresh. An entry serves the later turns too, until it is committed."""
         left = (path for path in self._entered() if not is_committed(path, _on_disk(path) or b""))
-        return Ledger(entries={path: self.entries[path] for path in left})
+        return Ledger(entries={path: self.entries[path] for path in left}, origins=self.origins)
 
     def _entered(self) -> list[str]:
         """List the files that still have what the session has written in them for an `update`."""
@@ -106,7 +108,9 @@ class Ledger(Struct):
             file.catch_up(before)
             if path in taken:
                 file.take(*taken[path])
-                if path in protected and file.users is not None and taken[path][0] == "commit":
+                is_replaced = path in protected and taken[path][0] == "commit"
+                # To take back what an earlier turn did wipes nothing of the user's.
+                if is_replaced and file.users is not None and self._origin(file.users) != file.digest:
                     replaced[path] = file.users
             is_own = now != file.left
             file.write(now)
@@ -117,9 +121,14 @@ class Ledger(Struct):
             if is_own and file.start != now and not file.is_ignored:
                 own.add(path)
         self.displaced |= dict.fromkeys(self.provenance.uncommitted(replaced), False)
+        for file in (self.files[path] for path in own & protected if self.files[path].digest):
+            self.origins[file.digest] = self._origin(file.users)
         for path in own & seen.targets():
             self.entries.setdefault(path, _digest(self.files[path].start))
         return own
+
+    def _origin(self, content: Content) -> str:
+        return self.origins.get(digest := _digest(content), digest)
 
     def find_wiped(self, *, after_command: bool) -> set[str]:
         """Return the protected files whose uncommitted edit was lost just now, as by dropping a stash."""
@@ -141,6 +150,7 @@ class Ledger(Struct):
             if are_users:
                 file.start = file.users = file.starts[file.digest] = file.left
                 file.is_broken = False
+                self.origins.pop(file.digest, None)
 
     # Judging
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.style import one_line
-from cuecard.bundled.directives import ENTRIES, FIRED, IN_FORCE, KEPT, finding, running, wording
+from cuecard.bundled.directives import ENTRIES, FIRED, IN_FORCE, KEPT, ORIGINS, finding, running, wording
 from cuecard.bundled.directives.enforcer import Enforcer
 from cuecard.bundled.directives.evaluate import FILE_VERBS, Run, Violation, errors_in, not_run, warnings_in
 from cuecard.extension.context import Context
@@ -36,6 +36,7 @@ class SessionDirectives:
         self._skips_broken = bool(run_info.flags.get("skip_broken_guards"))
         self.enforcer = Enforcer(kept=msgspec.convert(ctx.state.get(KEPT, []), list[Directive]))
         self.enforcer.ledger.entries.update(ctx.state.get(ENTRIES, {}))
+        self.enforcer.ledger.origins.update(ctx.state.get(ORIGINS, {}))
         self._had = msgspec.convert(ctx.state.get(IN_FORCE, []), list[Directive])
         self._saved: dict[str, object] = {IN_FORCE: self._had}
         self.begin_turn(ctx)
@@ -217,7 +218,12 @@ class SessionDirectives:
         """Save what a resumed session and `rules` need, and show what the enforcer has to say."""
         enforcer = self.enforcer
         self._had = list(dict.fromkeys([*self._had, *enforcer.known]))
-        now = {IN_FORCE: self._had, KEPT: list(enforcer.kept), ENTRIES: dict(enforcer.ledger.entries)}
+        now = {
+            IN_FORCE: self._had,
+            KEPT: list(enforcer.kept),
+            ENTRIES: dict(enforcer.ledger.entries),
+            ORIGINS: dict(enforcer.ledger.origins),
+        }
         for key, value in now.items():
             if value != self._saved.get(key) and (value or key in ctx.state):
                 ctx.state[key] = self._saved[key] = value

@@ -74,7 +74,7 @@ class ShellCommand:
     def change_before(self, directive: Directive) -> str | None:
         """Return a part that may change files after a `before=` check has run, and before what it awaits."""
         for part in self._up_to_awaited(directive):
-            is_known = is_listed(part, part.directories[0]) or _is_any(_KEEP_FILES, part) or _staging(part)
+            is_known = is_listed(part, part.directories[0]) or _keeps_files(part) or _staging(part)
             redirects = any(each.is_redirect and each.action == "write" for each in part.accesses)
             if (redirects or not is_known) and not _is_any(
                 (*directive.before, f"{directive.words[0]} *"), part
@@ -158,6 +158,13 @@ def _reached(access: FileAccess, directive: Directive) -> Iterator[str]:
     if access.source:
         with suppress(TooManyFiles):
             yield from map(os.path.realpath, access.below())
+
+
+def _keeps_files(part: Part) -> bool:
+    """Say whether a part leaves the working tree as it is, as a new branch at the present commit does."""
+    command = part.command.without_git_options()
+    is_branching = (command.name, *command.options - {"-q"}) in (("git checkout", "-b"), ("git switch", "-c"))
+    return (is_branching and not command.operands) or _is_any(_KEEP_FILES, part)
 
 
 def _staging(part: Part) -> list[str]:
