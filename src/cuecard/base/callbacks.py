@@ -7,7 +7,7 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 # An extension that calls sys.exit must not end the session.
 FAILURES = (Exception, SystemExit)
@@ -21,7 +21,7 @@ async def call(function: Callable[..., Any], *args: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def run_in_thread(function: Callable[[], Any]) -> Any:
+async def run_in_thread(function: Callable[[], T]) -> T:
     """Run a function in a thread. Unlike asyncio's own, it cannot keep an interrupted process alive."""
     import asyncio
 
@@ -41,7 +41,7 @@ async def run_in_thread(function: Callable[[], Any]) -> Any:
     result, error = await done
     if error:
         raise error
-    return await result if inspect.isawaitable(result) else result
+    return cast(T, await result if inspect.isawaitable(result) else result)
 
 
 def describe(error: BaseException, path: str | None = None) -> str:

@@ -33,6 +33,7 @@ class Hook(Struct, frozen=True):
 class Command(Struct, frozen=True):
     function: Callable[[Context, str], Any]
     owner: Owner
+    summary: str
     reserved: bool
     takes_message: bool
     shortcut: str

@@ -141,19 +141,21 @@ class Rig:
         self,
         name: str,
         fn: Callable[[Context, str], Any],
+        summary: str = "",
         *,
         reserved: bool = False,
         takes_message: bool = False,
         shortcut: Literal["", "Esc Esc"] = "",
     ) -> None:
-        """Add `/name`. What `fn(ctx, args)` returns is shown to the user; its docstring is its help.
+        """Add `/name`. What `fn(ctx, args)` returns is shown. Its help is `summary`, or else its docstring.
 
         A user's command file of that name comes first, unless the name is `reserved` for a guard or for
         quitting. One that `takes_message` may pass its arguments on to the model, so the terminal attaches
         the files that they mention. The keys of `shortcut` run it from an empty input line.
         """
         name = _name(name.removeprefix("/"), "command")
-        self._registry.commands[name] = Command(fn, self._owner, reserved, takes_message, shortcut)
+        summary = summary or (inspect.getdoc(fn) or "").partition("\n")[0]
+        self._registry.commands[name] = Command(fn, self._owner, summary, reserved, takes_message, shortcut)
 
     def remove_command(self, name: str) -> None:
         self._registry.commands.pop(name, None)

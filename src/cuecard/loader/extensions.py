@@ -23,7 +23,7 @@ from cuecard.extension.rig import Rig
 from cuecard.extension.tools import CUECARD, Owner
 from cuecard.extension.trust import TRUST_REMEDY, trust_request
 from cuecard.instructions.options import switched_off
-from cuecard.instructions.sources import BROKEN_GUARD, FAILED, NEEDS_TRUST, SWITCHED_OFF, Source, TrustRequest
+from cuecard.instructions.sources import BROKEN_GUARD, FAILED, NEEDS_TRUST, SWITCHED_OFF, Source
 from cuecard.loader.workspace import Workspace
 
 ENTRY_POINTS = "cuecard.extensions"
@@ -34,24 +34,11 @@ class Extension(Struct, frozen=True):
     name: str
     source: Source
     get_setup: Callable[[], Setup] | None = None  # runs its code; None for one that is skipped
-    trust_request: TrustRequest | None = None
     is_named: bool = False  # by `-e` or in code, so the run may be counting on it as a guard
 
-
-def discover(workspace: Workspace) -> list[Extension]:
-    """List the users' extensions in load order, each with its status. Runs none of them."""
-    dirs = workspace.dirs
-    folders = [*filter(None, [dirs.own_dir]), *(f for f in dirs.project_dirs if f.name == ".cuecard")]
-    files = (f / "extensions" / name for f in folders for name in sorted(entries(f / "extensions")))
-    named = {os.path.realpath(path) for path in workspace.flags.extension_files}
-    found = [
-        *_installed(workspace),
-        *(_file(workspace, p) for p in files if p.suffix == ".py" and os.path.realpath(p) not in named),
-        *(_file(workspace, path, named=True) for path in dict.fromkeys(workspace.flags.extension_files)),
-    ]
-    if workspace.flags.host.run_code:
-        return found
-    return [_skipped(each, "no code is run here") if each.get_setup else each for each in found]
+    def skipped(self, reason: str, *notices: str, code: str = "", remedy: str = "") -> "Extension":
+        source = replace(self.source, status="skipped", reason=reason, remedy=remedy, code=code)
+        return replace(self, source=replace(source, notices=notices), get_setup=None)
 
 
 def install_all(workspace: Workspace, commands: Setup, setups: Sequence[Setup]) -> None:
@@ -66,17 +53,17 @@ def install_all(workspace: Workspace, commands: Setup, setups: Sequence[Setup]) 
         warning = f"disabledExtensions has {', '.join(kept)}, which cannot be switched off"
         rig_for(CUECARD).on("session_start", lambda ctx, event: ctx.warn_once(warning))
     commands(rig_for(CUECARD))
-    for extension in discover(workspace):
-        _install(workspace.registry, rig_for(Owner(extension.name, extension.source.path)), extension)
+    for extension in _discover(workspace):
+        if extension.get_setup and not workspace.flags.host.run_code:
+            extension = extension.skipped("no code is run here")
+        _install(workspace, extension)
     for setup in setups:
         if (getattr(setup, "__module__", None) or "").startswith("cuecard."):
             setup(rig_for(CUECARD))
             continue
         name = getattr(setup, "__name__", "extension")
         path = getattr(getattr(setup, "__code__", None), "co_filename", "")
-        source = Source(path, "native", "extension", "loaded", "given in code")
-        extension = Extension(name, source, partial(_setup_of, setup), is_named=True)
-        _install(workspace.registry, rig_for(Owner(name, path)), extension)
+        _install(workspace, Extension(name, _loaded(path, "given in code"), partial(_setup_of, setup), True))
     _check_tool_names(workspace.registry, workspace.flags.tools or ())
 
 
@@ -86,20 +73,18 @@ def failures(registry: Registry) -> list[str]:
     return [source.reason for source in sources if source.code in (FAILED, BROKEN_GUARD)]
 
 
-def _install(registry: Registry, rig: Rig, extension: Extension) -> None:
+def _install(workspace: Workspace, extension: Extension) -> None:
     """Run an extension, and list it. If it fails, it is left out whole."""
-    source = extension.source
-    if extension.trust_request:
-        rig.trust(extension.trust_request)
-    if extension.get_setup:
-        try:
+    name, path = extension.name, extension.source.path
+    rig = Rig(workspace.registry, workspace.run_info, Owner(name, path))
+    try:
+        if extension.get_setup:
             rig.install(extension.get_setup())
-        except FAILURES as error:
-            failure = describe(error, source.path)
-            notice = f"the extension {extension.name} is left out: {failure}"
-            code = BROKEN_GUARD if extension.is_named else FAILED
-            source = _skipped(extension, f"it failed: {failure}", code=code, notice=notice).source
-    rig.source(source, str(len(registry.sources)))
+    except FAILURES as error:
+        failure, code = describe(error, path), BROKEN_GUARD if extension.is_named else FAILED
+        notice = f"the extension {name} is left out: {failure}"
+        extension = extension.skipped(f"it failed: {failure}", notice, code=code)
+    rig.source(extension.source, str(len(workspace.registry.sources)))
 
 
 def _check_tool_names(registry: Registry, names: Sequence[str]) -> None:
@@ -110,30 +95,47 @@ def _check_tool_names(registry: Registry, names: Sequence[str]) -> None:
             raise ConfigError(f"there is no tool named {name}; the tools are {', '.join(registry.tools)}")
 
 
-def _file(workspace: Workspace, path: Path, *, named: bool = False) -> Extension:
-    is_users = named or workspace.dirs.is_users(path)
-    reason = (
-        "given by -e" if named else "the user's extension" if is_users else "the project's extension, trusted"
-    )
-    extension = Extension(
-        path.stem, Source(str(path), "native", "extension", "loaded", reason), is_named=named
-    )
-    if not named and (off := _why_off(workspace, path, path.stem)):
-        return _skipped(extension, off, code=SWITCHED_OFF)
+def _discover(workspace: Workspace) -> list[Extension]:
+    """List the users' extensions in load order, each with its status. Runs none of them."""
+    dirs, given = workspace.dirs, dict.fromkeys(workspace.flags.extension_files)
+    folders = [*filter(None, [dirs.own_dir]), *(f for f in dirs.project_dirs if f.name == ".cuecard")]
+    files = (f / "extensions" / name for f in folders for name in sorted(entries(f / "extensions")))
+    named = set(map(os.path.realpath, given))
+    found = (path for path in files if path.suffix == ".py" and os.path.realpath(path) not in named)
+    return [*_installed(workspace), *(_found(workspace, path) for path in found), *map(_named, given)]
+
+
+def _named(path: Path) -> Extension:
     try:
         text = read_settings(path, FILE_LIMIT)
     except FileError as error:
-        if named:
-            raise ConfigError(f"-e: {error}") from None
-        return _skipped(extension, f"it {error.cause}", notice=str(error))
+        raise ConfigError(f"-e: {error}") from None
+    return Extension(path.stem, _loaded(path, "given by -e"), partial(_run, path, text), is_named=True)
+
+
+def _found(workspace: Workspace, path: Path) -> Extension:
+    is_users = workspace.dirs.is_users(path)
+    reason = "the user's extension" if is_users else "the project's extension, trusted"
+    extension = Extension(path.stem, _loaded(path, reason))
+    if off := _why_off(workspace, path, path.stem):
+        return extension.skipped(off, code=SWITCHED_OFF)
+    try:
+        text = read_settings(path, FILE_LIMIT)
+    except FileError as error:
+        return extension.skipped(f"it {error.cause}", str(error))
+    if not is_users:
+        request = trust_request(path, "runs Python code", text.encode())
+        workspace.registry.trust_requests.append(request)
+        if request not in workspace.trusted:
+            reason = "a project's code does not run until it is trusted"
+            notice = f"{path}: {reason}; {TRUST_REMEDY}"
+            return extension.skipped(reason, notice, code=NEEDS_TRUST, remedy=TRUST_REMEDY)
     # What runs is the very text that was trusted, not the file read a second time.
-    request = None if is_users else trust_request(path, "runs Python code", text.encode())
-    extension = replace(extension, get_setup=partial(_run, path, text), trust_request=request)
-    if request and request not in workspace.trusted:
-        reason = "a project's code does not run until it is trusted"
-        notice = f"{path}: {reason}; {TRUST_REMEDY}"
-        return _skipped(extension, reason, code=NEEDS_TRUST, remedy=TRUST_REMEDY, notice=notice)
-    return extension
+    return replace(extension, get_setup=partial(_run, path, text))
+
+
+def _loaded(path: Path | str, reason: str) -> Source:
+    return Source(str(path), "native", "extension", "loaded", reason)
 
 
 def _run(path: Path, text: str) -> Setup:
@@ -156,12 +158,10 @@ def _installed(workspace: Workspace) -> Iterator[Extension]:
         from importlib.metadata import Distribution
 
         for point in Distribution.at(folder).entry_points.select(group=ENTRY_POINTS):
-            source = Source(
-                str(folder), "native", "extension", "loaded", f"the installed extension {point.name}"
-            )
+            source = _loaded(folder, f"the installed extension {point.name}")
             extension = Extension(point.name, source, partial(lambda p: _setup_of(p.load()), point))
             off = _why_off(workspace, folder, point.name, installed=True)
-            yield _skipped(extension, off, code=SWITCHED_OFF) if off else extension
+            yield extension.skipped(off, code=SWITCHED_OFF) if off else extension
 
 
 def _packages_with_extensions() -> Iterator[Path]:
@@ -185,13 +185,3 @@ def _why_off(workspace: Workspace, path: Path, name: str, *, installed: bool = F
     ids = [name, f"extension-module:{name}"]
     switch = switched_off(workspace.options, workspace.dirs, path, "native", ids)
     return switch.reason if switch else None
-
-
-def _skipped(
-    extension: Extension, reason: str, *, code: str = "", remedy: str = "", notice: str = ""
-) -> Extension:
-    notices = (notice,) if notice else ()
-    source = replace(
-        extension.source, status="skipped", reason=reason, remedy=remedy, notices=notices, code=code
-    )
-    return replace(extension, source=source, get_setup=None)

@@ -1,6 +1,5 @@
 """What the user enters: a slash command that runs here, a message, or a `!command` of their own."""
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 
@@ -55,9 +54,8 @@ def find_command(conversation: Conversation, text: str) -> CommandInfo | None:
         return None
     if not command.reserved and name in conversation.instructions.commands:
         return None
-    summary = (inspect.getdoc(command.function) or "").partition("\n")[0]
     source = "builtin" if command.owner.bundled else "extension"
-    return CommandInfo(name, summary, source, command.takes_message)
+    return CommandInfo(name, command.summary, source, command.takes_message)
 
 
 async def run_command(conversation: Conversation, text: str) -> TurnResult | Submit:

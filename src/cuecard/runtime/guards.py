@@ -226,7 +226,7 @@ def _always_key(part: CheckedCall, why: Decision) -> tuple[str, str, str]:
 
 async def _preview(part: CheckedCall, why: Decision, redact: Callable[[str], str]) -> FileChange | None:
     try:
-        change: FileChange | None = await run_in_thread(part.preview) if part.preview else None
+        change = await run_in_thread(part.preview) if part.preview else None
     except ToolError:
         # The error may quote the file, so the model gets it unasked only where it could read the file.
         if why.code == _BY_MODE:

@@ -70,9 +70,7 @@ class Commands:
     async def changes(self, args: str) -> CommandOutput:
         ctx, journal = self._ctx, self._journal
         records = journal.records_by_turn().get(self._turn(args).number, []) if args else [*journal.records]
-        text: str = await run_in_thread(
-            lambda: views.overview(records, journal.store, str(ctx.root), self._name)
-        )
+        text = await run_in_thread(lambda: views.overview(records, journal.store, str(ctx.root), self._name))
         if left_out := list(map(self._name, self._tracker.left_out())):
             text = f"Too large to track: {first_few(left_out, 3)}.\n{text}"
         lines = ctx.redact(text).split("\n")
@@ -288,8 +286,8 @@ class Commands:
     async def _plan(self, records: list[Record], leave: set[str], is_all: bool) -> Restore:
         store, comparisons = self._journal.store, [r.comparison for r in records if is_all or not r.uncertain]
         with self._saving():
-            plan: Restore = await run_in_thread(
-                partial(plan_restore, comparisons, store, leave=leave, spare=not is_all)
+            plan = await run_in_thread(
+                lambda: plan_restore(comparisons, store, leave=leave, spare=not is_all)
             )
         if not is_all:
             restored = {step.path for step in plan.steps.changes}

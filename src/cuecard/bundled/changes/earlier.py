@@ -6,13 +6,12 @@ import shutil
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from cuecard.base.git import GitTimeout
+from cuecard.bundled.changes.journal import Journal
 from cuecard.workspace.snapshots.repository import ComparisonError, NoRoom
 from cuecard.workspace.snapshots.scanner import Scanner
-from cuecard.workspace.snapshots.store import ContentStore
 from cuecard.workspace.snapshots.versions import Comparison, GitChange
 
 T = TypeVar("T")
@@ -28,10 +27,8 @@ class EarlierState:
     found later says that the command was cut off, and about when.
     """
 
-    def __init__(
-        self, directory: Path, store: ContentStore, roots: Sequence[str], excluded: Sequence[str], watch: bool
-    ) -> None:
-        self.directory, self._store = directory, store
+    def __init__(self, journal: Journal, roots: Sequence[str], excluded: Sequence[str], watch: bool) -> None:
+        self.directory, self._marker, self._store = journal.earlier_directory, journal.marker, journal.store
         self._roots, self._excluded, self._watch = roots, excluded, watch
         self.scanner: Scanner | None = None
         self.problem = ""  # why the project is not tracked; what a call names may be all the same
@@ -80,14 +77,11 @@ class EarlierState:
             self.scanner.close()
         self.scanner, self.problem = None, problem
 
-    def take_staged(self) -> list[GitChange]:
-        return _take_staged(self.scanner) if self.scanner else []
-
     def mark_running(self) -> None:
         self.stop_heartbeat()
         self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT, self.mark_running)
         try:
-            marker_in(self.directory).touch(0o600)
+            self._marker.touch(0o600)
         except OSError as error:
             self.problem = f"{self.directory} cannot be written: {error.strerror}"
 
@@ -95,17 +89,15 @@ class EarlierState:
         if self._heartbeat:
             self._heartbeat.cancel()
 
-    def mark_recorded(self) -> None:
-        marker_in(self.directory).unlink(missing_ok=True)
-
-    async def close(self, *, keep_files: bool) -> None:
+    async def close(self) -> None:
+        """End the thread. The state stays on disk if a command's end is not recorded."""
         self._is_closing = True
         self.stop_heartbeat()
         if self.scanner:
             self.scanner.is_stopped = True
         await self.run(lambda: self.give_up("the session has ended"))
         self._thread.shutdown()
-        if not keep_files:
+        if not self._marker.exists():
             shutil.rmtree(self.directory, ignore_errors=True)
 
     def _start(self, roots: Sequence[str]) -> None:
@@ -123,26 +115,21 @@ class EarlierState:
             raise
 
 
-def marker_in(directory: Path) -> Path:
-    return directory / "running"
-
-
-def left_behind(directory: Path, store: ContentStore) -> tuple[Comparison, set[str]]:
+def left_behind(journal: Journal) -> tuple[Comparison, set[str]]:
     """Compare with the state that a run left, and name the files that changed well after it had stopped.
 
     Raises NoRoom if trying again may help, and otherwise ComparisonError.
     """
-    marker = marker_in(directory)
-    stopped_at = marker.stat().st_mtime if marker.exists() else None
+    stopped_at = journal.marker.stat().st_mtime if journal.marker.exists() else None
     try:
-        scanner = Scanner.load(directory, store)
+        scanner = Scanner.load(journal.earlier_directory, journal.store)
     except ComparisonError as error:
         if stopped_at or isinstance(error, NoRoom):
             raise
         return Comparison(), set()
     try:
         found = scanner.look(is_recorded=True) if stopped_at else Comparison()
-        found.git += _take_staged(scanner)
+        found.git += take_staged(scanner)
     finally:
         scanner.close()
 
@@ -158,5 +145,5 @@ def left_behind(directory: Path, store: ContentStore) -> tuple[Comparison, set[s
     return found, later
 
 
-def _take_staged(scanner: Scanner) -> list[GitChange]:
-    return [change for history in scanner.histories for change in history.take_staged()]
+def take_staged(scanner: Scanner | None) -> list[GitChange]:
+    return [change for history in scanner.histories for change in history.take_staged()] if scanner else []

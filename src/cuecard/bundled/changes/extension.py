@@ -1,8 +1,6 @@
 """Registers the feature. All else is imported when it is first needed."""
 
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -84,6 +82,11 @@ def setup(rig: Rig) -> None:
         if tracker.cache_info().currsize:
             await tracker().close(ctx)
 
+    async def command(name: str, ctx: Context, args: str) -> events.CommandOutput | str:
+        from cuecard.bundled.changes import commands
+
+        return await commands.run(name, ctx, tracker(), args)
+
     rig.provide(Tracker, tracker)
     rig.provide(Changes, tracker)
     rig.policy(judge)
@@ -96,13 +99,13 @@ def setup(rig: Rig) -> None:
     rig.on("before_compaction", save_turns)
     rig.on("session_forked", lambda ctx, event: tracker().inherit(ctx, event.storage))
     rig.on("session_end", close)
-    for name in _COMMANDS:
-        _add_command(rig, name, tracker)
+    for name, summary in _COMMANDS.items():
+        rig.command(name, partial(command, name), summary, shortcut="Esc Esc" if name == "rewind" else "")
 
 
 async def _ask_without_copy(ctx: Context, tracker: "ChangeTracker", effects: Effects) -> Decision | None:
     """Ask before a command that destroys what is not kept, whatever allows it otherwise."""
-    destroyed: list[Path] = await run_in_thread(lambda: list(effects.destroys))
+    destroyed = await run_in_thread(lambda: list(effects.destroys))
     if effects.is_confined and not all(ctx.dirs.work_dir_of(real(path)) for path in effects.writes):
         destroyed += effects.deletes  # what is moved to the sandbox's temporary folder goes with it
     if not destroyed and not effects.is_confined:
@@ -147,23 +150,12 @@ def _record_turn_starts(rig: Rig) -> None:
     rig.on("message_end", on_message)
 
 
-def _add_command(rig: Rig, name: str, tracker: Callable[[], "ChangeTracker"]) -> None:
-    async def command(ctx: Context, args: str) -> events.CommandOutput | str:
-        from cuecard.bundled.changes import commands
-
-        return await commands.run(name, ctx, tracker(), args)
-
-    command.__doc__ = _COMMANDS[name]
-    rig.command(name, command, shortcut="Esc Esc" if name == "rewind" else "")
-
-
 def _diagnose(ctx: Context) -> Diagnosis:
     try:
         return Diagnosis("git", "ok", run_git(ctx.cwd, "--version").decode(errors="replace").strip())
     except GitError as error:
-        return Diagnosis(
-            "git", "warning", str(error), "Install git, or what commands change cannot be undone."
-        )
+        fix = "Install git, or what commands change cannot be undone."
+        return Diagnosis("git", "warning", str(error), fix)
 
 
 def _report(ctx: Context, session: SessionReader | None) -> Table | None:

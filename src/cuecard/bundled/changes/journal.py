@@ -124,6 +124,7 @@ class Journal:
         self.directory = storage / "changes"
         self.store = ContentStore(self.directory / "content")
         self.earlier_directory = self.directory / "earlier"
+        self.marker = self.earlier_directory / "running"  # it is there until a command's end is recorded
         self.everything: list[Comparison] = []  # also what has been undone, and the undos themselves
         self.all_undos: list[Undo] = []  # also those that can no longer be redone
         self.project = ""  # in which the first turn ran

@@ -52,13 +52,12 @@ def run(cli: CommandLine) -> int:
 
 def _recover(cli: CommandLine, journal: Journal, log: Path) -> None:
     """Record what a command changed that was cut off, unless its session is still running."""
-    from cuecard.bundled.changes.earlier import marker_in
     from cuecard.bundled.changes.owners import Inboxes
     from cuecard.bundled.changes.tracker import recover
 
     with suppress(SessionError), open(lock(log), "rb"):
         recover(journal, Inboxes(cli.context().dirs.own_dir, log.stem))
-    if marker_in(journal.earlier_directory).exists():
+    if journal.marker.exists():
         journal.add(Untracked(UNFINISHED))  # only to be shown, so it is not saved
 
 

@@ -17,7 +17,7 @@ from cuecard.base.callbacks import run_in_thread, uninterrupted
 from cuecard.base.files import real
 from cuecard.bundled.changes import STEERING, TRACKED_SINCE
 from cuecard.bundled.changes import journal as entries
-from cuecard.bundled.changes.earlier import EarlierState, left_behind, marker_in
+from cuecard.bundled.changes.earlier import EarlierState, left_behind, take_staged
 from cuecard.bundled.changes.journal import Journal, Record
 from cuecard.bundled.changes.owners import Inboxes, without_others
 from cuecard.extension.context import Context
@@ -36,10 +36,24 @@ _AFTER_THE_END = "changed after cuecard had stopped, so perhaps by you"
 
 
 class RunningCall(Struct):
-    named: set[str]  # the paths that it is known to write
-    is_complete: bool  # it writes no others
-    copies: set[str]  # those of them that it copies from elsewhere
+    """What a call is known to write. Of a hook or a check, nothing is known."""
+
+    named: set[str] = set()
+    with_content: set[str] = set()  # those that it may destroy together with all that is in them
+    copies: set[str] = set()  # those that it copies from elsewhere
+    is_complete: bool = False  # it writes no others
     found: Comparison = field(default_factory=Comparison)  # what has changed since it began
+
+    @classmethod
+    def of(cls, effects: Effects) -> "RunningCall":
+        paths = effects.paths if effects.command is None else (*effects.writes, *effects.destroys)
+        trees = (each.path for each in effects.accesses if each.action == "write" and each.recursion)
+        copies = (
+            each.path for each in effects.accesses if each.source and each.source not in effects.deletes
+        )
+        named = _resolved(paths) | set(map(os.path.realpath, paths))
+        with_content = _resolved([*trees, *effects.deletes, *effects.destroys])
+        return cls(named, with_content, _resolved(copies), effects.is_complete)
 
 
 class ChangeTracker:
@@ -84,13 +98,14 @@ class ChangeTracker:
             self._journal.save()
             yield
         except BaseException:
-            self._correct(ctx, [each.inverse for each in planned.changes])
+            self._record_own(ctx, Comparison([each.inverse for each in planned.changes], is_exact=True))
             raise
         self._recorded.append(change)
         for each in planned.changes:  # a new file's mode is known only now
             with suppress(OSError):
                 if each.after and (mode := os.stat(each.path).st_mode) != each.after.mode:
-                    self._correct(ctx, [Transition(each.path, each.after, replace(each.after, mode=mode))])
+                    correction = Transition(each.path, each.after, replace(each.after, mode=mode))
+                    self._record_own(ctx, Comparison([correction], is_exact=True))
         self.prepare_soon(ctx)
 
     def watch_job(self, is_running: Callable[[], bool]) -> None:
@@ -112,12 +127,11 @@ class ChangeTracker:
     # The Tracker protocol
 
     async def before(self, ctx: Context, call: CheckedCall | None) -> RunningCall:
-        effects = call.effects if call else None
-        running = RunningCall(_named(effects), bool(effects and effects.is_complete), _copies(effects))
+        running = RunningCall.of(call.effects) if call else RunningCall()
         async with self._lock:
             self._open(ctx)
             self._inboxes.announce(_roots(ctx), running.named)
-            earlier = await self._prepare(ctx, effects)
+            earlier = await self._prepare(ctx, running)
             if earlier.scanner:
                 earlier.mark_running()
             if earlier.problem:
@@ -137,7 +151,7 @@ class ChangeTracker:
                 earlier.stop_heartbeat()
             if earlier.scanner and self.save(ctx):
                 if not self._running:
-                    earlier.mark_recorded()
+                    self._journal.marker.unlink(missing_ok=True)
                     earlier.scanner.unfollow()
                 earlier.keep((), ())
             if not self._running and not self._jobs and not self._is_cut_off:
@@ -149,13 +163,11 @@ class ChangeTracker:
         if not (changes := [change for change in changes if id(change) not in recorded]):
             return
         try:
-            own: Comparison = await run_in_thread(lambda: _stored(changes, store))
+            own = await run_in_thread(lambda: _stored(changes, store))
         except OSError as error:
             self._note_untracked(ctx, f"no copy could be kept in {store.directory}: {error.strerror}")
             return
-        self.note_written(ctx, own)
-        self._add(ctx, entries.Changed(own))
-        self.save(ctx)
+        self._record_own(ctx, own)
 
     # For the feature's own hooks and commands
 
@@ -173,7 +185,7 @@ class ChangeTracker:
         """Copy what a call names, and list what would still be lost with these paths, with the reasons."""
         places = [path for path in _resolved(paths) if os.path.lexists(path)]
         async with self._lock:
-            earlier = await self._prepare(ctx, effects)
+            earlier = await self._prepare(ctx, RunningCall.of(effects))
             if not (scanner := earlier.scanner):
                 return [(path, earlier.problem) for path in places]
             return sorted(await earlier.run(lambda: scanner.losses(set(places), spares_caches=spares_caches)))
@@ -181,9 +193,8 @@ class ChangeTracker:
     def journal(self, ctx: Context) -> Journal:
         """Return the session's journal, with every turn so far."""
         journal, state = self._open(ctx), ctx.state
-        journal.add_turns(
-            ctx.session.messages, str(ctx.root), state.get(STEERING, ()), state.get(TRACKED_SINCE)
-        )
+        steering, since = state.get(STEERING, ()), state.get(TRACKED_SINCE)
+        journal.add_turns(ctx.session.messages, str(ctx.root), steering, since)
         return journal
 
     def save(self, ctx: Context) -> bool:
@@ -230,18 +241,16 @@ class ChangeTracker:
         if not messages or not parent.turns:
             return
         parent.share_with(ctx.session.storage())
-        typed_last = max(
-            (turn.number for turn in parent.turns if turn.index_in(messages) is not None), default=0
-        )
+        typed = [turn.number for turn in parent.turns if turn.index_in(messages) is not None]
         summarised = sum(turn.timestamp < messages[0].timestamp for turn in parent.turns)
         self._session = ""
-        self._open(ctx).add(entries.Forked(typed_last or summarised))
+        self._open(ctx).add(entries.Forked(max(typed, default=summarised)))
         self.save(ctx)
 
     async def close(self, ctx: Context) -> None:
         if self._earlier:
             await self._record_staged(ctx)
-            await self._earlier.close(keep_files=marker_in(self._earlier.directory).exists())
+            await self._earlier.close()
             with suppress(OSError):  # they stay if they hold anything
                 self._journal.directory.rmdir()
                 self._journal.directory.parent.rmdir()
@@ -261,25 +270,20 @@ class ChangeTracker:
     def _state(self, ctx: Context) -> EarlierState:
         if not self._earlier:
             journal = self._open(ctx)
-            self._earlier = EarlierState(
-                journal.earlier_directory, journal.store, _roots(ctx), _own_files(ctx, journal), self._watch
-            )
+            self._earlier = EarlierState(journal, _roots(ctx), _own_files(ctx, journal), self._watch)
         return self._earlier
 
     def _exposed(self, ctx: Context, records: Sequence[Record]) -> list[Change]:
         return self._open(ctx).store.expose(entries.joined(records))
 
-    async def _prepare(self, ctx: Context, effects: Effects | None) -> EarlierState:
+    async def _prepare(self, ctx: Context, running: RunningCall) -> EarlierState:
         """Put the state of the project, and of all that a call names, on disk."""
         earlier = self._state(ctx)
         await self._recover(ctx)
         if self._is_cut_off:  # its earlier state must not be replaced
             earlier.problem = earlier.problem or "there is no room to record what an earlier command changed"
             return earlier
-        if self._running:
-            await uninterrupted(self._compare(ctx))
-        else:
-            await uninterrupted(self._compare_between_calls(ctx))
+        await uninterrupted(self._compare(ctx) if self._running else self._compare_between_calls(ctx))
         # Without a watcher a look is dear, and the one just made for this call or its hook still holds.
         call, moment = self._last_look
         is_fresh = call is not None and call is ctx.call and time.monotonic() - moment < _AT_ONCE
@@ -287,16 +291,15 @@ class ChangeTracker:
         is_due = not self._running and not (is_fresh and is_dear)
         if not self.save(ctx):
             earlier.give_up(f"there is no room for the record in {self._journal.directory}")
-            self._is_cut_off = marker_in(earlier.directory).exists()
+            self._is_cut_off = self._journal.marker.exists()
             return earlier
         if self._is_cut_off:
             return earlier
-        named, folders = _named(effects), _named_with_content(effects)
 
         def work() -> None:
             if is_due:
                 earlier.refresh(everywhere=not self._is_prepared)
-            earlier.keep(named, folders)
+            earlier.keep(running.named, running.with_content)
 
         if is_due:
             self._written = []
@@ -329,7 +332,7 @@ class ChangeTracker:
                 found.follow_with(await earlier.run(lambda: scanner.look(is_recorded=True)))
         except ComparisonError as error:
             earlier.give_up(str(error))
-            self._is_cut_off = marker_in(earlier.directory).exists()
+            self._is_cut_off = self._journal.marker.exists()
             ctx.warn_once(f"what a command changed is not recorded yet, as {ctx.shorten(str(error))}")
             self.turn_records.append(Record(0, 0, Comparison(), untracked=str(error)))
             return
@@ -377,15 +380,15 @@ class ChangeTracker:
     async def _record_staged(self, ctx: Context) -> None:
         earlier = self._earlier
         if earlier and earlier.scanner and any(history.unread for history in earlier.scanner.histories):
-            found = Comparison(git=await earlier.run(earlier.take_staged))
+            found = Comparison(git=await earlier.run(lambda: take_staged(earlier.scanner)))
             own = {change.path for change in entries.joined(self.turn_records).changes}
             found.split_off(self._others_wrote - own)  # whoever wrote a file will have staged it
             self._add(ctx, entries.Changed(found))
             self.save(ctx)
 
-    def _correct(self, ctx: Context, changes: list[Transition]) -> None:
-        self.note_written(ctx, correction := Comparison(changes, is_exact=True))
-        self._add(ctx, entries.Changed(correction))
+    def _record_own(self, ctx: Context, written: Comparison) -> None:
+        self.note_written(ctx, written)
+        self._add(ctx, entries.Changed(written))
         self.save(ctx)
 
     def _note_untracked(self, ctx: Context, reason: str) -> None:
@@ -406,7 +409,7 @@ class ChangeTracker:
 def recover(journal: Journal, inboxes: Inboxes) -> bool:
     """Record what changed since the earlier state that a run left behind. Say whether there was room."""
     try:
-        found, later = left_behind(journal.earlier_directory, journal.store)
+        found, later = left_behind(journal)
         doubtful = without_others(found, inboxes.take(), (), 0, journal.store)
         found.appeared = {change.path for change in found.changes}
         added: list[entries.AnyEntry] = [
@@ -446,28 +449,6 @@ def _own_files(ctx: Context, journal: Journal) -> list[str]:
 def _resolved(paths: Iterable[Path]) -> set[str]:
     """Resolve the links above each path. The path itself may be one."""
     return {os.path.normpath(os.path.join(real(path.parent), path.name)) for path in paths}
-
-
-def _named(effects: Effects | None) -> set[str]:
-    if not effects:
-        return set()
-    paths = effects.paths if effects.command is None else (*effects.writes, *effects.destroys)
-    return _resolved(paths) | set(map(os.path.realpath, paths))
-
-
-def _named_with_content(effects: Effects | None) -> set[str]:
-    if not effects:
-        return set()
-    writes = (each.path for each in effects.accesses if each.action == "write" and each.recursion)
-    return _resolved([*writes, *effects.deletes, *effects.destroys])
-
-
-def _copies(effects: Effects | None) -> set[str]:
-    if not effects:
-        return set()
-    return _resolved(
-        each.path for each in effects.accesses if each.source and each.source not in effects.deletes
-    )
 
 
 def _stored(changes: Sequence[Change], store: ContentStore) -> Comparison:

@@ -57,9 +57,7 @@ def setup(rig: Rig) -> None:
         """Search this project's earlier sessions."""
         from cuecard.bundled.memory.recall import search
 
-        dirs, current = ctx.dirs, ctx.session.path
-        output: Output = await run_in_thread(lambda: search(dirs, current, words, ctx.redact))
-        return output
+        return await run_in_thread(partial(search, ctx.dirs, ctx.session.path, words, ctx.redact))
 
     def remember_command(ctx: Context, args: str) -> str:
         """Save a note for this project's later sessions: /remember TEXT"""

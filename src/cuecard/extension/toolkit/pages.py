@@ -82,8 +82,7 @@ async def converted(ctx: Context, data: bytes, name: str, offset: int, limit: in
         raise ToolError(f"{name} {error}.") from None
     if data.startswith(b"%PDF-"):
         room = ctx.result_limit - _NOTES
-        pages: Output = await run_in_thread(lambda: _pdf_pages(data, name, offset, limit, room))
-        return pages
+        return await run_in_thread(lambda: _pdf_pages(data, name, offset, limit, room))
     if name.lower().endswith(".ipynb"):
         cells = _notebook_text(ctx.redact(decode(data, name).plain))
         if cells is not None:
