@@ -29,24 +29,12 @@ def add_shared_flags(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("instructions")
     base, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
-    base(
-        "--system-prompt",
-        metavar="TEXT",
-        action="append",
-        help="replace the base prompt with text, @FILE or a path",
-    )
-    base(
-        "--system-prompt-template",
-        metavar="FILE",
-        action="append",
-        help="replace it with a Handlebars template",
-    )
-    add(
-        "--append-system-prompt",
-        metavar="TEXT",
-        action="append",
-        help="add text, @FILE or a path to the system prompt",
-    )
+    text = "replace the base prompt with text, @FILE or a path"
+    base("--system-prompt", metavar="TEXT", action="append", help=text)
+    template = "replace it with a Handlebars template"
+    base("--system-prompt-template", metavar="FILE", action="append", help=template)
+    adding = "add text, @FILE or a path to the system prompt"
+    add("--append-system-prompt", metavar="TEXT", action="append", help=adding)
     add("--no-rules", action="store_true", help="leave out RULES.md and every rule")
     add("--no-agents-md", action="store_true", help="leave out AGENTS.md and every other context file")
     add("--no-skills", action="store_true", help="leave out skills")

@@ -50,10 +50,8 @@ def parser_for(name: str | None, parser: argparse.ArgumentParser | None = None) 
     parser.add_argument("--cwd", metavar="DIR", default=".", help="work as if started in DIR")
     command = import_module(f"cuecard.{module}")
     if module.startswith("bundled."):
-        configure, handler = (
-            command.configure,
-            partial(import_module("cuecard.cli.features").run, command.run),
-        )
+        configure = command.configure
+        handler = partial(import_module("cuecard.cli.features").run, command.run)
     else:
         configure, handler = (getattr(command, f"{verb}_{name or 'agent'}") for verb in ("configure", "run"))
     configure(parser)
@@ -113,11 +111,10 @@ def run_completion(args: argparse.Namespace) -> int:
     subparsers = parser.add_subparsers()
     for name, (_, summary) in SUBCOMMANDS.items():
         parser_for(name, subparsers.add_parser(name, help=summary))
+    completers = {"FILE": shtab.FILE, "PATH|TEXT": shtab.FILE, "DIR": shtab.DIRECTORY}
     for each in (parser, *subparsers.choices.values()):
         for action in each._actions:
-            if completer := {"FILE": shtab.FILE, "PATH|TEXT": shtab.FILE, "DIR": shtab.DIRECTORY}.get(
-                str(action.metavar)
-            ):
+            if completer := completers.get(str(action.metavar)):
                 action.complete = completer  # type: ignore[attr-defined]
     print(shtab.complete(parser, args.shell))
     return 0

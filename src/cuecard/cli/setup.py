@@ -3,8 +3,9 @@
 import platform
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from functools import partial
 from typing import Any
 
 from msgspec import to_builtins
@@ -26,7 +27,7 @@ from cuecard.hosts.terminal.first_run import ModelSetup
 from cuecard.inspection.trial import Trial
 from cuecard.instructions.sources import NEEDS_TRUST, TrustRequest, condensed
 from cuecard.loader import extensions
-from cuecard.loader.loader import Loader, split_level
+from cuecard.loader.loader import split_level
 from cuecard.loader.workspace import Workspace
 from cuecard.models.client import Client
 from cuecard.models.errors import ModelError
@@ -121,20 +122,18 @@ async def _diagnoses(args: Namespace) -> AsyncIterator[Diagnosis]:
         yield Diagnosis("settings", "error", str(error))
         return
     async with aclosing(loader.session):
-        for each in (*_settings(loader), *await loader.session.diagnoses()):
+        for each in (*_settings(loader.workspace), *await loader.session.diagnoses()):
             yield each
         if args.model == "":
             with suppress(ConfigError):  # a missing key is reported below
                 await loader.session.check_suggested_model()
         name = split_level(args.model)[0] if args.model else loader.session.choices.model
-        async for each in _model(
-            providers, name, Client(loader.flags.env) if args.model is not None else None
-        ):
-            yield Diagnosis(each.name, each.status, loader.workspace.secrets.hide(each.detail), each.fix)
+        client = None if args.model is None else Client(loader.flags.env)
+        async for each in _model(providers, name, client):
+            yield replace(each, detail=loader.workspace.secrets.hide(each.detail))
 
 
-def _settings(loader: Loader) -> Iterator[Diagnosis]:
-    workspace = loader.workspace
+def _settings(workspace: Workspace) -> list[Diagnosis]:
     faults = [Diagnosis("extensions", "error", reason) for reason in extensions.failures(workspace.registry)]
     try:
         workspace.providers.usable()
@@ -144,9 +143,8 @@ def _settings(loader: Loader) -> Iterator[Diagnosis]:
     for notice in dict.fromkeys([*notices, *workspace.providers.notices]):
         if not any(fault.detail in notice for fault in faults):
             faults.append(Diagnosis("settings", "warning", notice))
-    yield from faults or [
-        Diagnosis("settings", "ok", f"{count(len(workspace.layers), 'file')} read, with no fault")
-    ]
+    read = count(len(workspace.layers), "file")
+    return faults or [Diagnosis("settings", "ok", f"{read} read, with no fault")]
 
 
 async def _model(providers: Providers, name: str | None, client: Client | None) -> AsyncIterator[Diagnosis]:
@@ -183,9 +181,8 @@ def _no_model(providers: Providers, *, is_needed: bool) -> Diagnosis:
     with suppress(ConfigError):  # reported with the settings
         refs = [model.ref for model in providers.usable()]
     if not refs:
-        return Diagnosis(
-            "model", "error", "none is chosen, and no provider has a key", "Run `cuecard login`."
-        )
+        detail = "none is chosen, and no provider has a key"
+        return Diagnosis("model", "error", detail, "Run `cuecard login`.")
     detail = f"none is chosen; `cuecard models` lists {count(len(refs), 'model')} that can be used"
     fix = f"Pass `--model {refs[0]}`, or keep one with `/model {refs[0]} --save`."
     return Diagnosis("model", "error" if is_needed else "warning", detail, fix)
@@ -197,14 +194,11 @@ def _described(model: Model) -> str:
 
 def _window(model: Model) -> Diagnosis:
     if not (window := model.context_window):
-        fix = "Set `contextWindow` for it in models.yml."
-        return Diagnosis(
-            "window", "warning", "unknown, so nothing is compacted until the server refuses", fix
-        )
+        detail = "unknown, so nothing is compacted until the server refuses"
+        return Diagnosis("window", "warning", detail, "Set `contextWindow` for it in models.yml.")
     if window < 16_000:
-        return Diagnosis(
-            "window", "warning", f"{window:,} tokens, which one file can fill", model.window_advice
-        )
+        detail = f"{window:,} tokens, which one file can fill"
+        return Diagnosis("window", "warning", detail, model.window_advice)
     return Diagnosis("window", "ok", f"{window:,} tokens")
 
 
@@ -231,57 +225,48 @@ def configure_trust(parser: ArgumentParser) -> None:
 def run_trust(args: Namespace) -> int:
     flags = replace(base_flags(args), host=Host(run_code=False))
     dirs = locate(flags.cwd, flags.home, flags.env, profile=flags.profile)
-
+    store, name = TrustStore(dirs), partial(short, cwd=dirs.cwd, home=dirs.home)
     problems: list[str] = []
 
     def asked_for() -> list[TrustRequest]:
-        loader = load(flags)
-        sources = loader.session.config.registry.sources.values()
-        problems[:] = [
-            notice for source in sources if source.code != NEEDS_TRUST for notice in source.notices
-        ]
-        requests = loader.session.trust_requests(thorough=not args.user)
+        session = load(flags).session
+        sources = session.config.registry.sources.values()
+        problems[:] = [notice for each in sources if each.code != NEEDS_TRUST for notice in each.notices]
+        requests = session.trust_requests(thorough=not args.user)
         return [request for request in requests if isinstance(request, UserTrustRequest) == args.user]
 
     def holds(request: TrustRequest, item: str) -> bool:
-        return item in f"{short(request.path, dirs.cwd, dirs.home)} {request.what}"
+        return item in f"{name(request.path)} {request.what}"
+
+    def status(request: TrustRequest) -> str:
+        return "trusted" if request in store else "refused" if store.is_refused(request) else "not trusted"
 
     def is_chosen(request: TrustRequest) -> bool:
         """With no ITEM, take all that has had no answer."""
         if args.items:
             return any(holds(request, item) for item in args.items)
-        return request not in store and not store.is_refused(request)
+        return status(request) == "not trusted"
 
-    store = TrustStore(dirs)
-    if args.revoke and args.items:
-        raise ConfigError("--revoke forgets every answer; to take one item back, use --refuse ITEM")
     if args.revoke:
-        rows = [("revoked", request) for request in store.revoke(user=args.user)]
-    else:
-        requests = asked_for()
-        for item in args.items:
-            if not any(holds(request, item) for request in requests):
-                raise ConfigError(
-                    f"nothing that needs trust holds {item!r}; `cuecard trust --show` lists it all"
-                )
-        if args.refuse:
-            store.refuse(filter(is_chosen, requests))
+        if args.items:
+            raise ConfigError("--revoke forgets every answer; to take one item back, use --refuse ITEM")
+        rows = [["revoked", name(each.path), one_line(each.what)] for each in store.revoke(user=args.user)]
+        print(table(rows) or "Nothing was trusted here.")
+        return 0
+    requests = asked_for()
+    for item in args.items:
+        if not any(holds(request, item) for request in requests):
+            raise ConfigError(f"nothing that needs trust holds {item!r}; `cuecard trust --show` lists it all")
+    if args.refuse:
+        store.refuse(filter(is_chosen, requests))
+    elif not args.show:
         # A grant can bring more into reach: a trusted import's own imports, or a wider walk.
-        while not (args.show or args.refuse) and (
-            new := [r for r in requests if is_chosen(r) and r not in store]
-        ):
+        while new := [each for each in requests if is_chosen(each) and each not in store]:
             store.grant(new)
             requests = asked_for()
-        rows = [
-            ("trusted" if each in store else "refused" if store.is_refused(each) else "not trusted", each)
-            for each in requests
-        ]
-    lines = [
-        [status, short(request.path, dirs.cwd, dirs.home), one_line(request.what)] for status, request in rows
-    ]
-    who = "Other tools' user files ask" if args.user else "This project asks"
-    nothing = "Nothing was trusted here." if args.revoke else f"{who} for nothing that needs trust."
     for problem in condensed(problems):
         tell(problem)
-    print(table(lines) or nothing)
+    rows = [[status(each), name(each.path), one_line(each.what)] for each in requests]
+    who = "Other tools' user files ask" if args.user else "This project asks"
+    print(table(rows) or f"{who} for nothing that needs trust.")
     return 0

@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -70,7 +71,8 @@ OWN_TRUST_KEYS = tuple(key for feature in FEATURES if feature.own_trust for key 
 _FREE_FORM = (*OWN_TRUST_KEYS, "extensionSettings")
 KNOWN_KEYS = (*Settings.__struct_encode_fields__, *_FEATURE_KEYS)
 _SWITCHES = ("disabledProviders", "disabledExtensions")
-_NEED_NO_TRUST = ("personality", "context", "compaction", "enabledProviders")
+# These need no trust, or their features judge which parts do.
+_NEVER_WITHHELD = ("personality", "context", "compaction", "enabledProviders", *OWN_TRUST_KEYS)
 _MODES = ("always-ask", "write", "sandbox", "yolo")  # the strictest first
 # These lists also only switch files off, so without trust they apply to the project's own.
 _NAMED_FILES = (("skills", "ignoredSkills", "skill"), ("ttsr", "disabledRules", "rule"))
@@ -239,9 +241,8 @@ def _tightened(values: dict[str, Any], stricter: ToolSettings) -> dict[str, Any]
     tools: dict[str, Any] = {}
     if _MODES.index(stricter.approval_mode) < _MODES.index(present.approval_mode):
         tools["approvalMode"] = stricter.approval_mode
-    if approval := {
-        name: how for name, how in stricter.approval.items() if present.approval.get(name) != "deny"
-    }:
+    approval = {name: how for name, how in stricter.approval.items() if present.approval.get(name) != "deny"}
+    if approval:
         tools["approval"] = approval
     return merged(values, {"tools": tools}) if tools else values
 
@@ -261,27 +262,25 @@ def _layer(
     path: Path, dirs: ProjectPaths, reason: str, *, ours: bool, trusted: TrustStore | None = None
 ) -> Layer:
     """Read one file. `trusted` is None for a file of the user's own."""
+    row = partial(Source, str(path), "native", "settings")
     if trusted is not None and not os.path.isfile(path):  # a clone's oddity must not stop us
         cause = "is not a regular file"
-        source = Source(
-            str(path), "native", "settings", "skipped", cause, 0, "", (f"{path} {cause}",), FAILED
-        )
+        source = row("skipped", cause, notices=(f"{path} {cause}",), code=FAILED)
         return Layer(SettingsFile(path, "", {}, False, ours, lambda *_: 1), {}, (), source)
     document = YamlFile(path, text_keys=("defaultThinkingLevel",))
     file = SettingsFile(path, document.text, {}, trusted is None, ours, document.line_of)
     values, notices = checked(document.values, file)
     file = replace(file, values=values)
-    gated = [key for key in values if key in KNOWN_KEYS and key not in (*_NEED_NO_TRUST, *OWN_TRUST_KEYS)]
+    gated = [key for key in values if key in KNOWN_KEYS and key not in _NEVER_WITHHELD]
     tools = values.get("tools", {})
     if "tools" in gated and _restricting(tools) == tools:
         gated.remove("tools")
     what = "; ".join("sets " + ", ".join(_asks(key, values[key])) for key in gated)
-    request = trust_request(
-        path, what, ascii([(key, values[key]) for key in gated]).encode(), whole_file=document.text
-    )
+    content = ascii([(key, values[key]) for key in gated]).encode()
+    request = trust_request(path, what, content, whole_file=document.text)
     asked = request if gated and trusted is not None else None
     if trusted is None or request in trusted:
-        source = Source(str(path), "native", "settings", "loaded", reason, notices=tuple(notices))
+        source = row("loaded", reason, notices=tuple(notices))
         return Layer(file, values, _switches(values, path, dirs, project_only=False), source, asked)
 
     switches = _switches(values, path, dirs, project_only=True)
@@ -295,15 +294,8 @@ def _layer(
         notices.append(f"{path}: {reason}; {TRUST_REMEDY}")
     if switches:
         reason += "; without trust, its switches apply only to the project's own files"
-    applies = (
-        not withheld
-        or switches
-        or _restricting(tools)
-        or any(key in values for key in (*_NEED_NO_TRUST, *OWN_TRUST_KEYS))
-    )
-    source = Source(
-        str(path), "native", "settings", "loaded" if applies else "skipped", reason, notices=tuple(notices)
-    )
+    applies = switches or _restricting(tools) or any(key in values for key in _NEVER_WITHHELD)
+    source = row("skipped" if withheld and not applies else "loaded", reason, notices=tuple(notices))
     if gated:
         source = replace(source, remedy=TRUST_REMEDY, code=NEEDS_TRUST)
     stricter = ToolSettings(tools.get("approvalMode", "yolo"), _restricting(tools).get("approval", {}))

@@ -206,9 +206,7 @@ async def _summarise(
         earlier = f"Your notes on what came before:\n{notes}\n\n" if notes else ""
         text = f"{earlier}<transcript>\n{left[:size]}\n</transcript>\n\nWrite the notes."
         try:
-            reply = await side_request(
-                conversation, "compaction", system, text, most_tokens, conversation.model
-            )
+            reply = await side_request(conversation, "compaction", system, text, most_tokens)
         except ModelError as error:
             size = min(size, len(left)) // 2
             if error.overflow and size > _QUOTED:

@@ -233,10 +233,8 @@ class LiveContext(Context):
         model: str | None = None,
         retry: bool = True,
     ) -> str:
-        chosen = self._conversation.config.models().resolve(model) if model else self._conversation.model
-        reply = await requests.side_request(
-            self._conversation, label, system, self.redact(text), max_tokens, chosen, retries=retry
-        )
+        text = self.redact(text)
+        reply = await requests.side_request(self._conversation, label, system, text, max_tokens, model, retry)
         return self.redact(text_of(reply))
 
     async def require_model(self) -> None:

@@ -6,7 +6,8 @@ The rest of the runtime is functions of a `Conversation`.
 import asyncio
 import copy
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -347,13 +348,18 @@ class Conversation:
             await self.ask_guard(hook, event)
 
     async def ask_guard(self, hook: Hook, event: Event, pending: PendingCall | None = None) -> object:
-        """Return a hook's answer. One that fails blocks, since a broken guard must let nothing through."""
-        try:
+        with self.guarding(f"{event.type} hook", hook.owner):
             return await self._call(hook, event, pending)
+
+    @contextmanager
+    def guarding(self, what: str, owner: Owner) -> Iterator[None]:
+        """Block if the guard that runs within fails, since a broken guard must let nothing through."""
+        try:
+            yield
         except Blocked:
             raise
         except FAILURES as error:
-            raise Blocked(self._report(hook, event, error)) from None
+            raise Blocked(self._report(what, owner, error)) from None
 
     async def collect(self, hook: Hook, event: Event, pending: PendingCall | None = None) -> Spans:
         """Return the text that a hook has for the model, traced to its extension."""
@@ -384,10 +390,10 @@ class Conversation:
         try:
             return await self._call(hook, event, pending)
         except FAILURES as error:
-            self._report(hook, event, error)
+            self._report(f"{event.type} hook", hook.owner, error)
             return None
 
-    def _report(self, hook: Hook, event: Event, error: BaseException) -> str:
-        reason = f"the {event.type} hook of {hook.owner.name} failed: {describe(error, hook.owner.path)}"
+    def _report(self, what: str, owner: Owner, error: BaseException) -> str:
+        reason = f"the {what} of {owner.name} failed: {describe(error, owner.path)}"
         self.warn_once(reason, "extension")
         return reason

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cuecard.base.callbacks import FAILURES, call, describe, run_in_thread
+from cuecard.base.callbacks import call, run_in_thread
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import real
 from cuecard.base.paths import is_agent_or_git_file
@@ -69,16 +69,9 @@ async def refuse_denied(conversation: Conversation, pending: PendingCall) -> Non
             raise Blocked(f"the setting tools.approval.{name} is deny.")
     for part in pending.parts:
         for policy in config.registry.policies:
-            owner = policy.owner
-            try:
+            with conversation.guarding("policy", owner := policy.owner):
                 answer = await call(policy.item, conversation.context(owner, pending), part)
                 _note(pending, part, _as_decision(answer, owner.name))
-            except Blocked:
-                raise
-            except FAILURES as error:
-                reason = f"the policy of {owner.name} failed: {describe(error, owner.path)}"
-                conversation.warn_once(reason, "extension")
-                raise Blocked(reason) from None
     try:
         await require_working_guards(conversation)  # the policies may have met a package's files just now
     except ConfigError as error:

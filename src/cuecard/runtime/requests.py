@@ -117,11 +117,11 @@ async def side_request(
     system: Spans,
     text: str,
     max_tokens: int,
-    model: Model,
-    *,
+    model_name: str | None = None,
     retries: bool = True,
 ) -> AssistantMessage:
     """Ask one question with no tools, outside the conversation but on its record. Raises ModelError."""
+    model = conversation.config.models().resolve(model_name) if model_name else conversation.model
     await find_key(conversation, model)
     model = conversation.config.models().resolve(model.ref)
     thread, prompt = conversation.thread.record.thread(series), Prompt((Block(system),), ())
