@@ -70,7 +70,10 @@ def is_likely_secret(path: str) -> bool:
     """
     # Lower case, because `.ENV` opens `.env` on macOS.
     whole = "/" + os.path.normpath(path).lower()
-    name = whole.rpartition("/")[2]
+    folder, _, name = whole.rpartition("/")
+    unsaved = re.fullmatch(r"#(.+)#|\.(.+)\.sw[op]", name)  # where Emacs and Vim keep a file's new text
+    if unsaved and is_likely_secret(f"{folder}/{unsaved[1] or unsaved[2]}"):
+        return True
     if name.startswith(_ENV_STARTS) or name.endswith(".env"):
         return {*re.split(r"[.\-_~]", name)}.isdisjoint(_PLACEHOLDER_WORDS)
     if name.endswith(".pub"):
@@ -79,7 +82,7 @@ def is_likely_secret(path: str) -> bool:
         return True
     if name.endswith(_BACKUPS) or name.rpartition(".")[2].isdecimal():
         original = name[:-1] if name.endswith("~") else name.rpartition(".")[0]
-        return bool(original.strip(".")) and is_likely_secret(whole.removesuffix(name) + original)
+        return bool(original.strip(".")) and is_likely_secret(f"{folder}/{original}")
     return False
 
 

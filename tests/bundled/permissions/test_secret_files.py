@@ -17,6 +17,9 @@ from cuecard.base.secret_files import is_likely_secret
         "/home/u/.aws",
         "id_ed25519",
         ".npmrc",
+        "#.env#",
+        "config/#secrets.yml#",
+        "config/.secrets.yml.swp",
     ],
 )
 def test_files_of_credentials_are_recognised(path):
@@ -35,6 +38,8 @@ def test_files_of_credentials_are_recognised(path):
         ".git/HEAD",
         "/home/u/.ssh/id_rsa.pub",
         "keys.py",
+        "#.env.example#",
+        ".keys.py.swp",
         ".env/lib/site.py",
         ".ssh/../notes.md",
     ],
