@@ -242,7 +242,7 @@ def test_an_enabled_plugins_hooks_run_with_its_root(box, server):
 
 
 def test_what_is_not_applied_is_listed(box):
-    hooks = {"FileChanged": [], "Stop": [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]}
+    hooks = {"FileChanged": [], "PreCompact": [{"hooks": [{"type": "prompt", "prompt": "Done?"}]}]}
     others = (".cursor/hooks.json", ".gemini/settings.json", ".github/hooks/a.json")
     box.write(
         {".claude/settings.json": json.dumps({"hooks": hooks}), **dict.fromkeys(others, '{"hooks": {}}')}
@@ -348,7 +348,27 @@ def test_the_user_can_send_a_message_that_a_hook_could_not_check(box, server):
     assert [text for text in server.requests[-1].text if len(text) == 2] == ["M1", "M2", "M3"]
 
 
-@pytest.mark.parametrize("script", ["exit 1", "no-such-checker", """echo '{"decision": "block"'"""])
+@pytest.mark.parametrize("kind", ["prompt", "agent"])
+def test_a_stop_hook_that_asks_a_model_is_not_passed_over_in_silence(box, server, kind):
+    hooks = {"Stop": [{"hooks": [{"type": kind, "prompt": "Done?"}]}]}
+    box.write({".claude/settings.json": json.dumps({"hooks": hooks})})
+    assert "cuecard trust" in run(box).stderr
+    assert "asks in place of" in box.run("trust").stdout
+    assert "which cuecard cannot run" in run(box, status=4).stderr
+    box.run("trust", "--refuse", "Done?")
+    run(box)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exit 1",
+        "no-such-checker",
+        """echo '{"decision": "block"'""",
+        """printf '{\\n  "decision": "block",\\n  "reason": "two\\nlines"\\n}'""",
+        """echo 1 test failed; echo '{"decision": "block"}'""",
+    ],
+)
 def test_a_turn_that_a_stop_hook_could_not_check_is_no_success(box, server, script):
     trusted(box, "Stop", script)
     assert "--skip-broken-guards" in run(box, status=4).stderr

@@ -41,7 +41,8 @@ PERMISSION_REQUEST = "PermissionRequest"
 _BEFORE_A_CALL = ("PreToolUse", PERMISSION_REQUEST)
 # Nothing passes a hook of these events that fails, or that cannot be read.
 GUARD_EVENTS = (*_BEFORE_A_CALL, "UserPromptSubmit", "Stop", "SubagentStop")
-_OTHER_TYPES = ("agent", "http", "mcp_tool", "prompt")
+_JUDGING_TYPES = ("agent", "prompt")  # these have a model decide, where the others often only notify
+_OTHER_TYPES = (*_JUDGING_TYPES, "http", "mcp_tool")
 _WITHOUT_MATCHER = ("UserPromptSubmit", "Stop")
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|source|\.|python[\d.]*|uvx?|node|bunx?|deno|npx|tsx|ruby|perl|pwsh")
 _SCRIPT = re.compile(r"[^-].*\.((ba|z)?sh|py|[cm]?[jt]s|rb|pl|ps1)")
@@ -243,11 +244,12 @@ def _read_group(file: HookFile, event: str, number: int, group: Any) -> Iterator
     for index, raw in enumerate(group["hooks"]):
         keys = (event, number, "hooks", index)
         if isinstance(raw, dict) and (kind := raw.get("type", "command")) != "command":
-            if event not in _BEFORE_A_CALL or kind not in _OTHER_TYPES:
+            is_judge = event in GUARD_EVENTS and kind in _JUDGING_TYPES
+            if not (is_judge or (event in _BEFORE_A_CALL and kind in _OTHER_TYPES)):
                 message = f"a {event} hook of type {kind!r} is not applied; only those of type 'command' are"
                 yield file.fault(keys, message, UNSUPPORTED if kind in _OTHER_TYPES else "")
                 continue
-            # It cannot run here, so the calls that it concerns ask.
+            # It cannot run here, so the user is asked in its place.
             raw = raw | {"command": f"({kind}) {raw.get('prompt') or raw.get('url') or raw.get('tool')}"}
         try:
             handler = msgspec.convert(raw, Handler, strict=False)

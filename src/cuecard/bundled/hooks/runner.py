@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import re
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ from cuecard.instructions.tool_names import agent_names
 
 _BLOCKING_STATUS = 2
 _PLAIN_TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+_OBJECTION = r'"(decision|permissionDecision)":\s*"(block|deny|ask)"'
 _TEXT_LIMIT = 9_500  # characters from one hook, which with their heading stay within the pipeline's limit
 _OUTPUT_LIMIT = 16 * MIB
 _NOTICE_LIMIT = 300
@@ -71,10 +73,13 @@ def _read_answer(hook: Hook, done: Finished) -> Answer:
     answer = _from_json(hook, text) if text.startswith("{") else None
     if answer is None:
         answer = Answer(hook)
-        if text.startswith('{"') and not done.status and hook.event in GUARD_EVENTS:
+        is_checked = hook.event in GUARD_EVENTS and not done.status
+        if is_checked and re.match(r'\{\s*"', text):
             answer.failure = "printed broken JSON"
         elif hook.event in _PLAIN_TEXT_IS_CONTEXT:
             answer.context = "" if done.status else text
+        elif is_checked and re.search(_OBJECTION, text):
+            answer.failure = "printed other text before its JSON"
     if done.status == _BLOCKING_STATUS:
         reason = answer.reason if answer.verdict == "deny" else ""
         answer.verdict, answer.reason = "deny", reason or errors
