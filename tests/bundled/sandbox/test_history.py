@@ -117,3 +117,42 @@ async def test_a_diff_is_not_saved_without_a_withheld_file_here_either(box, conf
     refused, _ = await confined("git diff > p; git checkout .; git apply p", "git diff a > q")
     assert "would lack the changes to .npmrc" in refused
     assert "+edited" in box.path("q").read_text()
+
+
+@pytest.mark.parametrize("layout", ["bare", "bare, with no pointer", "separate"])
+async def test_a_repository_of_another_name_in_the_project_is_guarded_too(box, confined, commits, layout):
+    if layout == "separate":
+        box.git("init", "--separate-git-dir", "store")
+    else:
+        box.path(".git").rename(box.path("store"))
+        box.git("--git-dir=store", "config", "core.bare", "true")
+        box.git("--git-dir=store", "worktree", "add", "side", "side")
+    if layout == "bare":
+        box.write({".git": "gitdir: ./store\n"})
+    box.write({"look.sh": "git --git-dir=store show side:a", "go.sh": "rm -rf store"})
+    looked, removed = await confined("sh look.sh", "sh go.sh", settings="permissions.deny: [Read(a)]")
+    assert "It hides from git what denied files have held" in looked
+    assert "put back" in removed
+    shown = [git(box, "--git-dir=store", "show", f"{commit}:a") for commit in commits]
+    assert shown == ["main", "side", "stashed"]
+
+
+async def test_commits_stay_in_view_when_the_user_drops_their_loose_copies(box, confined, commits):
+    def tidy(ctx, call):
+        if call.command == "git log --format=%H":
+            box.git("prune-packed")
+
+    box.git("repack")
+    options = {"settings": "permissions.deny: [Read(a)]"}
+    options["extensions"] = [lambda rig: rig.on("before_tool_call", tidy)]
+    assert (await confined("sh -c :", "git log --format=%H", **options))[1] == commits[0]
+
+
+@pytest.mark.parametrize("command", ["git log --oneline 2>&- | wc -l", "echo built"])
+async def test_a_command_is_told_when_the_user_packs_commits_out_of_its_view(box, confined, commits, command):
+    user = "until [ -e up ]; do sleep .02; done; git gc -q; : > go"
+    box.write({"wait.sh": ": > up; until [ -e go ]; do sleep .02; done"})
+    with subprocess.Popen(user, shell=True, cwd=box.repo):
+        (told,) = await confined(f"sh wait.sh; {command}", settings="permissions.deny: [Read(a)]")
+    assert "got new packs" in told
+    assert ("this call fail" in told) == command.startswith("git")

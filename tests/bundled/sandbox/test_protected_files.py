@@ -155,6 +155,17 @@ async def test_a_program_is_stopped_when_a_hidden_file_is_replaced(box, confined
     assert "".join(told).count(".env was replaced, and could no longer be hidden") == 1
 
 
+async def test_git_leaves_no_lock_when_it_is_stopped_so(box, confined):
+    commit_all = "git -c user.name=T -c user.email=t@example.invalid commit -a"
+    box.write({"a": "1"})
+    commit(box)
+    box.write({".env": "A=1", "a": "2", "go.sh": f"GIT_EDITOR=': > up; sleep 20; :' {commit_all}; : > later"})
+    user = f"until [ -e up ]; do sleep .02; done; {SAVES['rename'].format('.env')}"
+    with subprocess.Popen(user, shell=True, cwd=box.repo):
+        assert ".env was replaced" in (await confined("sh go.sh"))[0]
+    assert [box.path(name).exists() for name in (".git/index.lock", "later")] == [False, False]
+
+
 async def test_but_not_when_it_is_edited_in_place_or_a_read_only_file_is_replaced(box, confined):
     def save(ctx, call):
         if call.command == "true":

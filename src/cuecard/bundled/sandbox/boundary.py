@@ -50,6 +50,7 @@ class Finding(NamedTuple):
 class Intent(NamedTuple):
     """What a command is seen to do. Where it does so unseen, as in a script, the sandbox is the stricter."""
 
+    runs_git: bool
     configures_git: bool  # it may have to write `.git/config`
     pops_stash: bool  # so the stash that it drops is no loss
     only_stages: bool  # it runs git, and changes the index without meaning to change files
@@ -65,6 +66,7 @@ class Intent(NamedTuple):
         verbs = {words[0] for words in commands}
         staging = (words[1:] for words in commands if words[0] in ("add", "commit"))
         return cls(
+            runs_git=bool(verbs),
             configures_git=not verbs.isdisjoint(_CONFIGURING),
             pops_stash=["stash", "pop"] in (words[:2] for words in commands),
             only_stages=bool(verbs) and verbs <= _STAGING,

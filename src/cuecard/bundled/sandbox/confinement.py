@@ -60,6 +60,7 @@ class Run(Struct, eq=False):
     started: int
     locked: Sequence[str] = ()  # what it cannot change in the project
     entries: Mapping[str, str] = {}  # what git's index held for those
+    packs: dict[str, set[str]] = {}  # those that git had, in each folder of which it sees only a copy
     processes: Processes | None = None  # where the system tells of them
     written: int | None = 0  # bytes to files, when all was last found in order
     has_ended: bool = False
@@ -91,7 +92,7 @@ class Sandbox:
         search_path = safe_search_path(env, self._writable)
         self._git_env = {**env, "PATH": search_path}
         self._named: set[str] = set()
-        self._common_dirs: dict[str, str] = {}  # repositories outside, each with its worktree here
+        self._common_dirs: dict[str, str] = {}  # repositories that are no `.git` here, each with a worktree
         self._setting_files: list[str] = []
         self._read_git_settings()
         self._writable += tuple(self._common_dirs)
@@ -148,6 +149,7 @@ class Sandbox:
             boundary = self._boundary(roots, intent)
             run = Run(boundary, boundary.layers(), intent, time.time_ns())
             run.locked = [path for path in (*boundary.hidden, *boundary.read_only) if self._is_work(path)]
+            run.packs = {path: _packs_in(path) for path in boundary.own if path.endswith("/objects/pack")}
             if intent:
                 run.entries = self._checkouts.tracked(run.locked)
             env = without_secrets(launch.env, network=self.settings.network, keep=self.settings.env)
@@ -174,6 +176,7 @@ class Sandbox:
             written = [run.count_written() for run in self._runs]
             findings = [each for history in self._histories.values() for each in history.restore_if_deleted()]
             findings += self._check_mounts(ended)
+            findings += self._check_packs(ended)
             self._refresh()
             changes = self._protected.alterations(self._roots(), self._is_watched)
             users = [change for change in changes if not self._may_have_made(change.path)]
@@ -317,6 +320,10 @@ class Sandbox:
 
     def _refresh(self) -> None:
         self.files.refresh()
+        if not self._runs:  # or else a `.git` file may be a command's, and not judged yet
+            for common_dir, checkout in git.pointed_repositories(self.files.repositories).items():
+                if self._can_write(common_dir):
+                    self._common_dirs.setdefault(common_dir, checkout)
         tops = self.files.repositories.union(self._common_dirs)
         self._git_dirs = {git_dir for top in tops for git_dir in git.git_dirs(top)}
         controls = (path for git_dir in self._git_dirs for path in git.control_files(git_dir))
@@ -456,6 +463,17 @@ class Sandbox:
                 "sandbox has therefore stopped. Start it again."
             )
 
+    def _check_packs(self, ended: Run | None) -> Iterator[Finding]:
+        """Tell of programs whose copy of git's packs is out of date. A command is told when it ends."""
+        for run in (each for each in self._runs if each is ended or not each.intent):
+            for folder in [path for path, packs in run.packs.items() if _packs_in(path) - packs]:
+                del run.packs[folder]
+                yield Finding(
+                    f"{folder} got new packs, as by `git gc` outside. Sandboxed programs that were running "
+                    "then may miss commits, until they are started again. The repository itself is whole.",
+                    bool(run.intent and run.intent.runs_git),
+                )
+
     def _check_hidden(self, run: Run, intent: Intent) -> Iterator[Finding]:
         stamps = {path: stamp_at(path) for path in self.files.secrets if run.can_write(path)}
         newer = (path for path, stamp in stamps.items() if stamp and not is_earlier(stamp[0], run.started))
@@ -473,6 +491,10 @@ class Sandbox:
 
     def _resolve(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(os.path.realpath(absolute(name, self._project, self._home.path)) for name in names)
+
+
+def _packs_in(folder: str) -> set[str]:
+    return {name for name in entries(folder) if name.endswith(".idx")}
 
 
 def _unlock(folder: str) -> None:

@@ -54,6 +54,7 @@ class DeniedObjects:
                 self._search = msgspec.json.decode(read_bytes(self._saved, 64 * MIB), type=_Search)
         self._has_failed = False
         self._made_for: object = None
+        self._unpacked: set[str] = set()  # left out of the commands' pack, since they were loose
         self._hidden: set[str] = set()
         self._covers: dict[str, str | None] = {}
         self._view = folder
@@ -89,7 +90,7 @@ class DeniedObjects:
                 if self._saved:
                     write_private(self._saved, msgspec.json.encode(search))
         state = search.ids, entries(f"{self._objects}/pack").keys()
-        if search.ids and state != self._made_for:
+        if search.ids and (state != self._made_for or not self._unpacked <= _loose(self._objects)):
             self._hidden = search.ids - {blob_id(b"", search.ids), *self._in_open_files(search.ids)}
             self._covers = self._repack() if self._hidden else {}
             self._made_for = state
@@ -130,7 +131,8 @@ class DeniedObjects:
         sizes = {object_id: int(size) for object_id, size in map(str.split, rows)}
         self._view = Path(tempfile.mkdtemp(dir=self._folder))  # a job may still be using the last one
         (pack := self._view / "pack").mkdir()
-        left_out = self._hidden | _loose(store)
+        self._unpacked = _loose(store)
+        left_out = self._hidden | self._unpacked
         kept = (each for each in sizes if each not in left_out)
         git.run(
             "pack-objects", "-q", "--local", "--window=0", "--delta-base-offset", f"{pack}/pack", stdin=kept

@@ -57,6 +57,17 @@ def outer_repository(git: Git) -> str | None:
     return common if named and inside(git_dir, common) else None
 
 
+def pointed_repositories(dot_gits: Collection[str]) -> dict[str, str]:
+    """Map the repositories that only `.git` files lead to, such as a bare one, each to a working tree."""
+    found: dict[str, str] = {}
+    for dot_git in sorted(dot_gits, key=len, reverse=True):  # the topmost wins, if it has files checked out
+        if (git_dir := _pointed_to(dot_git)) and not any(inside(git_dir, each) for each in dot_gits):
+            common = os.path.realpath(os.path.join(git_dir, _text(f"{git_dir}/commondir")))
+            if common not in found or os.path.exists(f"{git_dir}/index"):
+                found[common] = os.path.dirname(dot_git)
+    return found
+
+
 def named_checkouts(git_dir: str) -> list[str]:
     """Return the working tree that a submodule's or a worktree's git directory names, if it does."""
     named = re.findall(r"(?m)^\s*worktree\s*=\s*(.+)", _text(f"{git_dir}/config"))

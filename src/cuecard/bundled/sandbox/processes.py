@@ -9,13 +9,15 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cuecard.base.files import entries
 from cuecard.workspace.snapshots.versions import Stamp, parents, stamp_at
+
+_GIT_GRACE_SECONDS = 0.2
 
 
 class Processes:
@@ -35,10 +37,9 @@ class Processes:
         total, pending = 0, [pid] if (pid := self._first()) else []
         try:
             while pending:
-                process = f"/proc/{pending.pop()}"
-                total += int(re.findall(r"(?m)^write_bytes: (\d+)", Path(f"{process}/io").read_text())[0])
-                for thread in entries(f"{process}/task").values():
-                    pending += map(int, Path(f"{thread.path}/children").read_text().split())
+                counts = Path(f"/proc/{(pid := pending.pop())}/io").read_text()
+                total += int(re.findall(r"(?m)^write_bytes: (\d+)", counts)[0])
+                pending += _children(pid)
         except OSError:
             return None
         return total
@@ -47,7 +48,7 @@ class Processes:
         with self._lock, suppress(OSError):
             if (pid := self._first()) and (exposed := _unmounted(pid, self._hidden)):
                 self.exposed += exposed
-                os.kill(pid, signal.SIGKILL)  # which ends all the others
+                _stop_all(pid)
 
     def newly_writable(self) -> list[str]:
         """List the read-only paths that have lost their mounts since the last time."""
@@ -64,14 +65,42 @@ class Processes:
         """Wait until the last is dead, which is a moment after bubblewrap itself exits."""
         with self._lock:
             pid, self._info = self._first(), None
-        state, deadline = Path(f"/proc/{pid}/stat"), time.monotonic() + 1
-        with suppress(OSError):  # conda's Pythons have no `os.pidfd_open` to wait with
-            while pid and b") Z" not in state.read_bytes() and time.monotonic() < deadline:
-                time.sleep(0.0005)
+        if pid:
+            _wait_for(pid, time.monotonic() + 1)
 
     def _first(self) -> int | None:
         told = b"" if self._info is None else os.pread(self._info, 4096, 0)
         return int(found[1]) if (found := re.search(rb'"child-pid": *(\d+)', told)) else None
+
+
+def _children(pid: int) -> Iterator[int]:
+    for thread in entries(f"/proc/{pid}/task").values():
+        yield from map(int, Path(f"{thread.path}/children").read_text().split())
+
+
+def _wait_for(pid: int, deadline: float) -> None:
+    with suppress(OSError):  # conda's Pythons have no `os.pidfd_open` to wait with
+        while b") Z" not in Path(f"/proc/{pid}/stat").read_bytes() and time.monotonic() < deadline:
+            time.sleep(0.0005)
+
+
+def _stop_all(first: int) -> None:
+    """Kill them. While the others are frozen, git gets a moment to remove its locks."""
+    pending, gits, deadline = [first], [], time.monotonic() + _GIT_GRACE_SECONDS
+    while pending and time.monotonic() < deadline:
+        pid = pending.pop()
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_bytes() == b"git\n":
+                gits.append(pid)
+            os.kill(pid, signal.SIGSTOP)
+            pending += _children(pid)
+    for pid in gits:
+        with suppress(OSError):
+            os.kill(pid, signal.SIGTERM)
+            os.kill(pid, signal.SIGCONT)
+    for pid in gits:
+        _wait_for(pid, deadline)
+    os.kill(first, signal.SIGKILL)  # which ends all the others
 
 
 def _unmounted(pid: int, stamps: dict[str, Stamp]) -> list[str]:
