@@ -33,6 +33,11 @@ class ProjectPaths(Struct, frozen=True):
     added: tuple[Path, ...] = ()  # by --add-dir, with their links resolved
 
     @property
+    def root(self) -> Path:
+        """The project, or the working directory where there is none."""
+        return self.project or self.cwd
+
+    @property
     def work_dirs(self) -> tuple[Path, ...]:
         """Where the model may work. Trust, settings, hooks and servers come from the project alone."""
         return (self.project, *self.added) if self.project else self.added
@@ -65,15 +70,13 @@ class ProjectPaths(Struct, frozen=True):
 
         The first is the main one, and outlasts the others, so new choices are stored under its name.
         """
-        root = self.project or self.cwd
-        return checkouts_of(root) if root == self.project == self.repo else (root,)
+        return checkouts_of(self.root) if self.root == self.project == self.repo else (self.root,)
 
     def in_checkouts(self, path: Path) -> tuple[Path, ...]:
         """Return the place of `path` in each of `checkouts`. A path outside the project has only its own."""
-        root = self.project or self.cwd
-        if not inside(path, root):
+        if not inside(path, self.root):
             return (path,)
-        return tuple(checkout / path.relative_to(root) for checkout in self.checkouts)
+        return tuple(checkout / path.relative_to(self.root) for checkout in self.checkouts)
 
     def directory_of(self, settings: Path) -> Path | None:
         """Return the directory that a settings file belongs to, if it is in a project's agent directory."""
@@ -238,7 +241,7 @@ def shorten(text: str | Path, cwd: Path, home: Path | None) -> str:
 
 def is_agent_or_git_file(path: Path, dirs: ProjectPaths) -> bool:
     """Say whether a path is in an agent directory or `.git`, by its spelling or its target, in any case."""
-    project, target = dirs.project or dirs.cwd, real(path)
+    project, target = dirs.root, real(path)
     roots = ((each, project if inside(each, project) else dirs.work_dir_of(each)) for each in (path, target))
     within = (each.relative_to(root).parts for each, root in roots if root)
     if any(part.lower() in (*AGENT_DIRS, ".git") for parts in within for part in parts):

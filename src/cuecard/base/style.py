@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -103,3 +103,10 @@ def first_few(names: Sequence[str], most: int = 5) -> str:
     """List some names, and count the rest."""
     listed = ", ".join(names[:most])
     return f"{listed} and {len(names) - most:,} more" if names[most:] else listed
+
+
+def close_names(word: str, names: Iterable[str], cutoff: float = 0.6, most: int = 1) -> list[str]:
+    """List the names that `word` may be a slip for, the likeliest first."""
+    import difflib  # a run without a slip has no need of it
+
+    return difflib.get_close_matches(word, names, most, cutoff)

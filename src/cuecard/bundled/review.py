@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import real
 from cuecard.base.git import Git, GitError
 from cuecard.base.style import count, first_few
@@ -46,7 +47,6 @@ def _pass_on_reports(ctx: Context, event: events.AgentStart) -> None:
 
 async def review(ctx: Context, args: str) -> events.CommandOutput | str | None:
     """Review this branch, or what you name: /review [BRANCH|COMMIT|PATH]"""
-    from cuecard.base.callbacks import run_in_thread
     from cuecard.extension.judging import review_model
     from cuecard.extension.toolkit.diffs import diffs_of
     from cuecard.workspace.snapshots.repository import ComparisonError

@@ -9,7 +9,7 @@ from cuecard.extension.events import AgentEnd, SessionEnd
 from cuecard.extension.rig import Rig
 from cuecard.instructions.spans import Span
 from cuecard.models.errors import ModelError
-from cuecard.models.messages import AssistantMessage, UserMessage, typed_text
+from cuecard.models.messages import AssistantMessage, is_typed, typed_text
 from cuecard.sessions.entries import SessionError
 
 _PROMPT = (
@@ -39,7 +39,7 @@ class Titles:
         session, idle = ctx.session, not self._task or self._task.done()
         if ctx.depth or not session.path or session.title or not idle or self._tries >= _MAX_TRIES:
             return
-        typed = [m for m in event.messages if isinstance(m, UserMessage) and m.kind == "typed"]
+        typed = [m for m in event.messages if is_typed(m)]
         replies = [m for m in event.messages if isinstance(m, AssistantMessage)]
         if typed and replies and replies[-1].stop_reason not in ("error", "aborted"):
             self._tries += 1

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cuecard.base.style import close_names
 from cuecard.base.version import VERSION
 from cuecard.cli.flags import add_shared_flags, flags_from, message_from
 from cuecard.cli.parsers import SUBCOMMANDS
@@ -67,10 +68,8 @@ def _refuse_near_subcommand(args: Namespace) -> None:
     """Refuse a word that is nearly a subcommand, so that a typo does not become a paid request."""
     if len(args.message) != 1 or len(args.message[0].split()) != 1 or args.message[0].startswith("/"):
         return
-    import difflib
-
     word = args.message[0]
     if word == "help":
         args.usage_error("did you mean `cuecard --help`?")
-    if close := difflib.get_close_matches(word.lower(), SUBCOMMANDS, n=1, cutoff=0.72):
+    if close := close_names(word.lower(), SUBCOMMANDS, cutoff=0.72):
         args.usage_error(f"did you mean `cuecard {close[0]}`? To send {word!r} as a message, use -p.")

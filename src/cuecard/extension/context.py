@@ -117,8 +117,7 @@ class Context(Protocol):
 
     @property
     def root(self) -> Path:
-        """The project, or the working directory where there is none."""
-        return self.dirs.project or self.cwd
+        return self.dirs.root
 
     @property
     def settings(self) -> Mapping[str, Any]:

@@ -53,7 +53,7 @@ class TrustStore:
     """
 
     def __init__(self, dirs: ProjectPaths) -> None:
-        self._dirs, self._project = dirs, printable(dirs.project or dirs.cwd)
+        self._dirs, self._project = dirs, printable(dirs.root)
         self._checkouts = [printable(checkout) for checkout in dirs.checkouts]
         self._index(_read(dirs))
 

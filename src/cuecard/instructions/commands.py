@@ -277,7 +277,7 @@ def _references(spans: Spans, syntax: Syntax) -> Iterator[str]:
 def _locate(name: str, command: FileCommand, dirs: ProjectPaths, withheld: Withheld) -> Path | None:
     """Find a reference's file. Raises Unreadable if it is missing, or may not be attached."""
     syntax, folder = command.syntax, Path(command.document.real).parent
-    roots = [dirs.cwd, dirs.project or dirs.cwd]
+    roots = [dirs.cwd, dirs.root]
     roots = [folder, *roots] if syntax == "copilot" else [*roots, folder]
     # `@docs` may be somebody's name, but `@docs/` is a folder.
     is_there = os.path.exists if "/" in name or syntax == "gemini" else os.path.isfile
@@ -312,7 +312,7 @@ def expand(
     command: FileCommand, typed: str | None, dirs: ProjectPaths, withheld: Withheld, session_id: str
 ) -> Expansion:
     """Fill in a command. `typed` is None where the model opens a skill. Raises ConfigError if broken."""
-    document, root = command.document, dirs.project or dirs.cwd
+    document, root = command.document, dirs.root
     variables = {"CLAUDE_SESSION_ID": session_id, "CLAUDE_PROJECT_DIR": printable(root)}
     if command.syntax == "copilot":
         variables = {"workspaceFolder": printable(root), "workspaceFolderBasename": printable(root.name)}

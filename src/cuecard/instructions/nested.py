@@ -51,7 +51,7 @@ class Nested(Struct, eq=False):
 
     @property
     def region(self) -> Path:
-        return self._dirs.project or self._dirs.cwd
+        return self._dirs.root
 
     def around(self, paths: Iterable[str], within: Collection[str] = ()) -> list[Folder]:
         """Read the directories at and above `paths`, and those above and below the folders `within`."""

@@ -117,7 +117,7 @@ def switched_off(
 
 def _holder(switch: Switch, dirs: ProjectPaths) -> Path:
     """Return the directory that a switch's relative paths start from."""
-    return dirs.directory_of(Path(switch.file)) or dirs.project or dirs.cwd
+    return dirs.directory_of(Path(switch.file)) or dirs.root
 
 
 def _names_path(switch: Switch, dirs: ProjectPaths, path: Path) -> bool:

@@ -16,6 +16,7 @@ from cuecard.base.data_files import YamlFile, merged, read_settings, with_plain_
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import absolute
 from cuecard.base.paths import ProjectPaths
+from cuecard.base.style import close_names
 from cuecard.base.writing import write_private
 from cuecard.bundled.index import FEATURES
 from cuecard.extension.run_info import SettingsFile
@@ -156,9 +157,7 @@ def _typo_warnings(key: str, value: Any) -> Iterator[str]:
     if key in known:
         for name in value.get("approval", ()) if key == "tools" else value:
             if isinstance(name, str) and name not in known[key]:
-                import difflib
-
-                for close in difflib.get_close_matches(name.lower(), known[key], n=1, cutoff=0.85):
+                for close in close_names(name.lower(), known[key], cutoff=0.85):
                     yield f"{name} names nothing; did you mean {close}?"
 
 
@@ -174,12 +173,10 @@ def _unknown_keys(shape: type, key: str, value: Any) -> list[str]:
 
 
 def _unknown(shape: type, name: str) -> str:
-    import difflib
-
     inner = (
         f"{k}.{n}" for k, v in _defaults(shape).items() for n in getattr(v, "__struct_encode_fields__", ())
     )
-    close = difflib.get_close_matches(name, [*KNOWN_KEYS, *inner], n=1)
+    close = close_names(name, [*KNOWN_KEYS, *inner])
     return f"unknown setting {name}" + (f"; did you mean {close[0]}?" if close else "")
 
 
@@ -321,7 +318,7 @@ def _switches(
     for entry in settings.disabled_providers:
         names, under = (entry,), None
         if isinstance(entry, Subtree):
-            folder = absolute(entry.path, dirs.project or dirs.cwd, dirs.home)
+            folder = absolute(entry.path, dirs.root, dirs.home)
             names, under = entry.providers, os.path.realpath(folder)  # type: ignore[assignment]
         switches += (Switch("disabledProviders", str(name), str(path), project_only, under) for name in names)
     return tuple(switches)

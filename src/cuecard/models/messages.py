@@ -2,7 +2,7 @@
 
 import time
 from operator import add
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -130,6 +130,10 @@ Message = UserMessage | AssistantMessage | ToolResult
 
 def text_of(message: Message) -> str:
     return "".join(part.text for part in message.content if isinstance(part, Text))
+
+
+def is_typed(message: object) -> TypeGuard[UserMessage]:
+    return isinstance(message, UserMessage) and message.kind == "typed"
 
 
 def typed_text(message: UserMessage) -> str:

@@ -13,7 +13,15 @@ from cuecard.extension.rig import CommandError
 from cuecard.instructions.sources import estimate_tokens
 from cuecard.instructions.spans import Span
 from cuecard.models.errors import ModelError
-from cuecard.models.messages import AssistantMessage, Message, Text, ToolResult, UserMessage, text_of
+from cuecard.models.messages import (
+    AssistantMessage,
+    Message,
+    Text,
+    ToolResult,
+    UserMessage,
+    is_typed,
+    text_of,
+)
 from cuecard.models.repair import without_reasoning
 from cuecard.runtime import delivery
 from cuecard.runtime.conversation import MIN_RESULT, Conversation
@@ -117,7 +125,7 @@ def _cut(conversation: Conversation) -> int:
         is_unanswered = cut == len(messages) and not isinstance(messages[-1], AssistantMessage)
         if tokens > budget and not is_unanswered:
             break
-        if isinstance(messages[index], AssistantMessage) or _is_typed(messages[index]):
+        if isinstance(messages[index], AssistantMessage) or is_typed(messages[index]):
             cut = index  # never between a call and its result
     return cut
 
@@ -144,15 +152,15 @@ def _shorten_unseen_results(conversation: Conversation) -> bool:
 
 def _task_in_hand(
     conversation: Conversation, older: Sequence[Message], recent: Sequence[Message]
-) -> list[Message]:
+) -> Sequence[Message]:
     """Return the user's latest message if it must stay exact, in the middle of a long turn."""
-    if any(map(_is_typed, recent)) or not conversation.unseen:
+    if any(map(is_typed, recent)) or not conversation.unseen:
         return []
-    latest = [message for message in older if _is_typed(message)][-1:]
+    latest = [message for message in older if is_typed(message)][-1:]
     return latest if message_tokens(latest) < _window(conversation) // 20 else []
 
 
-def _returning(conversation: Conversation, after: History) -> list[Message]:
+def _returning(conversation: Conversation, after: History) -> Sequence[Message]:
     """Bring back the rules and skills in use, newest first while they fit.
 
     One that the model has yet to see comes whatever its size, or its call would be held for ever.
@@ -182,10 +190,6 @@ def _summarisable(messages: Sequence[Message]) -> list[Message]:
 def _is_outdated(message: Message) -> bool:
     """Say whether it builds on what may be gone: the old system prompt, or a rule that it only points to."""
     return is_update(message) or any(delivered.same_as for delivered in message.delivers)
-
-
-def _is_typed(message: Message) -> bool:
-    return isinstance(message, UserMessage) and message.kind == "typed"
 
 
 # The summary

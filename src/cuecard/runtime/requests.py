@@ -54,7 +54,7 @@ def prepare(
     if thinking not in (None, "off") and not model.reasoning:
         cause = f"{model.ref} is not known to reason, so the thinking level is not sent"
         conversation.warn_once(f"{cause}; if it does, set `reasoning: true` for it in models.yml")
-    cache_key = hashlib.sha256(bytes(dirs.project or dirs.cwd)).hexdigest()[:32]
+    cache_key = hashlib.sha256(bytes(dirs.root)).hexdigest()[:32]
     system = [block.text for block in state.sent.blocks]
     content = RequestInput(system, history.messages, state.tools, thinking, cache_key, side_tokens)
     request = (encode if side_tokens else conversation.encoder.encode)(model, content)

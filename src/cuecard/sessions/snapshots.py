@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cuecard.instructions.sources import estimate_tokens
 from cuecard.instructions.spans import Prompt, Span, Spans, joined
-from cuecard.models.messages import Image, Message, Text, Thinking, ToolCall, UserMessage, text_of
+from cuecard.models.messages import Image, Message, Text, Thinking, ToolCall, UserMessage, is_typed, text_of
 from cuecard.models.requests import ThinkingLevel, ToolSpec
 from cuecard.sessions.deltas import shared_prefix
 from cuecard.sessions.entries import CacheBreak
@@ -96,8 +96,7 @@ def _message_cause(before: Snapshot, after: Snapshot, at: int) -> str:
         return _COMPACTED
     kept = {(type(message), message.timestamp) for message in after.messages}
     for message in before.messages[at:]:
-        is_typed = isinstance(message, UserMessage) and message.kind == "typed"
-        if is_typed and (UserMessage, message.timestamp) not in kept:
+        if is_typed(message) and (UserMessage, message.timestamp) not in kept:
             return "a turn was undone"
     if isinstance(was := before.messages[at], UserMessage) and was.kind == "update":
         return "context updates were folded into the system prompt"

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from cuecard.base.errors import ConfigError
 from cuecard.base.paths import ProjectPaths, repository_root
-from cuecard.models.messages import Message, UserMessage, text_of
+from cuecard.models.messages import Message, is_typed, text_of
 from cuecard.sessions.entries import MAIN, Header, MessageEntry, NotSaved, SessionError, Title
 from cuecard.sessions.log import OPENING, lock
 
@@ -170,7 +170,7 @@ def _describe(path: Path, wanted: str) -> Listed:
         else:
             row.messages += 1
             text = text_of(entry)
-            if not row.title and isinstance(entry, UserMessage) and entry.kind == "typed":
+            if not row.title and is_typed(entry):
                 row.title = text.strip().partition("\n")[0][:200]
         if wanted and not row.match and wanted in text.casefold():
             row.match = next((part for part in text.split("\n") if wanted in part.casefold()), text)[:200]

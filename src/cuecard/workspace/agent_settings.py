@@ -197,7 +197,7 @@ class Packages:
 
     def below(self, top: Path) -> Iterator[GuardPath]:
         """Yield the new files within a folder of the project."""
-        if not inside(start := os.path.realpath(top), self._dirs.project or self._dirs.cwd):
+        if not inside(start := os.path.realpath(top), self._dirs.root):
             return
         if not any(inside(start, searched) for searched in self._searched):
             yield from self.above(top)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -26,3 +26,8 @@ class Change(Struct, frozen=True):
 
     def __deepcopy__(self, memo: object) -> "Change":
         return self
+
+
+def change_between(path: Path | str, before: bytes | None, after: bytes | None, **further: Any) -> Change:
+    status: Status = "added" if before is None else "deleted" if after is None else "modified"
+    return Change(Path(path), status, lambda: before, lambda: after, **further)

@@ -3,14 +3,12 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cuecard.base.git import Git, listed_objects
-from cuecard.workspace.change import Change, Status
+from cuecard.workspace.change import Change, change_between
 
 _SUBMODULE = "160000"
 _RAW_DIFF = ("diff-tree", "--stdin", "-r", "-z", "--root", "--no-renames", "--no-abbrev", "--always")
@@ -79,11 +77,6 @@ def changes_of(root: str, commit: str) -> list[Change]:
     edits = list(file_edits(root, [commit]))
     contents = blobs(root, {id for edit in edits for id in (edit.before, edit.after) if id})
     return [change_between(edit.path, contents.get(edit.before), contents.get(edit.after)) for edit in edits]
-
-
-def change_between(path: str, before: bytes | None, after: bytes | None, **further: Any) -> Change:
-    status: Status = "added" if before is None else "deleted" if after is None else "modified"
-    return Change(Path(path), status, lambda: before, lambda: after, **further)
 
 
 def tree_of(root: str, commit: str) -> dict[str, str]:

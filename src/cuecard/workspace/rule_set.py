@@ -145,7 +145,7 @@ def denied_paths(rules: RuleSet, tool: str) -> list[Path]:
     """
     if not (patterns := rules.patterns("deny", tool)):
         return []
-    root, candidates, needs_walk = str(rules.dirs.project or rules.dirs.cwd), list[str](), False
+    root, candidates, needs_walk = str(rules.dirs.root), list[str](), False
     for rule in (rule for rule in rules.of("deny", tool) if rule.pattern):
         for base, pattern in locations(rule, rules.dirs):
             literal, rest = split_literal(base, pattern)
@@ -227,7 +227,7 @@ def locations(rule: Rule, dirs: ProjectPaths) -> Iterator[tuple[str, str]]:
         yield str(origin.base), re.sub(r"(^!?|/)\*\*(?=/?$)", r"\1**/*", line)  # which is all that it matches
         return
     negation, written = ("!", written[1:]) if written.startswith("!") else ("", written)
-    project, restricts = dirs.project or dirs.cwd, rule.verdict != "allow"
+    project, restricts = dirs.root, rule.verdict != "allow"
     if written.startswith("//"):
         bases, pattern = ["/"], written[1:]
     elif (written + "/").startswith("~/"):

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from cuecard.base.files import entries
 from cuecard.base.writing import json_line, make_private_directory, private
-from cuecard.models.messages import Message, ToolResult, UserMessage, typed_text
+from cuecard.models.messages import Message, ToolResult, is_typed, typed_text
 from cuecard.sessions.entries import SessionError
 from cuecard.workspace.snapshots.store import ContentStore
 from cuecard.workspace.snapshots.versions import Comparison, Head, Transition
@@ -86,11 +86,7 @@ class RecordedTurn(Struct, frozen=True):
     def index_in(self, messages: Sequence[Message]) -> int | None:
         """Find the message that began this turn."""
         for index, message in enumerate(messages):
-            if (
-                message.timestamp == self.timestamp
-                and isinstance(message, UserMessage)
-                and message.kind == "typed"
-            ):
+            if message.timestamp == self.timestamp and is_typed(message):
                 return index
         return None
 
@@ -178,7 +174,7 @@ class Journal:
         """
         is_untracked = False
         for message in messages:
-            if isinstance(message, UserMessage) and message.kind == "typed":
+            if is_typed(message):
                 if message.timestamp not in self._timestamps and message.timestamp not in steering:
                     self.add(TurnStarted(message.timestamp, typed_text(message), project))
                     is_untracked = tracked_since is None or message.timestamp < tracked_since

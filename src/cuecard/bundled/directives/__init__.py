@@ -23,7 +23,7 @@ class DirectiveSettings(Struct, frozen=True):
 
 def kept_file(dirs: ProjectPaths) -> Path | None:
     """Say where the directives that a tool call removed are recorded for the project's later sessions."""
-    project = dirs.project or dirs.cwd
+    project = dirs.root
     return dirs.own_dir and dirs.own_dir.joinpath("directives", *project.parts[1:], "kept.json")
 
 

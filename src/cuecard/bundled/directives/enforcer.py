@@ -36,9 +36,9 @@ from cuecard.bundled.directives.ledger import Ledger, read_once
 from cuecard.bundled.directives.provenance import Taken
 from cuecard.instructions.catalog import Instructions
 from cuecard.instructions.directives import Directive
-from cuecard.workspace.change import Change
+from cuecard.workspace.change import Change, change_between
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.history import Commit, change_between
+from cuecard.workspace.history import Commit
 
 if TYPE_CHECKING:
     from cuecard.bundled.directives.shell import ShellCommand

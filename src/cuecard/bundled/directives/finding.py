@@ -19,8 +19,7 @@ from cuecard.instructions.documents import may_hold_directives
 from cuecard.instructions.formats import may_be_instructions
 from cuecard.instructions.globs import Globs, compile_globs
 from cuecard.instructions.resolve.rules import classify
-from cuecard.workspace.change import Change
-from cuecard.workspace.history import change_between
+from cuecard.workspace.change import Change, change_between
 from cuecard.workspace.snapshots.limits import is_cache
 from cuecard.workspace.text_files import TextFile
 

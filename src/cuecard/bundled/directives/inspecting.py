@@ -28,7 +28,7 @@ from cuecard.instructions.nested import ignored_among
 from cuecard.instructions.sources import FAILED
 from cuecard.sessions.reader import SessionReader
 from cuecard.workspace import history, syntax
-from cuecard.workspace.change import Change
+from cuecard.workspace.change import Change, change_between
 from cuecard.workspace.effects import Effects
 from cuecard.workspace.text_files import readable
 
@@ -276,7 +276,7 @@ def _without_merge(root: str, changes: Mapping[str, Change]) -> list[Change]:
         before, after = changes[path].before() or b"", changes[path].after() or b""
         both = [*before.splitlines(), *contents.get(id, b"").splitlines()]
         if not set(after.splitlines()) <= set(both):
-            own.append(history.change_between(path, b"\n".join(both), after))
+            own.append(change_between(path, b"\n".join(both), after))
     return own
 
 

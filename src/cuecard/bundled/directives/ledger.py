@@ -14,9 +14,8 @@ from cuecard.bundled.directives.finding import content_of, decoded
 from cuecard.bundled.directives.provenance import Content, Provenance, Taken, is_committed
 from cuecard.instructions.directives import Directive
 from cuecard.instructions.globs import PathSet
-from cuecard.workspace.change import Change
+from cuecard.workspace.change import Change, change_between
 from cuecard.workspace.effects import Effects
-from cuecard.workspace.history import change_between
 
 _MAX_READ = 32 * MIB  # a larger file is known by its size and time
 _WIPED = "lost an edit of the user's, which no commit or stash holds"

@@ -27,7 +27,7 @@ from cuecard.instructions.directives import Directive, Scope, parse_directives
 from cuecard.instructions.globs import compile_globs
 from cuecard.instructions.spans import Span
 from cuecard.workspace import history, syntax
-from cuecard.workspace.change import Change
+from cuecard.workspace.change import Change, change_between
 from cuecard.workspace.effects import Effects
 
 _PROMPT = """\
@@ -250,7 +250,7 @@ async def _stops(ctx: Context, directive: Directive, example: str) -> bool:
     names, _, text = example.partition(": ")
     content = f"{text}\n".encode(errors="replace")
     paths = [os.path.normpath(os.path.join(base, name.strip(","))) for name in names.split()]
-    seen = Evaluation([directive], [history.change_between(path, None, content) for path in paths])
+    seen = Evaluation([directive], [change_between(path, None, content) for path in paths])
     if seen.files("check", "require"):
         # The sandbox has a temporary folder of its own, so the example must lie in the project.
         with tempfile.TemporaryDirectory(prefix="cuecard-example-", dir=base) as folder:

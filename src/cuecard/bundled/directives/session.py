@@ -20,7 +20,7 @@ from cuecard.extension.run_info import RunInfo
 from cuecard.extension.services import Changes
 from cuecard.instructions.directives import Directive
 from cuecard.instructions.sources import TrustRequest
-from cuecard.models.messages import UserMessage
+from cuecard.models.messages import UserMessage, is_typed
 from cuecard.workspace.change import Change
 from cuecard.workspace.effects import Effects
 
@@ -51,7 +51,7 @@ class SessionDirectives:
 
     def note_arrivals(self, ctx: Context) -> None:
         enforcer = self.enforcer
-        typed = (m for m in reversed(ctx.messages) if isinstance(m, UserMessage) and m.kind == "typed")
+        typed = (m for m in reversed(ctx.messages) if is_typed(m))
         commands = [trace.path for trace in next(typed, UserMessage(())).traces if trace.path]
         enforcer.arrived |= {*ctx.delivered, *commands}
         enforcer.learn(finding.around(ctx.instructions, filter(os.path.isabs, ctx.delivered)))

@@ -30,7 +30,7 @@ class Configuration:
 
     def __init__(self, rig: Rig) -> None:
         self._rig, self._info = rig, rig.run_info
-        self._root = self._info.dirs.project or self._info.dirs.cwd
+        self._root = self._info.dirs.root
         self.hooks: list[Hook] = []
         self.faults: list[Fault] = []
         self.env: dict[str, str] = {}  # from Claude Code's settings, as far as they are trusted

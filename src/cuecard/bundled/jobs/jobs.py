@@ -16,7 +16,7 @@ from cuecard.extension.events import AgentEnd, Event
 from cuecard.extension.results import Output, ToolError
 from cuecard.extension.rig import CommandError, Rig
 from cuecard.extension.services import Changes
-from cuecard.models.messages import AssistantMessage, UserMessage
+from cuecard.models.messages import AssistantMessage, is_typed
 
 KEPT = 512 * 1024  # characters of output
 _CHUNK = 1 << 16
@@ -216,7 +216,7 @@ class Jobs:
             return
         last = event.messages[-1] if event.messages else None
         went_well = isinstance(last, AssistantMessage) and last.stop_reason == "stop"
-        is_users = any(isinstance(each, UserMessage) and each.kind == "typed" for each in event.messages)
+        is_users = any(is_typed(each) for each in event.messages)
         for job in self._jobs.values():
             job.was_watched = went_well and (job.is_watched or (job.was_watched and not is_users))
             job.is_watched = False

@@ -71,7 +71,7 @@ def _of_file(file: ServerFile, dirs: ProjectPaths) -> ServerList:
     empty = ServerList(str(path), file.provider, {}, base, "project" if file.directory else "user")
     if path.parent == dirs.own_dir or (file.directory and path.name == ".mcp.json" and dirs.is_users(path)):
         empty = replace(empty, trust=None)
-    root = file.directory or dirs.project or dirs.cwd
+    root = file.directory or dirs.root
     variables = {"workspaceFolder": str(root), "workspaceFolderBasename": root.name, "pathSeparator": "/"}
     variables |= {"workspaceRoot": str(root), "userHome": "${HOME}"}
     try:
@@ -107,7 +107,7 @@ def _of_claude(path: Path, dirs: ProjectPaths) -> dict[str, Any]:
         state = msgspec.json.decode(read_text(path, STATE_LIMIT).text, type=_ClaudeState)
     except (Unreadable, msgspec.DecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}") from None
-    own = state.projects.get(str(dirs.project or dirs.cwd)) or _ClaudeState()
+    own = state.projects.get(str(dirs.root)) or _ClaudeState()
     return state.mcp_servers | own.mcp_servers
 
 

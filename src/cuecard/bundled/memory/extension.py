@@ -81,7 +81,7 @@ def setup(rig: Rig) -> None:
 
 def _folder(memories: Path, dirs: ProjectPaths) -> Path:
     """Return a project's folder. A repository's worktrees share one, unless one has notes of its own."""
-    own = memories / folder_name(dirs.project or dirs.cwd)
+    own = memories / folder_name(dirs.root)
     return own if os.path.isdir(own) else memories / folder_name(dirs.checkouts[0])
 
 

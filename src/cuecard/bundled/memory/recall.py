@@ -9,7 +9,7 @@ from pathlib import Path
 from cuecard.base.paths import ProjectPaths
 from cuecard.base.style import count
 from cuecard.extension.results import Output, ToolError
-from cuecard.models.messages import AssistantMessage, UserMessage, text_of, typed_text
+from cuecard.models.messages import AssistantMessage, is_typed, text_of, typed_text
 from cuecard.sessions.store import Store, began_in_project, newest_first, skim
 
 MAX_HITS, MAX_IN_A_SESSION = 20, 5
@@ -52,7 +52,7 @@ def _said(log: Path) -> Iterator[tuple[int, str, str]]:
         for message in skim(log):
             if isinstance(message, AssistantMessage):
                 yield message.timestamp, "the agent", text_of(message)
-            elif isinstance(message, UserMessage) and message.kind == "typed":
+            elif is_typed(message):
                 yield message.timestamp, "the user", typed_text(message)
 
 

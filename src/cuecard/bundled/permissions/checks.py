@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from cuecard.base.style import close_names
 from cuecard.bundled.permissions.policy import Permissions
 from cuecard.extension.context import Context
 from cuecard.extension.in_use import guarded_documents
@@ -77,10 +78,8 @@ def _why_idle(rule: Rule, ctx: Context) -> tuple[str, str] | None:
     if allows and pattern and "__" in tool:
         return "allows nothing, since an MCP tool is allowed with no pattern", "drop the parentheses"
     if not _names_a_tool(rule, ctx):
-        import difflib
-
         known = {name.lower(): name for name in (*ctx.tool_names, *CLAUDE_TOOLS)}
-        for close in difflib.get_close_matches(rule.tool, known, n=1, cutoff=0.75):
+        for close in close_names(rule.tool, known, cutoff=0.75):
             return "names no tool", f"did you mean {known[close]}?"
     return None
 

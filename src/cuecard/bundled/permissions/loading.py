@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cuecard.base.data_files import JsonFile, parse_data
 from cuecard.base.errors import ConfigError, FileError
 from cuecard.base.files import printable
-from cuecard.base.style import count
+from cuecard.base.style import close_names, count
 from cuecard.bundled.permissions import saved, translations
 from cuecard.bundled.permissions.guard_file import LISTS, GuardFile
 from cuecard.bundled.permissions.policy import Permissions
@@ -216,6 +216,4 @@ def _find_misplaced(file: GuardFile) -> None:
 
 
 def _is_like(key: object, *names: str) -> bool:
-    import difflib
-
-    return bool(difflib.get_close_matches(str(key).lower(), names, cutoff=0.6))
+    return bool(close_names(str(key).lower(), names, cutoff=0.6))

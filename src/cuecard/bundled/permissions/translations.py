@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cuecard.base.style import close_names
 from cuecard.bundled.permissions.guard_file import Entry, GuardFile
 from cuecard.instructions.discover.tool_settings import value_at
 from cuecard.instructions.tool_names import IN_GUARDS, IN_LISTS, WRITING, folded
@@ -257,10 +258,8 @@ def _gemini_tools(name: str) -> list[str]:
     ours = [tool for tool, names in _GEMINI_TOOLS.items() if any(fnmatchcase(each, name) for each in names)]
     if name == "*":
         return [*ours, "mcp__*__*"]
-    import difflib
-
     known = [each for names in _GEMINI_TOOLS.values() for each in names]
-    if not ours and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.85)):  # a slip of the hand
+    if not ours and (close := close_names(name, known, cutoff=0.85)):  # a slip of the hand
         return _gemini_tools(close[0])
     return ours or [name]
 

@@ -8,7 +8,7 @@ from itertools import groupby, islice, pairwise
 from msgspec import Struct
 
 from cuecard.base.diffs import changes, common_ends, numbered_rows
-from cuecard.base.style import count
+from cuecard.base.style import close_names, count
 from cuecard.extension.context import Context
 from cuecard.extension.results import FileChange, ToolError
 from cuecard.workspace.text_files import TextFile, readable
@@ -120,8 +120,6 @@ def _lines_of(pattern: re.Pattern[str], text: str) -> str:
 
 
 def explain_miss(ctx: Context, name: str, text: str, old: str, new: str) -> str:
-    import difflib
-
     if not may_quote(ctx, name):
         return ""
     lines, wanted = readable(text).replace("\r\n", "\n").split("\n"), old.strip("\n").split("\n")
@@ -143,7 +141,7 @@ def explain_miss(ctx: Context, name: str, text: str, old: str, new: str) -> str:
     # difflib is slow, so it sees only the lines that have most pairs of characters in common.
     pairs = set(pairwise(anchor[:200]))
     likely = heapq.nlargest(20, bare[:20_000], key=lambda line: len(pairs.intersection(pairwise(line[:200]))))
-    if close := difflib.get_close_matches(anchor[:200], [line[:200] for line in likely], n=1):
+    if close := close_names(anchor[:200], [line[:200] for line in likely]):
         at = next(number for number, line in enumerate(bare) if line[:200] == close[0])
         start = max(at - bare_wanted.index(anchor), 0)
         return f"The closest text is at line {start + 1}.\n{show(start)}"

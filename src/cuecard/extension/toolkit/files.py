@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from cuecard.base.files import MIB, Unreadable, read_bytes, real
+from cuecard.base.style import close_names
 from cuecard.extension.context import Context
 from cuecard.extension.results import FileChange, ToolError
 from cuecard.extension.tools import Arguments
@@ -96,7 +97,5 @@ def _is_same_file(path: Path, target: Path) -> bool:
 def _similar(path: Path) -> str:
     if os.path.lexists(path) or not os.path.isdir(path.parent):
         return ""
-    import difflib
-
-    close = difflib.get_close_matches(path.name, os.listdir(path.parent)[:2000], n=3, cutoff=0.75)
+    close = close_names(path.name, os.listdir(path.parent)[:2000], most=3, cutoff=0.75)
     return f" Beside it: {', '.join(close)}." if close else ""

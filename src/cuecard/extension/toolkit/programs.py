@@ -13,6 +13,7 @@ from cuecard.base.data_files import JsonFile, YamlFile
 from cuecard.base.errors import ConfigError
 from cuecard.base.files import absolute, inside
 from cuecard.base.paths import ProjectPaths
+from cuecard.base.style import close_names
 from cuecard.extension.run_info import RunInfo
 from cuecard.instructions.options import switched_off
 from cuecard.instructions.sources import FAILED, SWITCHED_OFF, Source
@@ -73,15 +74,12 @@ def read_files(
 
 def unknown_keys(file: ProgramFile, shape: type[Program]) -> tuple[str, ...]:
     """Report misspelt keys in our own files. omp's may have keys that we do not use, but none like ours."""
-    import difflib
-
     known = shape.__struct_encode_fields__
     return tuple(
         f"{file.path}: {name}: unknown setting {key}"
         for name, entry in file.entries.items()
         for key in entry
-        if key not in known
-        and (".omp" not in file.path.parts or difflib.get_close_matches(key, known, cutoff=0.8))
+        if key not in known and (".omp" not in file.path.parts or close_names(key, known, cutoff=0.8))
     )
 
 
@@ -94,7 +92,7 @@ def find_on_path(command: str, dirs: ProjectPaths, env: Mapping[str, str]) -> Pa
     """Find a command by its name on PATH, or by its own path from the project's root."""
     import shutil
 
-    written = absolute(command, dirs.project or dirs.cwd, dirs.home) if "/" in command else command
+    written = absolute(command, dirs.root, dirs.home) if "/" in command else command
     found = shutil.which(written, path=env.get("PATH", os.defpath))
     return Path(os.path.abspath(found)) if found else None
 

@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from cuecard.base.files import real
 from cuecard.base.writing import write_atomic
 from cuecard.extension.context import Context
-from cuecard.extension.results import Change, Output, ToolError
+from cuecard.extension.results import Output, ToolError
 from cuecard.extension.services import Changes
 from cuecard.extension.toolkit import seen
 from cuecard.extension.toolkit.files import load
 from cuecard.models.messages import Text
+from cuecard.workspace.change import Change, change_between
 
 _LOCK_WAIT = 2  # seconds; a save takes milliseconds, so a longer lock is some other program's
 
@@ -95,14 +96,9 @@ def save_file(ctx: Context, write: Write) -> Saved:
         seen_range = seen.after_saving(ctx, name, before, after, is_whole=write.is_whole)
     _require_unchanged(ctx, write)
     changes = ctx.service(Changes) if ctx.call else None
-    change = Change(
-        path,
-        "added" if before is None else "deleted" if after is None else "modified",
-        lambda: before,
-        lambda: after,
-        mode_before=None if before is None else path.stat().st_mode,
-        new_directories=tuple(takewhile(lambda directory: not os.path.isdir(directory), path.parents)),
-    )
+    mode = None if before is None else path.stat().st_mode
+    new_directories = tuple(takewhile(lambda directory: not os.path.isdir(directory), path.parents))
+    change = change_between(path, before, after, mode_before=mode, new_directories=new_directories)
     try:
         with changes.recording(ctx, change) if changes else nullcontext():
             _require_unchanged(ctx, write)  # again, since the copy takes time

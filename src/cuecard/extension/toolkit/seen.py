@@ -19,7 +19,7 @@ from cuecard.extension.results import ToolError
 from cuecard.extension.services import Changes
 from cuecard.extension.toolkit.files import decode
 from cuecard.instructions.documents import attribute
-from cuecard.models.messages import AssistantMessage, Message, ToolResult, UserMessage, text_of
+from cuecard.models.messages import AssistantMessage, Message, ToolResult, is_typed, text_of
 
 _MAX_DIFFERENCE = 4000  # characters
 
@@ -120,7 +120,7 @@ def _is_quoted(ctx: Context, name: str, data: bytes) -> bool:
         has_arrived |= isinstance(message, AssistantMessage)
         if isinstance(message, ToolResult) and has_arrived and text_of(message) == text:
             return True
-        if isinstance(message, UserMessage) and message.kind == "typed" and attached in text_of(message):
+        if is_typed(message) and attached in text_of(message):
             return True
     return False
 

@@ -15,7 +15,14 @@ from cuecard.hosts.rpc.connection import Definition, RpcSession
 from cuecard.hosts.rpc.peer import Refusal
 from cuecard.hosts.rpc.turns import Queue
 from cuecard.hosts.wire import Json, client_image, encode, message_json, present
-from cuecard.models.messages import AssistantMessage, ToolCall, ToolResult, Usage, UserMessage, text_of
+from cuecard.models.messages import (
+    AssistantMessage,
+    ToolCall,
+    ToolResult,
+    Usage,
+    is_typed,
+    text_of,
+)
 from cuecard.models.model import Model, Price
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime.conversation import QueueMode
@@ -124,7 +131,7 @@ def get_session_stats(rpc: RpcSession) -> Json:
 def branch_points(session: Session) -> dict[str, int]:
     """Return where each of the user's own messages is, by an id that a later message does not change."""
     messages = session.messages
-    typed = [(i, m) for i, m in enumerate(messages) if isinstance(m, UserMessage) and m.kind == "typed"]
+    typed = [(i, m) for i, m in enumerate(messages) if is_typed(m)]
     return {f"{message.timestamp:x}-{number}": index for number, (index, message) in enumerate(typed)}
 
 

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from cuecard.base.callbacks import run_in_thread
-from cuecard.base.style import count, one_line, short, table
+from cuecard.base.style import close_names, count, one_line, short, table
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Choice
 from cuecard.extension.events import CommandOutput
@@ -33,9 +33,7 @@ def completed_command(session: Session, text: str) -> str:
     starts = [text] if text in names else [name for name in names if name.startswith(text)]
     if len(starts) == 1:
         return starts[0]
-    import difflib
-
-    close = starts or difflib.get_close_matches(text, names, n=1)
+    close = starts or close_names(text, names)
     hint = f"did you mean {' or '.join(close)}?" if close else "/help lists them"
     raise CommandError(f"{text} is not a command; {hint}")
 

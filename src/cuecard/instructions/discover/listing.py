@@ -50,7 +50,7 @@ def in_directory(directory: Path, dirs: ProjectPaths) -> list[Candidate]:
 
 
 def _of_the_user(dirs: ProjectPaths, options: Options) -> Iterator[Candidate]:
-    base = dirs.project or dirs.cwd
+    base = dirs.root
 
     def make(path: Path, row: Format, name: str) -> Candidate:
         rank = {"native": _USER_AGENT_DIR, "riffer": _RIFFER, "custom": _CUSTOM}.get(row.provider)

@@ -108,7 +108,7 @@ def claude_plugins(dirs: ProjectPaths) -> Plugins:
 
 def _contents(plugin: Plugin, dirs: ProjectPaths) -> Iterator[Candidate]:
     def make(path: Path, row: Format, name: str) -> Candidate:
-        base = dirs.project or dirs.cwd
+        base = dirs.root
         return Candidate(path, row, base, plugin.is_users, listing.OTHER_TOOLS, name, plugin=plugin)
 
     for row in formats.PLUGIN:

@@ -144,7 +144,7 @@ def _named_files(settings: ToolSettings, dirs: ProjectPaths) -> Iterator[Candida
 
 def _candidate(path: Path, settings: ToolSettings, base: Path, dirs: ProjectPaths, kind: str) -> Candidate:
     # What the user's settings find in a project is still the project's.
-    is_users = settings.directory is None and not inside(path, dirs.project or dirs.cwd)
+    is_users = settings.directory is None and not inside(path, dirs.root)
     row = Format("", settings.provider, kind)
     rank = OTHER_TOOLS if is_users else len(base.parts)
     return Candidate(path, row, base, is_users, rank, path.name, printable(settings.path))
@@ -166,7 +166,7 @@ def _by_name(settings: ToolSettings, dirs: ProjectPaths) -> Iterator[tuple[Path,
 def _by_path(settings: ToolSettings, dirs: ProjectPaths, report: Candidate) -> Iterator[tuple[Path, Path]]:
     patterns = settings.texts(*_PATH_KEYS[settings.provider]) if settings.provider in _PATH_KEYS else []
     patterns += (str(i["file"]) for i in settings.items(_VS_CODE) if isinstance(i, dict) and "file" in i)
-    base = settings.directory or dirs.project or dirs.cwd
+    base = settings.directory or dirs.root
     for pattern in patterns:
         if re.match(r"https?://|.*\{(?:env|file):", pattern):
             report.warn("names a URL or a substitution, which is not followed; name a file instead")

@@ -172,7 +172,7 @@ def _switches(copies: list[Candidate], candidates: Sequence[Candidate], dirs: Pr
 
 
 def _short(candidate: Candidate, dirs: ProjectPaths) -> str:
-    return shorten(candidate.shown, dirs.project or dirs.cwd, dirs.home)
+    return shorten(candidate.shown, dirs.root, dirs.home)
 
 
 def near_copies(

@@ -14,6 +14,7 @@ from cuecard.base.callbacks import run_in_thread
 from cuecard.base.data_files import merged
 from cuecard.base.errors import ConfigError
 from cuecard.base.redaction import named_like_keys, query_of
+from cuecard.base.style import close_names
 from cuecard.models.apis import APIS
 from cuecard.models.errors import ModelError, Refused
 from cuecard.models.model import Model, Settings
@@ -345,13 +346,11 @@ def with_provider(providers: Providers, name: str, present: str | None = None) -
 
 def near_name(providers: Providers, ref: str) -> str | None:
     """Return the known model that an unknown one may be a typo for."""
-    import difflib
-
     provider, _, model_id = ref.partition("/")
     listed = [model.id for model in providers.usable() if model.provider == provider]
     if model_id in listed or family_name(model_id) in catalog.known_ids():
         return None
     vendor, slash, bare = model_id.rpartition("/")
     listed += (vendor + slash + each for each in catalog.known_ids())
-    close = difflib.get_close_matches(model_id, listed, 1, 0.8)
+    close = close_names(model_id, listed, cutoff=0.8)
     return f"{provider}/{close[0]}" if close and not known(bare).get("contextWindow") else None

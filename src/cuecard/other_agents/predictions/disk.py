@@ -129,7 +129,7 @@ class SimulatedEnvironment:
         self.disk, self.env, self.cwd = disk, env, cwd
         self.dirs = dirs  # of the directory that the command was run in
         self.home = home  # known even when the user's files are left out, as it ends some walks
-        self.top = str(dirs.project or dirs.cwd)  # the project, which paths in messages start from
+        self.top = str(dirs.root)  # the project, which paths in messages start from
         self.ancestors = ancestors(cwd)  # from `/` to `cwd`
         self.repo = self.nearest(".git")
         self.root = self.repo or cwd
@@ -184,7 +184,7 @@ def environment_at(
     """Simulate a start in `cwd`. A `fenced` one sees only the repository, so it is the same anywhere."""
     dirs = locate(cwd, home, env)
     account = os.path.realpath(named) if (named := home or env.get("HOME")) else None
-    disk = Disk(within=str(dirs.project or dirs.cwd)) if fenced else Disk(without=None if home else account)
+    disk = Disk(within=str(dirs.root)) if fenced else Disk(without=None if home else account)
     return SimulatedEnvironment(disk, env, dirs, account, str(dirs.cwd))
 
 

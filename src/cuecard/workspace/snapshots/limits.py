@@ -8,16 +8,8 @@ from cuecard.base.files import MIB, entries, size_of
 
 # An ignored folder that is missing from here is merely copied, or else asked about.
 _CACHES = {
-    *(
-        "node_modules",
-        "bower_components",
-        ".next",
-        ".nuxt",
-        ".parcel-cache",
-        ".svelte-kit",
-        ".turbo",
-        ".vite",
-    ),
+    *("node_modules", "bower_components"),
+    *(".next", ".nuxt", ".parcel-cache", ".svelte-kit", ".turbo", ".vite"),
     *("__pycache__", ".hypothesis", ".mypy_cache", ".nox", ".pytest_cache", ".ruff_cache", ".tox", ".venv"),
     *(".dart_tool", ".gradle", ".stack-work", ".zig-cache", "Pods", "_build"),
 }
