@@ -6,6 +6,8 @@ import os
 import stat
 import threading
 
+import pytest
+
 from support.screen import ENTER, ESCAPE, TAB, UP, Terminal, control
 from support.server import KEY, Call, Reply, Stall, Status, extends
 
@@ -136,6 +138,20 @@ def test_input_of_several_lines_pasted_typed_or_edited(box, server):
         terminal.type(ENTER)
         terminal.wait_idle("Done.")
     assert server.requests[0].text[-1] == "one\n二\nthree\nfour\nfive"
+
+
+@pytest.mark.parametrize(("keys", "draft"), [(f"A draft{control('g')}", "A draft"), (f"/memory{ENTER}", "")])
+def test_ctrl_c_at_a_waiting_editor_ends_only_the_editor(box, server, keys, draft):
+    box.write({"~/editor": "#!/bin/sh\necho Waiting for the window\nexec sleep 30\n"})
+    box.path("~/editor").chmod(0o700)
+    with Terminal(box, "--no-title", env={"EDITOR": str(box.path("~/editor"))}) as terminal:
+        terminal.type(keys)
+        terminal.wait_for("Waiting for the window")
+        terminal.type(control("c"))
+        terminal.wait_until(lambda: "›" in terminal.input and "Esc stops" not in terminal.text)
+        terminal.enter("!")
+        terminal.wait_idle("Done." if draft else "usage: !COMMAND")
+    assert [request.text[-1] for request in server.requests] == ([f"{draft}!"] if draft else [])
 
 
 def test_files_and_images_are_attached_with_completion(box, server):

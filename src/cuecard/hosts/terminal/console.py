@@ -7,8 +7,8 @@ import signal
 import subprocess
 import tempfile
 import traceback
-from collections.abc import Coroutine, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Coroutine, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -80,12 +80,12 @@ class Console:
         lines = (f"{row}\n".encode() for row in chain(first, rows))
         show = partial(subprocess.run, pager, shell=True, env=env)
         await screen.caught_up()
-        # Ctrl-C in the pager reaches us too, and must not end the session.
-        handler = signal.signal(signal.SIGINT, lambda number, frame: None)
-        try:
+        with _ignoring_ctrl_c():
             await run_in_terminal(lambda: show(input=b"".join(lines)), in_executor=True)
-        finally:
-            signal.signal(signal.SIGINT, handler)
+
+    async def edit_input(self) -> None:
+        with _ignoring_ctrl_c():
+            await self.screen.buffer.open_in_editor()
 
     async def edit(self, path: Path) -> None:
         """Give the terminal to $VISUAL or $EDITOR until it ends."""
@@ -93,7 +93,9 @@ class Console:
         editor = env.get("VISUAL") or env.get("EDITOR") or "vi"
         # Through a shell, as git does, since the variable may hold arguments. Nothing else runs meanwhile.
         argv = ["/bin/sh", "-c", f'{editor} "$@"', editor, str(path)]
-        if status := await run_in_terminal(lambda: subprocess.call(argv, env=env)):
+        with _ignoring_ctrl_c():
+            status = await run_in_terminal(lambda: subprocess.call(argv, env=env))
+        if status:
             advice = "$VISUAL or $EDITOR names your editor"
             raise CommandError(f"{editor} ended with status {status} on {path}; {advice}")
 
@@ -110,6 +112,16 @@ class Console:
         folder = self.cleanup.enter_context(tempfile.TemporaryDirectory(prefix="cuecard-"))
         await run_in_thread(lambda: _save_image(f"{folder}/clipboard.png"))
         self.screen.buffer.insert_text(self.screen.pastes.image(f"{folder}/clipboard.png"))
+
+
+@contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """Ctrl-C in a pager or an editor reaches us too, and must not end the session."""
+    handler = signal.signal(signal.SIGINT, lambda number, frame: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _save_image(path: str) -> None:

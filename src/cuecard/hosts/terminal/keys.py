@@ -108,7 +108,7 @@ def bind_keys(console: Console, accept: Callable[[str, bool], None], interrupt: 
     @add("c-x", "c-e", filter=typing)
     def edit(event: KeyPressEvent) -> None:
         buffer.text = pastes.expanded(buffer.text)
-        buffer.open_in_editor()
+        console.spawn(console.edit_input())
 
     @add(Keys.BracketedPaste, filter=typing)
     def paste(event: KeyPressEvent) -> None:
