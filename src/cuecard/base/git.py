@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeVar
@@ -138,16 +138,6 @@ class Git:
         with suppress(GitError, ValueError):  # an argument may hold a NUL
             return self.text(*arguments, stdin=stdin)
         return ""
-
-
-def start_git(
-    cwd: str | Path, *arguments: str, env: Mapping[str, str], into: IO[bytes] | None = None
-) -> AbstractContextManager[GitProcess]:
-    return Git(cwd, env).start(*arguments, into=into)
-
-
-def run_git(cwd: str | Path, *arguments: str) -> bytes:
-    return Git(cwd).run(*arguments)
 
 
 def list_files(directory: str | Path) -> list[str]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import real
-from cuecard.base.git import GitError, run_git
+from cuecard.base.git import Git, GitError
 from cuecard.bundled.changes import NOTE, STEERING, TRACKED_SINCE
 from cuecard.extension import events
 from cuecard.extension.context import Context
@@ -152,7 +152,7 @@ def _record_turn_starts(rig: Rig) -> None:
 
 def _diagnose(ctx: Context) -> Diagnosis:
     try:
-        return Diagnosis("git", "ok", run_git(ctx.cwd, "--version").decode(errors="replace").strip())
+        return Diagnosis("git", "ok", Git(ctx.cwd).text("--version"))
     except GitError as error:
         fix = "Install git, or what commands change cannot be undone."
         return Diagnosis("git", "warning", str(error), fix)

@@ -4,16 +4,15 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
 
 from cuecard.base import files
-from cuecard.base.git import GitError, join_names, listed_names
+from cuecard.base.git import GitError, join_names
 from cuecard.workspace.snapshots import versions
 from cuecard.workspace.snapshots.baseline import copy_index
-from cuecard.workspace.snapshots.repository import Repository, ask_repository, staged_names
+from cuecard.workspace.snapshots.repository import Repository, project_git, staged_names
 from cuecard.workspace.snapshots.store import ContentStore
 from cuecard.workspace.snapshots.versions import Comparison, GitChange, Head, Stamp, join_pairs, stamp_at
 
@@ -147,18 +146,16 @@ class History(Struct):
         return list(map(stamp_at, paths))
 
     def _read_references(self) -> References:
-        def ask(*query: str) -> list[str]:
-            return os.fsdecode(ask_repository(self.repository.root, *query, ok=_FAILED)).split("\n")[:-1]
-
-        commits, head = {}, None
-        for row in ask("for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", *_KINDS, "refs/stash"):
+        git, commits, head = project_git(self.repository.root), {}, None
+        query = ("for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", *_KINDS, "refs/stash")
+        for row in git.lines(*query, ok=_FAILED):
             commit, name = row[1:].split(" ", 1)
             commits[name] = commit
             if row.startswith("*"):
                 head = Head(commit, name.removeprefix("refs/heads/"))
         if not head:
-            commit = "".join(ask("rev-parse", "-q", "--verify", "HEAD"))
-            head = Head(commit, "".join(ask("symbolic-ref", "-q", "--short", "HEAD")))
+            commit = git.text("rev-parse", "-q", "--verify", "HEAD", ok=_FAILED)
+            head = Head(commit, git.text("symbolic-ref", "-q", "--short", "HEAD", ok=_FAILED))
         stashes = _stashes(self.repository.root) if commits.pop("refs/stash", None) else {}
         begun = (verb for name, verb in _OPERATIONS.items() if stamp_at(f"{self.repository.git_dir}/{name}"))
         return References(head, commits, stashes, next(begun, ""))
@@ -203,23 +200,23 @@ def reversal(change: GitChange, *, has_new_head: bool) -> tuple[GitChange, list[
 
 def apply(change: GitChange) -> None:
     """Store stashes and set entries of the index, as `reversal` gave them. Raises GitError."""
+    git = project_git(change.root)
     for commit, text in change.added_stashes.items():
-        ask_repository(change.root, "update-ref", "--create-reflog", "-m", text, "refs/stash", commit)
+        git.run("update-ref", "--create-reflog", "-m", text, "refs/stash", commit)
     if not change.staged:
         return
-    git = partial(ask_repository, change.root)
     entries = [IndexEntry(name, *row.split()) for name, (_, rows) in change.staged.items() for row in rows]
     wanted = [entry for entry in entries if entry.mark != _INTENDED]
-    needed = "\n".join(entry.object for entry in wanted if entry.mode != _SUBMODULE)
-    if b"missing" in git("cat-file", "--batch-check", stdin=needed.encode()):
+    needed = [entry.object for entry in wanted if entry.mode != _SUBMODULE]
+    if b"missing" in git.run("cat-file", "--batch-check", stdin=needed):
         raise GitError("git no longer holds what was staged")
     # Mode 0 removes all the stages of a name.
     rows = [f"0 {now[0].split()[2]} 0\t{name}" for name, (now, _) in change.staged.items() if now]
     rows += (f"{entry.mode} {entry.object} {entry.stage}\t{entry.name}" for entry in wanted)
-    git("update-index", "-z", "--index-info", stdin=join_names(rows))
+    git.run("update-index", "-z", "--index-info", stdin=join_names(rows))
     for option, marks in _MARKS.items():
         if names := [entry.name for entry in wanted if entry.mark in marks]:
-            git("update-index", option, "-z", "--stdin", stdin=join_names(names))
+            git.run("update-index", option, "-z", "--stdin", stdin=join_names(names))
     if intended := {entry.name: int(entry.mode, 8) for entry in entries if entry.mark == _INTENDED}:
         _intend_to_add(change.root, intended)
 
@@ -236,23 +233,23 @@ def _intend_to_add(root: str, modes: dict[str, int]) -> None:
             else:
                 path.touch(mode)
         add = ("add", "--intent-to-add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul")
-        ask_repository(root, f"--work-tree={folder}", "--literal-pathspecs", *add, stdin=join_names(modes))
+        project_git(root).run(f"--work-tree={folder}", "--literal-pathspecs", *add, stdin=join_names(modes))
 
 
 def _stashes(root: str) -> dict[str, str]:
-    listed = ask_repository(root, "log", "-z", "-g", "--format=%H %gs", "refs/stash", "--", ok=_FAILED)
-    return {commit: text for commit, _, text in (row.partition(" ") for row in listed_names(listed)[::-1])}
+    listed = project_git(root).names("log", "-z", "-g", "--format=%H %gs", "refs/stash", "--", ok=_FAILED)
+    return {commit: text for commit, _, text in (row.partition(" ") for row in listed[::-1])}
 
 
 def _index_rows(root: str, index: str = "") -> set[str]:
     """List the entries, each as "MARK MODE OBJECT STAGE", a tab and its name."""
-    git = partial(ask_repository, root, index=index)
-    rows = set(listed_names(git("ls-files", "-z", "-v", "--stage")))
+    git = project_git(root, index)
+    rows = set(git.names("ls-files", "-z", "-v", "--stage"))
     # The listing shows what `git add -N` has announced as an empty file. Only a diff tells the two apart.
     if empty := [row for row in rows if row.startswith(_EMPTY_FILE, 9)]:
-        nothing = git("hash-object", "-t", "tree", os.devnull).decode().strip()
+        nothing = git.text("hash-object", "-t", "tree", os.devnull)
         query = ("diff-index", "--cached", "-z", "--name-only", "--ita-invisible-in-index", nothing)
-        added = set(listed_names(git(*query)))
+        added = set(git.names(*query))
         intended = {row for row in empty if row.partition("\t")[2] not in added}
         rows = rows - intended | {_INTENDED + row[1:] for row in intended}
     return rows

@@ -8,7 +8,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from cuecard.base.git import NO_HOOKS, GitError, GitProcess, listed_names, start_git
+from cuecard.base.git import NO_HOOKS, Git, GitError, GitProcess, listed_names
 
 WITHOUT_REPOSITORY = {"GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # an environment for plain files
 # In a sparse checkout, git otherwise drops the mark skip-worktree from each entry whose file is there now.
@@ -58,7 +58,8 @@ def read_repository(root: str) -> tuple[Repository | None, dict[str, str]]:
     A `.git` that git does not accept counts as none.
     """
     query = ("rev-parse", "--show-object-format", "--absolute-git-dir", "--git-common-dir")
-    with _start_in(root, *query) as places, _start_in(root, "config", "-z", "--list") as config:
+    git = project_git(root)
+    with git.start(*query) as places, git.start("config", "-z", "--list") as config:
         lines = os.fsdecode(places.output(ok=(0, 128))).split("\n")[:-1]
         settings = _needed_settings(root, listed_names(config.output(ok=(0, 128))))
     if not lines:
@@ -79,33 +80,26 @@ def _needed_settings(root: str, entries: list[str]) -> dict[str, str]:
     return settings | {name: os.path.join(root, os.path.expanduser(settings[name])) for name in paths}
 
 
-def ask_repository(
-    root: str, *arguments: str, ok: Container[int] = (0,), stdin: bytes = b"", index: str = ""
-) -> bytes:
-    """Run git with the project's own configuration, but not its hooks. It must read no working file."""
-    with _start_in(root, *arguments, index=index) as process:
-        return process.output(stdin, ok=ok)
-
-
-def _start_in(root: str, *arguments: str, index: str = "") -> AbstractContextManager[GitProcess]:
+def project_git(root: str, index: str = "") -> Git:
+    """Return git with the project's own configuration, but not its hooks. It must read no working file."""
     names = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
     env = {name: os.environ[name] for name in names if name in os.environ}
     env["GIT_DIR"] = os.path.join(root, ".git")
     if index:
         env["GIT_INDEX_FILE"] = index
-    return start_git(root, *NO_HOOKS, *_MARKS_AS_STORED, *arguments, env=env)
+    return Git(root, env, *NO_HOOKS, *_MARKS_AS_STORED)
 
 
 def committed_folders(root: str) -> list[str]:
     """List the folders of HEAD. If git cannot say, there are none."""
     query = ("ls-tree", "-z", "-r", "-d", "--name-only", "--full-tree", "HEAD")
-    return [f"{root}/{name}" for name in listed_names(ask_repository(root, *query, ok=(0, 1, 128)))]
+    return [f"{root}/{name}" for name in project_git(root).names(*query, ok=(0, 1, 128))]
 
 
 def staged_names(root: str) -> list[str]:
     """List the files that differ between HEAD and the index. Before the first commit there are none."""
     query = ("diff-index", "--cached", "-z", "--name-only", "--no-renames", "HEAD", "--")
-    return listed_names(ask_repository(root, *query, ok=(0, 128)))
+    return project_git(root).names(*query, ok=(0, 128))
 
 
 class PrivateGit(Struct, frozen=True):
@@ -138,16 +132,14 @@ class PrivateGit(Struct, frozen=True):
     def is_on(self, setting: str, *, default: bool) -> bool:
         return self.settings.get(setting, str(default)).lower() in ("true", "yes", "on", "1")
 
-    @contextmanager
-    def start(self, *arguments: str, into: IO[bytes] | None = None) -> Iterator[GitProcess]:
+    def start(self, *arguments: str, into: IO[bytes] | None = None) -> AbstractContextManager[GitProcess]:
         # A command may have deleted a nested repository. All its files are then missing from an empty tree.
         is_there = os.path.isdir(self.work_tree) and not os.path.islink(self.work_tree)
         work_tree = self.work_tree if is_there else f"{self.directory}/empty"
         env = {"GIT_DIR": self.directory, "GIT_WORK_TREE": work_tree, "GIT_CONFIG_NOSYSTEM": "1"}
         env["GIT_FLUSH"] = str(int("--stdin" in arguments))  # only a pipe needs each answer at once
         options = [word for name, value in self.settings.items() for word in ("-c", f"{name}={value}")]
-        with start_git(work_tree, *options, *arguments, env=env, into=into) as process:
-            yield process
+        return Git(work_tree, env, *options).start(*arguments, into=into)
 
     def run(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         with self.start(*arguments) as process:

@@ -10,7 +10,7 @@ from pathlib import Path
 from cuecard.base.git import listed_names
 from cuecard.workspace.change import Change
 from cuecard.workspace.snapshots.baseline import Baseline, IndexCopy
-from cuecard.workspace.snapshots.repository import ComparisonError, as_comparison_error, ask_repository
+from cuecard.workspace.snapshots.repository import ComparisonError, as_comparison_error, project_git
 from cuecard.workspace.snapshots.scanner import Scanner
 from cuecard.workspace.snapshots.store import ContentStore
 from cuecard.workspace.snapshots.versions import Head, file_status, read_version
@@ -76,10 +76,9 @@ def uncommitted_files(top: Path) -> list[Path]:
 
 def _merge_base(top: str, ref: str) -> str:
     """Before the first commit, HEAD stands for the empty tree, so that a pre-commit hook can judge it too."""
-    if ref == "HEAD" and not ask_repository(top, "rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)):
-        return ask_repository(top, "hash-object", "-t", "tree", os.devnull).decode().strip()
-    base = ask_repository(top, "merge-base", "--end-of-options", ref, "HEAD", ok=(0, 1)).decode().strip()
-    if not base:
+    if ref == "HEAD" and not project_git(top).run("rev-parse", "--quiet", "--verify", "HEAD", ok=(0, 1)):
+        return project_git(top).text("hash-object", "-t", "tree", os.devnull)
+    if not (base := project_git(top).text("merge-base", "--end-of-options", ref, "HEAD", ok=(0, 1))):
         raise ComparisonError(f"{ref} and HEAD share no commit; if this is a shallow clone, fetch more of it")
     return base
 
