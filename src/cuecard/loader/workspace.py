@@ -62,7 +62,7 @@ class Workspace:
         self.registry: Registry = Registry(sources={layer.source.path: layer.source for layer in self.layers})
         self.registry.trust_requests += [layer.trust_request for layer in self.layers if layer.trust_request]
 
-    @property
+    @cached_property
     def run_info(self) -> RunInfo:
         flags = self.flags
         return RunInfo(

@@ -17,15 +17,7 @@ from cuecard.base.processes import Launch, Process
 from cuecard.extension import events
 from cuecard.extension.context import Context, FileUse, LaunchOptions, Service, SessionControl, Subagent
 from cuecard.extension.decisions import ApprovalMode, Question, SubCall
-from cuecard.extension.results import (
-    CannotStart,
-    Change,
-    Output,
-    StopReason,
-    ToolError,
-    TurnResult,
-    traces_of,
-)
+from cuecard.extension.results import CannotStart, Output, StopReason, ToolError, TurnResult, traces_of
 from cuecard.extension.services import SandboxFolders
 from cuecard.extension.tools import Owner
 from cuecard.instructions.catalog import Instructions
@@ -36,6 +28,7 @@ from cuecard.runtime.conversation import Conversation, PendingCall
 from cuecard.runtime.delivery import Arrival, instructions_message, message_from
 from cuecard.runtime.turn import Turn
 from cuecard.sessions.writer import SessionWriter
+from cuecard.workspace.change import Change
 
 
 class LiveContext(Context):

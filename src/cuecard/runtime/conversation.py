@@ -22,17 +22,10 @@ from cuecard.base.paths import shorten
 from cuecard.base.processes import Processes
 from cuecard.base.redaction import hide_within
 from cuecard.base.writing import Scratch
+from cuecard.extension import events
 from cuecard.extension.context import Context, Subagent
 from cuecard.extension.decisions import Approval, ApprovalAnswer, ApprovalMode, Blocked, Decision, Question
-from cuecard.extension.events import (
-    CheckedCall,
-    Event,
-    Level,
-    MessageEnd,
-    MessageStart,
-    MessageUpdate,
-    Notice,
-)
+from cuecard.extension.events import CheckedCall, Event, Level
 from cuecard.extension.registry import Callback, Hook, Registry
 from cuecard.extension.results import Change, Output, RefusedCall, StopReason, redact_spans
 from cuecard.extension.tools import Owner, Tool
@@ -309,8 +302,8 @@ class Conversation:
             await self._observe(hook, event)
 
     async def announce(self, message: Message) -> None:
-        await self.emit(MessageStart(message))
-        await self.emit(MessageEnd(message))
+        await self.emit(events.MessageStart(message))
+        await self.emit(events.MessageEnd(message))
 
     async def emit_to_all(self, event: Event) -> None:
         """Emit an event that no hook may miss. An abort stops only the hook that is running."""
@@ -336,7 +329,7 @@ class Conversation:
             return
         self._show(event)
         # What a hook itself notifies must not come back to it for ever.
-        if self._loop and not (isinstance(event, Notice) and event.source == "extension"):
+        if self._loop and not (isinstance(event, events.Notice) and event.source == "extension"):
             for hook in self.hooks(event.type):
                 task = asyncio.ensure_future(self._observe(hook, event))
                 self._observing.add(task)
@@ -366,7 +359,7 @@ class Conversation:
         return self.spans_from(await self._observe(hook, event, pending), hook.owner)
 
     def notify(self, message: str, level: Level = "info", source: str = "cuecard") -> None:
-        self.publish(Notice(level, self.redact(message), source))
+        self.publish(events.Notice(level, self.redact(message), source))
 
     def warn_once(self, message: str, source: str = "cuecard") -> None:
         """Show a warning that would otherwise be repeated at every turn."""
@@ -382,7 +375,7 @@ class Conversation:
 
     async def _call(self, hook: Hook, event: Event, pending: PendingCall | None) -> object:
         # A user's hook gets a copy, so that it cannot change a call or a request in place.
-        if not (hook.owner.bundled or isinstance(event, MessageUpdate)):
+        if not (hook.owner.bundled or isinstance(event, events.MessageUpdate)):
             event = copy.deepcopy(event)
         return await call(hook.function, self.context(hook.owner, pending), event)
 

@@ -9,32 +9,12 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from cuecard.base import redaction, secret_files
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import MIB, Unreadable, entries, inside, read_bytes, read_text, size_of
 from cuecard.base.git import Git, GitError
 from cuecard.base.paths import ProjectPaths, git_directory
-from cuecard.base.redaction import (
-    Finder,
-    by_ends,
-    hide,
-    hide_in_urls,
-    hide_private_keys,
-    holds,
-    is_words,
-    may_hold_secret,
-    pieces,
-    private_key_lines,
-    url_passwords,
-)
-from cuecard.base.secret_files import (
-    HOME_FILES,
-    hinted_names,
-    is_likely_secret,
-    is_secret_file,
-    may_be_secret,
-    secrets_in,
-    secrets_of_variables,
-)
+from cuecard.base.redaction import Finder
 from cuecard.workspace.effects import Effects
 
 _QUICK_WALK, _LONG_WALK = 1000, 50_000  # entries
@@ -81,34 +61,34 @@ class Secrets:
             self.look()
         keys, values = self._keys(), self._values
         if not self._finder or self._finder[0] != keys or self._finder[1] is not values:
-            self._ends = by_ends({*keys, *values})
+            self._ends = redaction.by_ends({*keys, *values})
             self._finder = keys, values, Finder({*keys, *values, *self._ends})
         by_model = cache(written)
-        text = hide_private_keys(text, lambda line: line in self._shown or line in by_model())
-        in_urls = url_passwords(text)
+        text = redaction.hide_private_keys(text, lambda line: line in self._shown or line in by_model())
+        in_urls = redaction.url_passwords(text)
         met = self._finder[2].find(text)
         known = {each for each in met if each in keys or each in values}
         for end in met:
             for value in self._ends.get(end, ()):
                 if value not in self._shown:
-                    known |= pieces(text, end, value)
+                    known |= redaction.pieces(text, end, value)
         # A log may have a password on every line. Past the first ones, they are hidden only in their URLs.
         first = sorted(in_urls)[:_MAX_FROM_URLS]
         if doubtful := known.union(first).difference(keys, self._shown):
-            self._shown.update(value for value in doubtful if holds(by_model(), value))
+            self._shown.update(value for value in doubtful if redaction.holds(by_model(), value))
             self._judge(doubtful - self._shown, paths)
         # So are words, which code such as `https://me:access_token@host` has elsewhere too.
-        found = known.union(value for value in first if not is_words(value))
+        found = known.union(value for value in first if not redaction.is_words(value))
         hidden = (value for value in found if value in keys or value not in self._shown)
-        text = hide(sorted(hidden, key=len, reverse=True), text)
-        return hide_in_urls(in_urls - found - self._shown, text)
+        text = redaction.hide(sorted(hidden, key=len, reverse=True), text)
+        return redaction.hide_in_urls(in_urls - found - self._shown, text)
 
     def show(self, path: Path) -> None:
         """Stop hiding what a file holds now, since the user has agreed to have it read."""
         with suppress(Unreadable):
             text = read_text(path, MIB).text
-            self._shown |= secrets_in(text, path) | url_passwords(text)
-            self._shown.update(line[0] for line in private_key_lines(text))
+            self._shown |= secret_files.secrets_in(text, path) | redaction.url_passwords(text)
+            self._shown.update(line[0] for line in redaction.private_key_lines(text))
 
     def carry_on_from(self, earlier: "Secrets") -> None:
         """Keep what was known before a reload, since a file of credentials may be gone by now."""
@@ -123,7 +103,7 @@ class Secrets:
             if not self._stamps:
                 self._begin()
             for path in set(map(os.path.normpath, paths[:_MAX_NAMED])):
-                if path not in self._stamps and is_secret_file(path):
+                if path not in self._stamps and secret_files.is_secret_file(path):
                     self._stamps[path] = None
                 while self._dirs.work_dir_of(path):
                     if path not in self._stamps and os.path.isdir(path):
@@ -154,7 +134,7 @@ class Secrets:
 
     async def finish_search(self, text: str) -> None:
         """Wait for the search, unless `text` has no word that could be a secret."""
-        if self._search and self._search.is_alive() and may_hold_secret(text):
+        if self._search and self._search.is_alive() and redaction.may_hold_secret(text):
             await run_in_thread(self._search.join)
 
     def _are_tracked(self, paths: Iterable[Path]) -> bool:
@@ -175,13 +155,13 @@ class Secrets:
 
     def _begin(self) -> None:
         dirs = self._dirs
-        self._values |= secrets_of_variables(self._env)
+        self._values |= secret_files.secrets_of_variables(self._env)
         paths = [dirs.cwd, *(folder for folder in dirs.walk if dirs.project and inside(folder, dirs.project))]
         paths += (folder / ".env" for folder in dirs.cwd.parents)  # programs that load one look upwards
         if dirs.repo:
             paths += (dirs.checkouts[0], dirs.checkouts[0] / ".git" / "config")
         if home := dirs.home or self._env.get("HOME"):
-            paths += (Path(home, name) for name in HOME_FILES)
+            paths += (Path(home, name) for name in secret_files.HOME_FILES)
         self._stamps = dict.fromkeys(map(str, paths))
 
     def _read(self, path: str) -> None:
@@ -195,15 +175,15 @@ class Secrets:
             return
         self._stamps[path] = stamp if abs(time.time_ns() - status.st_mtime_ns) > _SETTLED else None
         if os.path.isdir(path):
-            self._add(f"{path}/{name}" for name in entries(path) if may_be_secret(name))
+            self._add(f"{path}/{name}" for name in entries(path) if secret_files.may_be_secret(name))
             return
         with suppress(Unreadable):
-            if new := secrets_in(read_text(path, MIB).text, path) - self._values:
+            if new := secret_files.secrets_in(read_text(path, MIB).text, path) - self._values:
                 self._values |= new
 
     def _add(self, paths: Iterable[str]) -> None:
         for path in paths:
-            if path not in self._stamps and is_likely_secret(path) and os.path.isfile(path):
+            if path not in self._stamps and secret_files.is_likely_secret(path) and os.path.isfile(path):
                 with self._lock:
                     if not self._stamps:
                         self._begin()
@@ -215,7 +195,7 @@ class Secrets:
         while folders and budget > 0:
             listed = entries(folders.popleft())
             budget -= len(listed) + 10
-            self._add(entry.path for name, entry in listed.items() if may_be_secret(name))
+            self._add(entry.path for name, entry in listed.items() if secret_files.may_be_secret(name))
             folders += (
                 entry.path
                 for name, entry in listed.items()
@@ -229,7 +209,7 @@ class Secrets:
                 listing = Git(root, self._env).run("ls-files", "-z", "-co", "--directory")
             except GitError:
                 listing = b"./\0"
-            self._add(f"{root}/{name}" for name in hinted_names(listing))
+            self._add(f"{root}/{name}" for name in secret_files.hinted_names(listing))
             folders = (os.fsdecode(part.rpartition(b"\0")[2]) for part in listing.split(b"/\0")[:-1])
             untracked = (os.path.normpath(f"{root}/{name}") for name in folders)
             self._walk((path for path in untracked if os.path.basename(path) not in _SKIPPED), _LONG_WALK)
@@ -253,9 +233,9 @@ class Secrets:
     def _show_held(self, values: set[str], commit: str, names: Sequence[str]) -> None:
         repo = self._dirs.repo or self._dirs.cwd
         names = [name for name in names[:_MAX_HOLDERS] if not name.startswith("../") and "\n" not in name]
-        if wanted := [f"{commit}:{name}" for name in names if not is_secret_file(repo / name)]:
+        if wanted := [f"{commit}:{name}" for name in names if not secret_files.is_secret_file(repo / name)]:
             text = Git(repo, self._env).text("cat-file", "--batch", stdin=wanted)
-            self._shown.update(value for value in values if holds(text, value))
+            self._shown.update(value for value in values if redaction.holds(text, value))
 
     def _first_commit(self) -> str | None:
         """Return the commit at which the run began, since a later one may hold what a command has leaked."""

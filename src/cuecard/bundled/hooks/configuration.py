@@ -16,7 +16,7 @@ from cuecard.base.redaction import named_like_keys
 from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Fault, Hook, HookFile
 from cuecard.bundled.hooks.other_formats import APPLIED, read_any_format
 from cuecard.extension.context import Context
-from cuecard.extension.in_use import documents_in_use
+from cuecard.extension.file_commands import documents_in_use
 from cuecard.extension.rig import Rig
 from cuecard.extension.trust import TRUST_REMEDY, USER_TRUST_REMEDY, trust_request
 from cuecard.instructions.documents import Document

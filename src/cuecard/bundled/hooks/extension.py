@@ -9,7 +9,7 @@ from cuecard.base.errors import FileError
 from cuecard.base.files import inside, real
 from cuecard.extension.context import Context
 from cuecard.extension.events import CheckedCall
-from cuecard.extension.in_use import guarded_documents
+from cuecard.extension.file_commands import guarded_documents
 from cuecard.extension.rig import Rig
 from cuecard.extension.run_info import RunInfo
 from cuecard.instructions.sources import TrustRequest

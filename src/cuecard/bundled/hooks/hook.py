@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cuecard.base.files import inside, printable, real
 from cuecard.base.paths import ProjectPaths
-from cuecard.base.style import one_line
+from cuecard.base.style import close_names, one_line
 from cuecard.extension.trust import trust_request
 from cuecard.instructions.sources import BROKEN_GUARD, FAILED, NEEDS_TRUST, UNSUPPORTED, Source, TrustRequest
 from cuecard.instructions.tool_names import TOOLS, to_claude_name
@@ -266,10 +266,8 @@ def _read_group(file: HookFile, event: str, number: int, group: Any) -> Iterator
 
 
 def _unknown_event(file: HookFile, event: str) -> Fault:
-    import difflib
-
     by_lower_case = {name.lower(): name for name in EVENTS}
-    for close in difflib.get_close_matches(event.lower(), by_lower_case, n=1, cutoff=0.9):
+    for close in close_names(event.lower(), by_lower_case, cutoff=0.9):
         message = f"there is no event {event}; did you mean {by_lower_case[close]}?"
         return file.fault((event,), message, BROKEN_GUARD if by_lower_case[close] in GUARD_EVENTS else FAILED)
     return file.fault((event,), f"hooks for the event {event} are not applied", UNSUPPORTED)

@@ -17,7 +17,7 @@ from cuecard.base.writing import write_private
 from cuecard.bundled.hooks.configuration import Configuration
 from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Hook
 from cuecard.extension.context import Context
-from cuecard.extension.in_use import documents_in_use
+from cuecard.extension.file_commands import documents_in_use
 from cuecard.extension.results import ToolError, start_failure
 from cuecard.instructions.documents import escape_closing_tags, separated, wrapper
 from cuecard.instructions.spans import Span, Spans

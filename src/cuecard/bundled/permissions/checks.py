@@ -7,7 +7,7 @@ from pathlib import Path
 from cuecard.base.style import close_names
 from cuecard.bundled.permissions.policy import Permissions
 from cuecard.extension.context import Context
-from cuecard.extension.in_use import guarded_documents
+from cuecard.extension.file_commands import guarded_documents
 from cuecard.extension.inspection import Problem
 from cuecard.instructions.sources import condensed
 from cuecard.instructions.tool_names import CLAUDE_TOOLS, PATH_RULE_FOR

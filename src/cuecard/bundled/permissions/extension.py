@@ -10,7 +10,7 @@ from cuecard.base.callbacks import run_in_thread
 from cuecard.extension.context import Context, FileUse
 from cuecard.extension.decisions import ApprovalOption, Decision
 from cuecard.extension.events import ApprovalNeeded, CheckedCall
-from cuecard.extension.in_use import guarded_documents
+from cuecard.extension.file_commands import guarded_documents
 from cuecard.extension.inspection import CheckRequest, Problem, WhyRequest
 from cuecard.extension.rig import Rig
 from cuecard.extension.run_info import RunInfo

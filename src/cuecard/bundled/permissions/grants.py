@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cuecard.extension.context import Context
 from cuecard.extension.decisions import Blocked
-from cuecard.extension.in_use import documents_in_use
+from cuecard.extension.file_commands import documents_in_use
 from cuecard.extension.trust import trust_request
 from cuecard.instructions.documents import Document
 from cuecard.instructions.sources import TrustRequest

@@ -15,14 +15,7 @@ from cuecard.hosts.rpc.connection import Definition, RpcSession
 from cuecard.hosts.rpc.peer import Refusal
 from cuecard.hosts.rpc.turns import Queue
 from cuecard.hosts.wire import Json, client_image, encode, message_json, present
-from cuecard.models.messages import (
-    AssistantMessage,
-    ToolCall,
-    ToolResult,
-    Usage,
-    is_typed,
-    text_of,
-)
+from cuecard.models.messages import AssistantMessage, ToolCall, ToolResult, Usage, is_typed, text_of
 from cuecard.models.model import Model, Price
 from cuecard.models.requests import ThinkingLevel
 from cuecard.runtime.conversation import QueueMode
