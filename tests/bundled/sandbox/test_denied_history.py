@@ -90,6 +90,11 @@ async def test_git_works_beside_them(box, confined, history):
     box.git("fsck", "--full")
 
 
+async def test_gits_error_is_explained_where_a_hook_runner_indents_it(box, confined, history):
+    box.write({"copy.sh": "git --work-tree=copy checkout HEAD -- . 2>&1 | sed 's/^/    /'", "copy/keep": ""})
+    assert "It hides from git" in (await confined("sh copy.sh", settings=DENY))[0]
+
+
 async def test_a_copy_of_one_fails_aloud_and_holds_nothing_made_up(box, confined, history):
     box.write({"copy.sh": "git --work-tree=copy checkout HEAD -- .; true", "copy/keep": ""})
     (told,) = await confined("sh copy.sh", settings=DENY)
