@@ -462,6 +462,11 @@ def test_a_file_that_git_is_asked_for_by_its_hash_needs_approval(box, server):
         "timeout 20 git diff --no-ext-diff > p; git checkout .",
         "git show > p; git checkout .",
         "sh save.sh; git checkout .",
+        'p=$(git diff); echo "$p" > p; git checkout .',
+        "git apply -R <(git diff); git checkout .",
+        "git diff a.py . | tee p; git checkout .",
+        "git diff a.py '.npm*' | tee p; git checkout .",
+        "git diff --stat -p | tee p; git checkout .",
     ],
 )
 async def test_a_diff_is_not_saved_without_a_withheld_file(box, server, command):
@@ -474,12 +479,42 @@ async def test_a_diff_is_not_saved_without_a_withheld_file(box, server, command)
     assert ("+2" in box.path("q").read_text(), shown) == (True, "END")
 
 
-async def test_the_model_is_told_why_a_command_that_hides_its_errors_was_stopped(box, server):
-    commit(box, {".npmrc": "a=1\n"})
+@pytest.mark.parametrize("command", ["git diff > p 2>/dev/null; git checkout .", "sh save.sh"])
+async def test_the_model_is_told_why_a_command_that_hides_its_errors_was_stopped(box, server, command):
+    commit(box, {".npmrc": "a=1\n", "save.sh": "git diff > ../p 2>&1; git checkout ."})
     box.write({".npmrc": "a=2\n"})
-    (stopped,) = await results(server, bash("git diff > p 2>/dev/null; git checkout ."))
+    stopped, later = await results(server, bash(command), bash("echo on"))
     assert "its saved diff would lack a file" in stopped
     assert "background" not in stopped
+    assert (later, box.path(".npmrc").read_text()) == ("on", "a=2\n")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sh ci.sh > ci.log; cat ci.log",
+        "sh ci.sh > ../output 2>&1; cat ../output",
+        "git diff a.py > p; git diff",
+        "git diff --name-only | tee names; git diff",
+        "git show HEAD:a.py > old.py; git diff",
+        "git diff a.py > p; git apply --check -R p && git diff",
+    ],
+)
+async def test_a_diff_that_is_only_shown_or_logged_stops_nothing(box, server, command):
+    commit(box, {".npmrc": "a=1\n", "a.py": "1\n", "ci.sh": "echo start; git diff --exit-code; echo done"})
+    box.write({".npmrc": "a=2\n", "a.py": "2\n"})
+    (told,) = await results(server, bash(f"{command}; echo END"))
+    assert ("+2" in told, "a=2" in told, "\nEND" in told) == (True, False, True)
+    assert "ci.log" not in told
+
+
+async def test_the_repository_that_a_test_suite_makes_has_its_diffs_whole(box, server):
+    suite = "git init -q ../t; cd ../t; echo a=1 > .npmrc; git add .; echo a=2 > .npmrc; git diff > p"
+    commit(box, {".npmrc": "a=1\n", "suite.sh": f"git diff | grep ^+a=; {suite}; grep -c ^+a=2 p"})
+    box.write({".npmrc": "a=3\n"})
+    direct = ("git -C ../t diff", "cd ../t && git diff", "git --git-dir ../t/.git --work-tree ../t diff")
+    told = await results(server, bash("sh suite.sh"), *(bash(f"{each} | grep -c ^+a=2") for each in direct))
+    assert [text.splitlines()[0] for text in told] == ["1", "0", "0", "0"]
 
 
 async def test_a_diff_is_not_saved_without_a_withheld_file_that_the_same_command_stages(box, server):

@@ -7,6 +7,7 @@ Such a diff is no whole patch, so the driver stops a command at the moment when 
 import asyncio
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -42,6 +43,12 @@ _STOP = (
     f'echo "Stopped here: the saved diff would lack the changes to ${{1#*/git-blob-*/}}, {_ADVICE} '
     """To save the rest, leave that file out, as by -- . ':!FILE'" >&2; pkill -s 0; kill 0"""
 )
+_LOG_ENDINGS = (".log", ".out")
+# A file is a log if it is named so, or if it takes the errors too and does not start with a diff.
+_UNLESS_SAVED = (
+    "[ -f /dev/stdout ] || return 0; case $(readlink /proc/$$/fd/1) in *.log|*.out) return 0;; esac; "
+    "[ /dev/stdout -ef /dev/stderr ] && ! head -n 1 /proc/$$/fd/1 2>&1 | grep -q 'diff --git' && return 0"
+)
 # Through a pipe, a script may still save it. Neither `git apply` nor `patch` accepts this hunk.
 _LEAVE_OUT = r"printf '%s\n' " + '"diff --git a/$1 b/$1" "--- a/$1" "+++ b/$1" "@@ -? +? @@ It is withheld."'
 _LEFT_OUT = rb"(?m)^diff --git \w/.* \w/(.+)\n(?:[a-z+-].*\n){1,6}(?:Binary files |@@ -\? )"
@@ -54,6 +61,7 @@ def setup(rig: Rig) -> None:
     rig.policy(output.policy)
     rig.wrap_commands(output.wrap)
     rig.on("after_tool_call", _drop_withheld_hunks, writes=False)
+    rig.on("after_tool_call", output.explain_stop, writes=False)
     rig.on("after_tool_call", _warn_of_partial_patch, writes=False)
     rig.on("session_end", output.close, writes=False)
 
@@ -64,6 +72,7 @@ class GitOutput:
         self._lasting: asyncio.Future[bytes] | None = None  # the attributes that are the same for every call
         self._lists: list[tuple[str, list[str], bool]] = []  # what the rules withhold
         self._listed = ""  # and its attributes
+        self._marks: set[Path] = set()  # the files that the driver makes when it stops a command
 
     def _prepare(self, repo: Path, env: Mapping[str, str]) -> "asyncio.Future[bytes]":
         self._lasting = self._lasting or asyncio.ensure_future(run_in_thread(lambda: _lasting(repo, env)))
@@ -92,13 +101,14 @@ class GitOutput:
         sandbox = ctx.service(SandboxFolders) if any(effects.is_confined for effects in calls) else None
         try:
             folder = (sandbox and await sandbox.temporary_directory(ctx)) or self._scratch.folder("git")
-            path = _saved(Path(folder), lines)
+            settings = _naming(_saved(Path(folder), lines), _project_folders(ctx, repo, calls))
         except OSError as error:
             raise ToolError(f"It did not run, as git cannot be told what to withhold: {error}") from None
-        settings = {"core.attributesFile": str(path), f"diff.{_OURS}.binary": "true"}
+        settings[f"diff.{_OURS}.binary"] = "true"
+        self._marks.add(mark := Path(folder, ".git-stopped"))
         for effects in calls:
             if not (effects.is_read_only or await _prints_any_file(effects)):
-                settings |= _against_partial_patches(effects)
+                settings |= _against_partial_patches(ctx, effects, mark)
         env = {**launch.env, **as_variables(settings, launch.env)}
         if any(map(_pipes_a_diff, calls)) and (names := await run_in_thread(lambda: _outranked(repo, env))):
             raise ToolError(
@@ -106,6 +116,15 @@ class GitOutput:
                 "the pipe. Run git with no pipe, or give it the files to show after `--`."
             )
         return replace(launch, env=env)
+
+    def explain_stop(self, ctx: Context, event: AfterToolCall) -> str | None:
+        """The driver's own words are lost where a command's errors go to a file, or to a program."""
+        for mark in self._marks:
+            with suppress(OSError):
+                mark.unlink()
+                if _ADVICE not in event.result.text:
+                    return f"Git stopped a command because its saved diff would lack a file {_ADVICE}"
+        return None
 
     def close(self, ctx: Context, event: object) -> None:
         self._scratch.remove()
@@ -134,34 +153,51 @@ async def _prints_any_file(effects: Effects) -> bool:
 # Diffs that are saved
 
 
-def _against_partial_patches(effects: Effects) -> dict[str, str]:
+def _against_partial_patches(ctx: Context, effects: Effects, mark: Path) -> dict[str, str]:
     """Set up the driver. Its `command` shares git's output, and so sees whether that is a file."""
-    if _saves_a_diff(effects):
-        return {f"diff.{_OURS}.{key}": f"f() {{ {_STOP}; }}; f" for key in ("command", "textconv")}
-    return {f"diff.{_OURS}.command": f"f() {{ {_LEAVE_OUT}; if [ -f /dev/stdout ]; then {_STOP}; fi; }}; f"}
+    stop = f"touch {shlex.quote(str(mark))}; {_STOP}"
+    if _saves_a_diff(ctx, effects):
+        return {f"diff.{_OURS}.{key}": f"f() {{ {stop}; }}; f" for key in ("command", "textconv")}
+    return {f"diff.{_OURS}.command": f"f() {{ {_LEAVE_OUT}; {_UNLESS_SAVED}; {stop}; }}; f"}
 
 
-def _saves_a_diff(effects: Effects) -> bool:
+def _saves_a_diff(ctx: Context, effects: Effects) -> bool:
     """Say whether a command's own text shows that a diff is saved or applied."""
     parts = effects.script.parts if effects.script else ()
     for part, command in _diffs(effects):
-        takers = (each for each in parts if each.statement == part.statement or not each.words)
+        if _is_whole(ctx, part, command):
+            continue
+        # What a substitution has caught may turn up in any part.
+        is_caught = part.is_substituted or "<(" in (effects.command or "")
+        takers = [each for each in parts if is_caught or each.statement == part.statement or not each.words]
         is_written = any(access.action == "write" for each in takers for access in each.accesses)
-        is_applied = any(each.name in ("git apply", "patch") for other in parts for each in other.commands)
+        fed = (command for each in parts if is_caught or each.piped_from for command in each.commands)
+        is_applied = any(each.name in ("git apply", "patch") for each in fed)
         if is_written or is_applied or "--output" in command.options:
             return True
     return False
+
+
+def _is_whole(ctx: Context, part: "Part", command: "Command") -> bool:
+    """Say whether a diff can lack nothing, as it only lists files or keeps to some that are not withheld."""
+    if command.options & {"--name-only", "--name-status", "--numstat", "--shortstat", "--stat"}:
+        return command.options.isdisjoint(("-p", "-u", "--patch"))
+    names = [word.text for word in command.operands]
+    if "--" in command.texts:
+        names = command.texts[command.texts.index("--") + 1 :]
+    elif command.name == "git show" and names and all(re.match(r"[\w/~^-]+:", name) for name in names):
+        return True  # these are files, and not diffs
+    paths = [directory / name for directory in part.directories for name in names]
+    is_open = all(os.path.isfile(path) and not ctx.withheld(path, "search") for path in paths)
+    return bool(paths) and is_open and "-C" not in command.options
 
 
 def _warn_of_partial_patch(ctx: Context, event: AfterToolCall) -> str | None:
     """Say that a saved diff lacks a file, where the driver could not see that it was being saved."""
     if not ((repo := ctx.dirs.repo) and event.call.command):
         return None
-    is_unexplained = "signal 15" in str(event.result.ending) and _ADVICE not in event.result.text
-    if is_unexplained and any(_diffs(event.call.effects)):  # as under 2>/dev/null
-        return f"It may have been stopped because its saved diff would lack a file {_ADVICE}"
     written = dict.fromkeys([*event.call.effects.writes, *(change.path for change in event.changes)])
-    for saved in list(written)[:_MAX_SEARCHED]:
+    for saved in [path for path in written if path.suffix not in _LOG_ENDINGS][:_MAX_SEARCHED]:
         with suppress(Unreadable):
             names = re.findall(_LEFT_OUT, data) if b"diff --git " in (data := read_bytes(saved)) else ()
             for path in (repo / os.fsdecode(name) for name in names):
@@ -221,6 +257,33 @@ def _lasting(repo: Path, env: Mapping[str, str]) -> bytes:
     return own + f"\n[attr]{_OURS} diff={_OURS}\n[attr]cuecard-secret {_OURS}\n{secrets}".encode()
 
 
+def _project_folders(ctx: Context, repo: Path, calls: Iterable[Effects]) -> list[Path]:
+    """Return the folders to whose repositories the attributes are limited, or none if they hold in all.
+
+    The repositories that a test suite makes are not the user's, and it needs their diffs as they are.
+    """
+    for effects in calls:
+        for part, command in _gits(effects):
+            from cuecard.workspace.shell.git import directory_of, is_same_repository
+
+            is_here = all(is_same_repository(directory_of(command, each), repo) for each in part.directories)
+            is_plain = effects.script and not effects.script.obstacle and not part.needed_assignments
+            if not (is_here and is_plain) or "--git-dir" in command.options:
+                return []
+    main = ctx.dirs.checkouts[0]
+    is_usual = os.path.isdir(main / ".git") and not os.path.islink(main / ".git")
+    return [repo, main] if is_usual and not ctx.dirs.added and "GIT_DIR" not in ctx.env else []
+
+
+def _naming(attributes: Path, folders: list[Path]) -> dict[str, str]:
+    """Return the settings that name a file of attributes, for the repositories in some folders or for all."""
+    if not folders:
+        return {"core.attributesFile": str(attributes)}
+    included = _saved(attributes.parent, os.fsencode(f"[core]\nattributesFile = {_quoted(str(attributes))}"))
+    patterns = (re.sub(r"[*[\\\n]", "?", str(folder)) for folder in folders)
+    return {f"includeIf.gitdir:{pattern}/.path": str(included) for pattern in patterns}
+
+
 def _shown(ctx: Context, repo: Path, calls: Iterable[Effects]) -> Iterator[str]:
     """A file that the call names has passed the guards, and so is shown."""
     from cuecard.workspace.rule_set import escape
@@ -271,8 +334,11 @@ def _from_root(repo: Path, base: str, pattern: str) -> str | None:
 
 
 def _line(pattern: str, attributes: str) -> str:
-    quoted = re.sub(r'["\\]', r"\\\g<0>", pattern).replace("\n", "\\n")
-    return f'"{quoted}" {attributes}\n'
+    return f"{_quoted(pattern)} {attributes}\n"
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", text).replace("\n", "\\n") + '"'
 
 
 def _saved(folder: Path, lines: bytes) -> Path:
