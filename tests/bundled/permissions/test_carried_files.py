@@ -75,6 +75,40 @@ async def test_it_asks_only_where_a_denied_file_could_be_among_them(box, fate, c
     assert box.path("vault/a").read_text() == "old\n"
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git checkout -b new && git merge {}",
+        "git switch {} && git rebase main && git switch main",
+        "git commit --allow-empty -m text && git merge {}",
+        "git rebase --onto {} main",
+        "git pull --ff-only origin {}",
+        "git fetch && git rebase origin/{}",
+    ],
+)
+async def test_a_merge_after_other_parts_asks_only_if_a_side_differs_in_a_denied_file(box, fate, command):
+    box.git("remote", "add", "-f", "origin", str(box.repo))
+    assert [await fate(bash(command.format(side))) for side in ("vault", "open")] == ["asks", "runs"]
+
+
+async def test_commits_that_are_yet_to_be_fetched_ask_only_under_a_denial_of_edits(configure, fate):
+    assert await fate(bash("git pull")) == "runs"
+    configure("yolo", deny=["Edit(./vault/**)"])
+    assert [await fate(bash(each)) for each in ("git pull", "git fetch && git merge")] == ["asks", "asks"]
+
+
+async def test_changes_are_set_aside_and_brought_back_unless_a_stash_holds_a_denied_file(box, fate):
+    command = bash("echo 1 >> open/b; git stash && sh -c true; git stash pop")
+    assert await fate(command) == "asks"
+    box.git("stash", "drop")
+    assert await fate(command) == "runs"
+
+
+async def test_the_files_that_git_lists_in_one_folder_are_not_those_of_another(fate):
+    fates = [await fate(bash(f"wc -l $(git ls-files {path})")) for path in ("open", "vault", ".")]
+    assert fates == ["runs", "denied", "asks"]
+
+
 async def test_a_packages_denial_holds_before_any_call_has_named_the_package(box, configure, fate):
     configure("yolo")
     box.write({"vault/.claude/settings.json": '{"permissions": {"deny": ["Edit(./a)"]}}'})

@@ -187,13 +187,24 @@ async def test_what_an_allowed_command_writes(box, configure, fate, command, exp
         ("rg word", "runs"),
         ("rg -g '*.js' word", "denied"),
         ("git show HEAD:dist/a.js", "denied"),
+        ("git show :0:dist/a.js", "denied"),
+        ("git show 'HEAD@{2020-01-01 10:00}:dist/a.js'", "denied"),
+        ('git show "$(git rev-parse HEAD):dist/a.js"', "denied"),
+        ("git -C src show HEAD:dist/a.js", "denied"),
+        ("git -C src show HEAD:../dist/a.js", "denied"),
+        ("git -C src show HEAD:./a.txt", "runs"),
+        ("git log -L1,2:dist/a.js", "denied"),
+        ("git log -L :main:dist/a.js", "denied"),
+        ("git annotate dist/a.js", "denied"),
+        ("grep -f dist/a.js a.txt", "denied"),
         ("F=dist/a.js; cat $F", "denied"),
     ],
 )
 async def test_a_search_is_refused_only_if_it_would_reach_a_denied_file(
     box, configure, fate, command, expected
 ):
-    configure("yolo", deny=["Read(dist/**)"])
+    configure("yolo", deny=["Read(/dist/**)"])
+    box.write({"src/a.txt": ""})
     box.write({"dist/a.js": "word", "a.txt": "word", ".gitignore": "dist\n"})
     assert await fate(bash(command)) == expected
 

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Collection, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
 
@@ -222,7 +222,8 @@ class JudgedCommand:
         rules = [] if action == "list" else list(self._rules.of(verdict, tool))
         bare = next((rule for rule in rules if rule.pattern is None), None)
         if rule := self._rules.restricting(verdict, access.path, _use(access)) or bare:
-            yield Restriction(rule, f"{action}s {os.path.normpath(access.path)}")
+            verb = f"{action}s" if access.is_certain else f"may {action}"
+            yield Restriction(rule, f"{verb} {os.path.normpath(access.path)}", access.is_certain)
         elif rules and not self._effects.is_confined:  # the sandbox guards what lies below
             advice = " Name the files to search, or use the grep tool." if tool == "read" else ""
             try:
@@ -234,7 +235,9 @@ class JudgedCommand:
 
     def _on_unnamed_files(self, verdict: Verdict, reach: FileAccess) -> Iterator[Restriction]:
         """Find a guarded file that could be among those of xargs, `find -exec` or a substitution."""
-        rules = [rule for tool in governing(verdict, _use(reach)) for rule in self._rules.of(verdict, tool)]
+        # Others' commits neither show a file nor overwrite the user's work, so reading is not at stake.
+        tools = ("edit",) if reach.is_fetched else governing(verdict, _use(reach))
+        rules = [rule for tool in tools for rule in self._rules.of(verdict, tool)]
         if not rules or reach.action == "list":
             return
         what = f"{reach.action}s files that it does not name"
@@ -243,7 +246,10 @@ class JudgedCommand:
             lies_outside = (path.exists() and not self._rules.is_in_project(path) for path in named)
             if rule.pattern is None or (not reach.is_bounded and any(lies_outside)):
                 yield Restriction(rule, what, is_certain=False)
-        restricting = partial(self._rules.restricting, verdict, use=_use(reach))
+
+        def restricting(path: Path) -> Rule | None:
+            return next(filter(None, (self._rules.matching(verdict, tool, path) for tool in tools)), None)
+
         try:
             for path in reach.files():
                 if found := restricting(path):

@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cuecard.base.files import MIB, read_bytes, real
-from cuecard.base.git import Git
+from cuecard.base.git import Git, GitError
 from cuecard.workspace.shell.command import MERGES, PATCHERS, Command
 from cuecard.workspace.shell.files import MAX_FILES, FileAccess, Recursion, plain_globs
 from cuecard.workspace.shell.git import directory_of, is_same_repository, repository_of
@@ -20,7 +22,9 @@ from cuecard.workspace.shell.words import Word, literal
 
 _MAX_ARCHIVE = 200 * MIB  # when it is unpacked; a larger one takes too long to list
 _BRINGS_NOTHING = {"--abort", "--check", "--continue", "--dry-run", "--quit", "--skip"}
+_FETCHES = ("git fetch", "git pull", "git remote")
 _RENAMES_MEMBERS = r"--(?:transform|xform|one-top-level|absolute-names)|-P$"
+_ONLY_NAMES = ("-z", "--name-only", "--no-renames", "--no-relative", "--")
 _IN_A_PATCH = (
     r"(?m)^(?:(?:---|\+\+\+|\*\*\*|Index:) |diff --git (?=\S+ \S+$))([^\t\n]+)|^(?:rename|copy) \w+ (.+)"
 )
@@ -61,10 +65,15 @@ def _of_command(command: Command, directory: Path, parts: Sequence[Part], cwd: P
         known = list(islice(names, MAX_FILES)) if is_settled and is_plain else None
     except Exception:  # each format fails in ways of its own
         known = None
-    if known is None or len(known) == MAX_FILES:
-        yield FileAccess(top, "write", recursion=below, is_named=False)
-    else:
+    anywhere = FileAccess(top, "write", recursion=below, is_named=False)
+    if known is not None and len(known) < MAX_FILES:
         yield from (FileAccess(top / each, "write") for each in dict.fromkeys(known) if each)
+    elif name in MERGES and (possible := _possibly_merged(name, directory, parts, cwd)) is not None:
+        yield from (FileAccess(top / each, "write", is_certain=False) for each in possible)
+        if name != "git stash" and any(each.name in _FETCHES for part in parts for each in part.commands):
+            yield replace(anywhere, is_fetched=True)
+    else:
+        yield anywhere
 
 
 def _with_dashes(command: Command) -> Command:
@@ -158,6 +167,32 @@ def _merged(command: Command, directory: Path, cwd: Path) -> Iterator[str]:
         questions = [["diff", f"HEAD...{side}"] for side in sides]
     else:
         questions = [["show", "--format=", "--first-parent", "-m", *commits]]
-    only_names = ("-z", "--name-only", "--no-renames", "--no-relative", "--")
     for question in questions:
-        yield from Git(directory).names(*question, *only_names)
+        yield from Git(directory).names(*question, *_ONLY_NAMES)
+
+
+def _possibly_merged(name: str, directory: Path, parts: Sequence[Part], cwd: Path) -> set[str] | None:
+    """Narrow down a merge whose sides depend on the parts before it. None if it could change any file.
+
+    It leaves a file alone that is the same in HEAD and in each commit that any of these parts names.
+    """
+    commands = [each for part in parts for each in part.commands if each.program == "git"]
+    moves = [each for each in commands if each.name not in ("git add", "git commit")]
+    is_plain = all(word.is_plain for each in moves for word in each.words)
+    if name in ("git cherry-pick", "git revert") or not (is_plain and is_same_repository(directory, cwd)):
+        return None
+    git = Git(directory)
+    try:
+        if name == "git stash":  # what an earlier part sets aside is judged there
+            stashes = git.lines("stash", "list", "--format=%H")
+            questions = [["stash", "show", "--include-untracked", each] for each in stashes]
+        else:
+            given = (each.value.text for command in moves for each in command.arguments if each.value)
+            named = {"@{-1}" if each == "-" else each for text in given for each in text.split(":")} - {""}
+            remotes = (f"{remote}/{each}" for remote in named & {*git.lines("remote")} for each in named)
+            sides = {*named, *remotes, *(f"{each}@{{upstream}}" for each in ("", *named))}
+            commits = {git.ask("rev-parse", "--verify", "--end-of-options", f"{s}^{{commit}}") for s in sides}
+            questions = [["diff", "HEAD", each] for each in commits if each]
+        return {file for question in questions for file in git.names(*question, *_ONLY_NAMES)}
+    except GitError:
+        return None

@@ -39,7 +39,7 @@ _OPTIONS = {
     "git clean": "-f|--force -n|--dry-run -e|--exclude=",
     "git commit": "-m|--message= -F|--file= -C= -c= --author= -n|--no-verify -a|--all --amend",
     "git grep": _GREP,
-    "git log": "-n|--max-count= -S= -G= --grep= --author=",
+    "git log": "-n|--max-count= -S= -G= -L= --grep= --author=",
     "git merge": "-m|--message= -F= -s|--strategy= -X|--strategy-option=",
     "git mv": "-f|--force -n|--dry-run",
     "git push": "-f|--force -d|--delete -u|--set-upstream -n|--dry-run -o|--push-option= --no-verify",

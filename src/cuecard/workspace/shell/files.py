@@ -66,7 +66,7 @@ _ACTIONS = {program: action for action, programs in _PROGRAMS.items() for progra
 _GREPS = ("grep", "egrep", "fgrep", "rg", "git grep")
 _COPIERS = ("cp", "ln", "install", "rsync", "mv", "git mv")
 _REMOVERS = ("rm", "rmdir", "unlink", "shred")
-_GIT_READERS = ("git diff", "git show", "git log", "git blame", "git grep", "git cat-file")
+_GIT_READERS = ("git diff", "git show", "git log", "git blame", "git annotate", "git grep", "git cat-file")
 _OUTPUT_OPTIONS = {"curl": "-o", "sort": "-o", "wget": "-O"}
 _KNOWN = {*_ACTIONS, *_COPIERS, *_GIT_READERS, *PACKERS, *_OUTPUT_OPTIONS, "dd", "perl"}
 
@@ -84,6 +84,8 @@ class FileAccess(Struct, frozen=True):
     source: Path | None = None  # what is copied or moved here
     is_named: bool = True  # if not, as after xargs, it touches only some of these files
     is_bounded: bool = True  # if not, the files that it touches may also lie anywhere else
+    is_certain: bool = True  # if not, it may leave this file alone
+    is_fetched: bool = False  # what it writes comes from commits that are yet to be fetched
 
     def below(self) -> Iterator[Path]:
         """Yield the files that a recursion reaches. Raises TooManyFiles if it cannot list them all."""
@@ -144,6 +146,8 @@ def _of_program(command: Command, directory: Path, new_folders: Collection[str])
     if program in _OUTPUT_OPTIONS:
         outputs = command.values_of(_OUTPUT_OPTIONS[program])
         yield from ((word, overwriting) for word in outputs if word.text != "-")
+    if program in (*_GREPS, "sed", "awk"):
+        yield from ((word, FileAccess(directory, "read")) for word in command.values_of("-f"))
     if program == "dd":
         for key, _, name in (word.text.partition("=") for word in operands):
             if key in ("if", "of"):
@@ -171,9 +175,10 @@ def _file_operands(command: Command, operands: list[Word], directory: Path) -> l
         operands = operands[1:]
     if program == "find":
         return find_roots(command)
-    if program in _GIT_READERS:  # `HEAD:.env` is a file, and `$(git merge-base a b)` is none
-        operands = [word for word in operands if word.values]
-        operands += [literal(word.text.partition(":")[2]) for word in operands if ":" in word.text]
+    if program in _GIT_READERS:  # `$(git merge-base a b)` is no file
+        stored = _stored_files(operands, directory)
+        ranges = (literal(word.text.rpartition(":")[2]) for word in command.values_of("-L"))
+        operands = [*(word for word in operands if word.values), *stored, *ranges]
     if program == "mkdir" and "-p" in command.options:
         parents = (parent for word in operands for name in word.values for parent in Path(name).parents)
         return [*(literal(str(each)) for each in parents if not os.path.lexists(directory / each)), *operands]
@@ -183,6 +188,15 @@ def _file_operands(command: Command, operands: list[Word], directory: Path) -> l
         if not (is_named or any(os.path.lexists(directory / name) for name in names)):  # or options' values
             return [*operands, literal(".")]
     return operands
+
+
+def _stored_files(operands: list[Word], directory: Path) -> Iterator[Word]:
+    """Yield the files of `HEAD:a`, `:2:a` or `$commit:a`, which start from the top unless spelled `./a`."""
+    for text in (text for word in operands for text in word.values or [word.source.replace('"', "")]):
+        if found := re.fullmatch(r"(?::\d|(?:\{.*?\}|\(.*?\)|[^:])*+):/?([^$`]+)", text):
+            is_from_here = found[1].startswith(("./", "../"))
+            top = directory if is_from_here else git.repository_of(directory) or directory
+            yield literal(str(top / found[1]))
 
 
 def find_roots(command: Command) -> list[Word]:

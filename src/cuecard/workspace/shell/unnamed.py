@@ -72,7 +72,9 @@ def _listed_by(text: str, directory: Path) -> list[tuple[Path, Recursion]]:
     elif program == "git ls-files" and options <= {"-z", "-m", "--"}:
         globs = tuple(word.text for word in command.operands)
         is_by_ending = all(re.fullmatch(r"\*\.\w+", glob) for glob in globs)
-        roots, below = [literal(".")], Recursion(globs if is_by_ending else (), skips_ignored=True)
+        are_paths = globs and all(os.path.lexists(directory / glob) for glob in globs)
+        roots = list(command.operands) if are_paths else [literal(".")]
+        below = Recursion(globs if is_by_ending else (), skips_ignored=True)
     elif program == "git diff" and "--name-only" in options:
         roots, below = [literal(".")], Recursion(skips_ignored=True)
     elif program in ("grep", "rg", "git grep"):
