@@ -15,7 +15,7 @@ from cuecard.extension.decisions import Decision
 from cuecard.extension.inspection import Diagnosis, Table
 from cuecard.extension.rig import Rig
 from cuecard.extension.services import Changes, Tracker
-from cuecard.models.messages import AssistantMessage, UserMessage
+from cuecard.models.messages import AssistantMessage, is_typed
 from cuecard.sessions.reader import SessionReader
 from cuecard.sessions.store import storage_of
 from cuecard.workspace.effects import Effects
@@ -140,7 +140,7 @@ def _record_turn_starts(rig: Rig) -> None:
             return
         if isinstance(message, AssistantMessage):
             is_in_turn = bool(message.calls)
-        elif isinstance(message, UserMessage) and message.kind == "typed":
+        elif is_typed(message):
             if is_in_turn:
                 ctx.state[STEERING] = [*ctx.state.get(STEERING, ()), message.timestamp]
             ctx.state.setdefault(TRACKED_SINCE, message.timestamp)
