@@ -102,6 +102,11 @@ async def test_a_copy_of_one_fails_aloud_and_holds_nothing_made_up(box, confined
     assert not box.path("copy/top.sql").exists()
 
 
+async def test_a_clone_that_needs_one_fails_aloud_even_in_a_pipe(box, confined, history):
+    (told,) = await confined("git clone --no-local . copy 2>&1 | tail", settings=DENY)
+    assert "has made this call fail. It hides from git" in told
+
+
 async def test_with_too_many_to_cover_all_objects_are_hidden(box, confined, history):
     commit(box, {f"private/{n}": f"CLASSIFIED {n}" for n in range(501)})
     looked, logged = await confined("sh go.sh", "git log -1", settings=DENY)

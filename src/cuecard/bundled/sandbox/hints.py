@@ -19,7 +19,10 @@ _NO_WRITE = re.compile(r"Read-only file system|EROFS", re.IGNORECASE)
 _LOCKED = re.compile(r"Device or resource busy|EBUSY", re.IGNORECASE)
 # Git goes on after these, and often ends with status 0.
 _GIT_HALF_DONE = re.compile(r"(?m)^(warning|error): .*: (Read-only file system|Device or resource busy)$")
-_NO_OBJECT = re.compile(r"(?m)^ *(error|fatal): .*(unable to (open loose object|read)|bad object|/objects/)")
+_NO_OBJECT = re.compile(
+    r"(?m)^ *(remote: )?(error|fatal): "
+    r".*(unable to (open loose object|read)|Could not read [\da-f]{40}|bad object|/objects/)"
+)
 _NO_KEY = re.compile(r"(?m)^error: gpg failed to sign the data")
 _NO_READ = re.compile(
     r"Permission denied|Operation not permitted|EACCES|EPERM|No such file|ENOENT", re.IGNORECASE
