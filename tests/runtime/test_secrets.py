@@ -216,6 +216,22 @@ async def test_a_short_secret_is_hidden(box, server, monkeypatch, entry, value):
     assert await results(server, read("a.log")) == ["1\t" + forms.format(HIDDEN_KEY)]
 
 
+@pytest.mark.parametrize("entry", ["DB_PASSWORD=839201", "SMTP_PASS='839201'", "DB=Server=db;Pwd=839201;"])
+async def test_a_password_of_digits_is_hidden_unless_any_code_has_that_number(box, server, entry):
+    dotenv = f"{entry}\nA_PASSWORD=123456\nB_PASSWORD=100000\nMAX_TOKEN=131072\n"
+    box.write({".env": dotenv, "a.log": "839201 8392017 123456 100000 131072"})
+    assert await results(server, read("a.log")) == [f"1\t{HIDDEN_KEY} 8392017 123456 100000 131072"]
+
+
+async def test_a_name_from_code_is_no_key_but_may_be_a_password(box, server):
+    plain = {"COOKIE_KEY": "sessionId", "CACHE_KEY": "app:v2", "STORAGE_KEY": "myApp.settings"}
+    plain |= {"PASSWORD_HASHER": "argon2id", "PASSWORD_REGEX": "^[a-z]+$"}
+    chosen = {"DB_PASSWORD": "blueHeron", "JWT_KEY": "correctHorseBattery"}
+    dotenv = "".join(f"{name}={value}\n" for name, value in (plain | chosen).items())
+    box.write({".env": dotenv, "a": " ".join((plain | chosen).values())})
+    assert await results(server, read("a")) == ["1\t" + " ".join([*plain.values(), HIDDEN_KEY, HIDDEN_KEY])]
+
+
 async def test_a_short_setting_is_no_secret(box, server):
     values = "3600 15m 30days v1.2 HS256 oauth2 utf-8 true None admin my-app en_US x7"
     dotenv = "".join(f"TOKEN_{n}={value}\n" for n, value in enumerate(values.split()))

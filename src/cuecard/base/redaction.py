@@ -30,12 +30,17 @@ _SECRET_WORDS = "authorization cookie credential credentials key keys pass passp
 _SECRET_ENDINGS = ("accesskey", "apikey", "passwd", "password", "privatekey", "secret", "secretkey", "token")
 # A name that ends in one of these tells about a secret, and does not hold it.
 _ABOUT_WORDS = (
-    "algorithm arn dir domain email endpoint env expiry file header helper host id location method mode name "
-    "path prefix provider region scope sock store ttl type uri url user username var version"
+    "algorithm arn audience backend dir domain email encoding endpoint env expiry file format hasher header "
+    "helper host id issuer location method mode name path pattern prefix provider regex region scheme scope "
+    "sock store ttl type uri url user username var version"
 )
 # People choose these, so they may be words. A key is generated, so `SORT_KEY=created_at` is none.
 _CHOSEN = r"(?i)pass|pw|secret(?!.?id$)|salt|token$"
 _WORDS = r"[a-z]{1,13}(?:[-_./: ]+[a-z]{1,13})*"
+# Such as sessionId. More words than two may be a passphrase.
+_NAME_IN_CODE = r"(?:[a-z]{2,13}(?:[A-Z][a-z]{2,12}|Id)?|v\d{1,2})"
+_NAMES_IN_CODE = rf"{_NAME_IN_CODE}(?:[-_./:]{_NAME_IN_CODE})*"
+_PASSWORD_NAME = r"(?i)(?:password|passwd|pwd|(?<![a-z])pass)$"
 _NOT_A_VALUE = (
     r"\$[A-Za-z_]+|.*(\$[{(]|\{\{|%\(\w+\)s).*|[#%]?[{<].*[}>]|%s"  # ${NAME}, {{ name }}, <password>
     r"|\[(?:[\s\"'{\[].*|[A-Z _-]*)\]"  # a list, or [REDACTED]
@@ -137,12 +142,22 @@ def is_secret_name(name: str) -> bool:
 
 def secret_values(named: Iterable[tuple[str, str]]) -> set[str]:
     """Return the secrets among named values, and in the settings within one, such as a connection string."""
-    values = []
+    values, numbers = [], set()
     for outer in set(named):
         for name, value in (outer, *re.findall(_SETTING, outer[1])):
-            if is_secret_name(name) and (re.search(_CHOSEN, name) or not is_words(value.strip())):
+            if not is_secret_name(name):
+                continue
+            bare = value.strip()
+            if re.search(_PASSWORD_NAME, name) and _is_chosen_number(bare):
+                numbers.add(bare)
+            elif re.search(_CHOSEN, name) or not (is_words(bare) or re.fullmatch(_NAMES_IN_CODE, bare)):
                 values.append(value)
-    return with_escapes(values)
+    return with_escapes(values) | numbers
+
+
+def _is_chosen_number(value: str) -> bool:
+    """Tell a password such as `839201` from the numbers that any code has, such as `123456` or `100000`."""
+    return bool(re.fullmatch(r"[0-9]{6,11}", value)) and len(set(value)) > 2 and value not in "01234567890"
 
 
 def with_escapes(values: Iterable[str]) -> set[str]:
