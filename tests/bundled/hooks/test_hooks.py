@@ -340,7 +340,9 @@ def test_the_user_can_send_a_message_that_a_hook_could_not_check(box, server):
     server.script += ["First reply.", "Second reply.", "Third reply."]
     with Terminal(box, "--no-title") as terminal:
         for text, key, then in [("M0", "n", "was blocked"), ("M1", "y", "First"), ("M2", "a", "Second")]:
+            asked = terminal.text.count("Send it anyway?")
             terminal.enter(text)
+            terminal.wait_for("Send it anyway?", asked + 1)
             terminal.answer("Send it anyway?", key)
             terminal.wait_idle(then)
         terminal.enter("M3")

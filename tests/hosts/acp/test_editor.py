@@ -245,7 +245,7 @@ async def test_sessions_in_two_directories_share_nothing(box, server):
         children = (box.root / "pids").read_text().split()
         assert len(running(children)) == 2
         await editor.agent.close_session(session_id=second)
-        assert not running(children)
+        await until(lambda: not running(children))  # a killed grandchild takes a moment to go
 
 
 async def test_every_ending_leaves_the_session_usable(box, server):
