@@ -109,6 +109,15 @@ async def test_a_program_that_loads_dotenv_runs_without_it_and_the_model_is_told
     assert await confined(f"{sys.executable} b.py", settings="sandbox.readable: [.env]") == ["1"]
 
 
+async def test_the_model_is_told_once_that_git_cannot_read_an_edited_hidden_file(box, confined):
+    box.write({".env": "API_TOKEN=first-81723-xq"})
+    box.git("add", ".env")
+    assert await confined("echo on") == ["on"]
+    box.write({".env": "API_TOKEN=second-81723-xq"})
+    first, second = await confined("echo on", "echo on")
+    assert ("cannot read the unstaged changes to .env" in first, second) == (True, "on")
+
+
 @pytest.mark.parametrize("command", ["git worktree prune", "git worktree remove ../tree"])
 async def test_a_worktree_that_it_cannot_change_stays_whole(box, confined, command):
     box.git("commit", "--allow-empty", "-m", "First")

@@ -88,6 +88,7 @@ class Boundary(Struct, frozen=True):
     revealed: tuple[str, ...] = ()  # exceptions within what is hidden, which are read-only
     own: tuple[str, ...] = ()  # the sandbox's folders and git's objects, which look empty unless covered
     covers: Mapping[str, str] = {}  # what lies over a path; for a hidden file, one that cannot be opened
+    edited: tuple[str, ...] = ()  # the hidden files that git tracks, and that have unstaged changes
     links: Mapping[str, str] = {}  # those that lead to what is revealed, each with its target
     needed: tuple[str, ...] = ()  # must stay readable even if it lies in /tmp or /run
     network: bool = False

@@ -377,6 +377,7 @@ class Sandbox:
             revealed=tuple(path for path in revealed if not inside_any(path, denied)),
             own=(*objects, *(history.copy for history in self._histories.values())),
             covers=covers,
+            edited=tuple(self._hiding.edited),
             links=home.links,
             needed=(*self._needed, *readable),
             network=self.settings.network,

@@ -31,6 +31,7 @@ class Hiding:
 
     def __init__(self, folder: Path, checkouts: Checkouts) -> None:
         self._folder, self._checkouts = folder, checkouts
+        self.edited: list[str] = []  # the hidden files that git would have to read, as `covers` last found
         self._holds_secret = cache(lambda path, stamp: holds_secret(path))
         self._written: dict[str, Stamp] = {}  # by commands, which therefore know what is in them
         self._covers: dict[Checkout, tuple[object, dict[str, str]]] = {}  # and what they were made for
@@ -65,6 +66,7 @@ class Hiding:
         Programs that load `.env` go on without it if it is no regular file, so that is covered by a device.
         """
         covers = {path: os.devnull for path in hidden if for_loaders and is_dotenv(path)}
+        self.edited = []
         for checkout, paths in self._checkouts.grouped(hidden).items():
             self._settle_index(checkout, checkout.tracked(paths))
             tracked = checkout.tracked(paths)
@@ -74,6 +76,7 @@ class Hiding:
                 made = self._cover_tracked(checkout, files)
                 self._covers[checkout] = _state(checkout, files), made
             covers = {path: cover for path, cover in covers.items() if path not in tracked} | made
+            self.edited += (path for path in files if path not in made)
         return covers
 
     def left_behind(self, before: Mapping[str, str], locked: Collection[str]) -> Iterator[Finding]:

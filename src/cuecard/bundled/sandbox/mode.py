@@ -52,7 +52,7 @@ class SandboxMode:
         self._starting, self._asking = asyncio.Lock(), asyncio.Lock()
         self._calls: defaultdict[tuple[str, str], _Call] = defaultdict(_Call)
         self._watch: asyncio.TimerHandle | None = None
-        self._was_offered = self._has_named_dotenv = False
+        self._was_offered = self._has_named_dotenv = self._has_named_edits = False
 
     def _call(self, ctx: Context) -> _Call:
         return self._calls[ctx.subagent, ctx.call.id if ctx.call else ""]
@@ -204,6 +204,13 @@ class SandboxMode:
             self._has_named_dotenv, unless = True, "unless sandbox.readable names it"
             ctx.notify(ctx.shorten(f"sandboxed programs run without {dotenvs}, {unless}"))
             lines.append(f"Programs run without {dotenvs}, which the sandbox hides {unless}.")
+        if run.boundary.edited and not self._has_named_edits:
+            self._has_named_edits = True
+            lines.append(
+                f"Git cannot read the unstaged changes to {first_few(run.boundary.edited)}, which the "
+                "sandbox hides. Run what stashes or compares the whole tree outside it: pre-commit would "
+                "misreport, and lint-staged would stop with other files' changes taken out."
+            )
         state.report = ctx.shorten("\n".join(f"[{line}]" for line in lines))
         if has_failed and not output.is_error:
             return replace(output, is_error=True, ending="The sandbox kept it from having its whole effect.")
