@@ -78,6 +78,16 @@ def test_the_first_question_offers_it_and_the_terminal_remembers(box, server, bu
     work("Sandbox")
 
 
+def test_the_question_that_claude_codes_sandbox_causes_offers_ours(box, server, bubblewrap):
+    box.write({".claude/settings.json": '{"sandbox": {"enabled": true}}'})
+    server.script.extend([TOUCH, TOUCH, "Finished."])
+    with Terminal(box, "--no-title") as terminal:
+        terminal.enter("Go.")
+        terminal.answer("Sandbox  run", "s")
+        terminal.wait_idle("Finished.")
+    assert made(box) == ["a"]
+
+
 def test_choosing_a_sandbox_that_cannot_start_runs_nothing(box, server):
     server.script.extend([TOUCH, "Finished."])
     with Terminal(box, "--no-title", env=only_bash_and(box, FORBIDDEN)) as terminal:

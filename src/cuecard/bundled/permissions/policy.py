@@ -97,8 +97,10 @@ def _decision(ctx: Context, effects: Effects, found: Restriction) -> Decision:
         return Decision("ask", reason, "rule", remedy="if it is written more plainly")
     if rule.verdict == "ask":
         scope = "" if effects.command or effects.paths else str(effects.args)
-        remedy = "with --sandbox" if rule.tool == UNCONFINED else "by removing that permission"
-        return Decision("ask", f"{what}, which matches the ask permission {named}", "rule", scope, remedy)
+        reason = f"{what}, which matches the ask permission {named}"
+        if rule.tool == UNCONFINED:
+            return Decision("ask", reason, "unconfined", scope, "with --sandbox")
+        return Decision("ask", reason, "rule", scope, "by removing that permission")
     guard = "the ignore pattern" if rule.is_ignore_line else "the deny permission"
     return Decision("deny", f"this call {what}, which matches {guard} {named}.{found.advice}", "rule", named)
 

@@ -260,7 +260,8 @@ class SandboxMode:
 
     def offer(self, ctx: Context, call: CheckedCall, why: Decision) -> ApprovalOption | None:
         """Add the sandbox to the choices of a session's first question about a command."""
-        if self._was_offered or why.code != "exec" or call.command is None or not _is_installed(ctx):
+        would_help = why.code in ("exec", "unconfined") and ctx.approval_mode != "sandbox"
+        if self._was_offered or not would_help or call.command is None or not _is_installed(ctx):
             return None
         self._was_offered = True
 
