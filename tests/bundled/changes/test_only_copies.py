@@ -178,6 +178,32 @@ async def test_a_file_that_a_script_moved_in_stays(box, server):
     assert ("only copy" in told, "icon.svg" in sent) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("script", "place"),
+    [
+        ("mv ~/own new; echo more >> new", "new"),
+        ("mv ~/own new; cat new; echo more >> new", "new"),
+        ("mv ~/own b.txt; cat b.txt; echo more >> b.txt", ".cuecard-kept/b.txt"),
+        ("cp -p ~/own new; rm ~/own; echo more >> new", "new"),  # which is how mv crosses file systems
+    ],
+)
+def test_a_file_that_a_script_moved_in_and_edited_stays(box, project, script, place):
+    project.shell("echo own > ~/own; sleep 0.05")
+    project.run(f"{script}; echo > made")
+    assert list(project.undo()) == [place]
+    assert (box.path(place).read_text(), box.path("b.txt").read_text()) == ("own\nmore\n", "b\n")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "untracked"])
+@pytest.mark.parametrize("script", ["mv {0} new; echo more >> new", "echo more >> {0}", "sed -i 1d {0}"])
+def test_the_projects_own_file_is_not_taken_for_one_that_was_moved_in(box, project, name, script):
+    project.shell("echo mine > untracked; sleep 0.05")
+    start = read_tree(box.repo)
+    project.run("touch untracked")  # so that its stamp is too new to be trusted
+    project.run(script.format(name))
+    assert (project.undo(), read_tree(box.repo)) == ({}, start)
+
+
 async def test_what_was_made_from_a_file_with_no_copy_stays(box, server, project):
     project.shell(f"{LARGE} rows.csv")
     told, _ = await undone(server, bash("gzip rows.csv"), write("notes"))

@@ -115,6 +115,7 @@ class Baseline:
         self._names: set[str] = set()
         self._unsure: set[str] = set()  # names whose entries say nothing sure about the file's bytes
         self._recent: dict[str, int] = {}  # the change times of files that are as new as the copy
+        self._entries: dict[str, re.Match[bytes]] = {}  # by path, those that have been looked up
         self._blobs: GitPipe | None = None
         self._ignored: GitPipe | None = None
         self._rule_files: dict[str, Stamp] = {}  # that `_ignored` may have read
@@ -222,11 +223,12 @@ class Baseline:
         return [f"{self.top}/{name}" for name in names]
 
     def _entry(self, path: str) -> re.Match[bytes]:
-        offsets = range(0, len(self._details) + _SHORTEST_ENTRY, _SHORTEST_ENTRY)
-        found = bisect_left(
-            offsets, os.fsencode(self._name(path)), key=lambda at: self._entry_before(at)["name"]
-        )
-        return self._entry_before(offsets[found])
+        if path not in self._entries:
+            offsets = range(0, len(self._details) + _SHORTEST_ENTRY, _SHORTEST_ENTRY)
+            name = os.fsencode(self._name(path))
+            found = bisect_left(offsets, name, key=lambda at: self._entry_before(at)["name"])
+            self._entries[path] = self._entry_before(offsets[found])
+        return self._entries[path]
 
     def time_and_inode(self, path: str) -> tuple[int, int]:
         """Return what a file that git `holds` had. Git keeps only 32 bits of an inode."""

@@ -10,8 +10,9 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -34,6 +35,7 @@ from cuecard.workspace.snapshots.versions import (
     Stamp,
     Transition,
     Version,
+    birth_time,
     identity_of,
     is_earlier,
     is_history,
@@ -54,6 +56,7 @@ class Known(Struct, frozen=True, array_like=True):
     version: Version | None = None
     stamp: Stamp = ()
     place: tuple[int, int] | None = None  # its offset and length among the copies, unless the store has it
+    inode: int = 0  # which is known even while the stamp is not
 
 
 class Folder(Struct, frozen=True, array_like=True):
@@ -460,7 +463,7 @@ class Scanner:
     # How it differs from what was there
 
     def _compare(self, look: Look) -> None:
-        room, found, older = MAX_BYTES, look.found, []
+        room, found, earlier = MAX_BYTES, look.found, dict[str, Known | None]()
         for path, present in sorted(look.present.items(), key=lambda item: _size(item[1])):
             known, now, content = self._known.get(path), Known(), None
             if isinstance(present, Version):
@@ -472,17 +475,17 @@ class Scanner:
                     version = Version(present.st_mode, identity_of(path, present), "past-total")
                 else:
                     version, content = read_version(path, present)
-                now = Known(version, settled_stamp(present))
+                now = Known(version, settled_stamp(present), inode=present.st_ino)
             elif known == now or (not known and path in self._folders and not self._is_listed(path)):
                 continue
             if (change := self._replace(look, path, known, now, content)) and change.before != change.after:
                 found.changes.append(change)
-                if isinstance(present, os.stat_result) and self._is_from_elsewhere(path, known, present):
-                    older.append(change)
+                earlier[path] = known
         self._unwatched.update(_hard_links(look))
         found.changes.sort(key=lambda change: change.path)
         sources = {change.before.digest for change in found.changes if change.before}
-        arrived = {c.path: c.after for c in older if c.after and c.after.digest not in sources}
+        new = {c.path: c.after for c in found.changes if c.after and c.after.digest not in sources}
+        arrived = {path: new[path] for path in self._from_elsewhere(look, new, earlier)}
         # It is all or none, since a folder that was moved in must stay whole.
         if arrived and not self._are_duplicates(arrived.values()):
             found.moved_in = set(arrived)
@@ -490,15 +493,34 @@ class Scanner:
             if (baseline := self._baseline_of(change.path)) and baseline.is_ignored(change.path):
                 found.ignored.add(change.path)
 
-    def _is_from_elsewhere(self, path: str, known: Known | None, status: os.stat_result) -> bool:
-        """Say whether a changed file is older than the last look, and not just given its own time again."""
-        if not is_earlier(status.st_mtime_ns, self.looked_at):
-            return False
+    def _from_elsewhere(
+        self, look: Look, paths: Iterable[str], earlier: dict[str, Known | None]
+    ) -> Iterator[str]:
+        """Yield the changed files that are older than the last look, and were not in the project then."""
+        own_inodes = cache(lambda: {self._time_and_inode(*each)[1] for each in earlier.items()})
+        for path in paths:
+            if not isinstance(status := look.present[path], os.stat_result):
+                continue
+            modified, inode = self._time_and_inode(path, earlier[path])
+            present_inode = status.st_ino % 2**32
+            if is_earlier(status.st_mtime_ns, self.looked_at):
+                is_older = (modified, inode) != (status.st_mtime_ns, present_inode)
+            elif inode == present_inode:
+                is_older = False
+            elif (born := birth_time(path, status)) and is_earlier(born, self.looked_at):
+                is_older = present_inode not in own_inodes()
+            else:  # a move from another file system makes a new file, but gives it the old one's times
+                is_older = is_earlier(status.st_atime_ns, self.looked_at)
+            if is_older:
+                yield path
+
+    def _time_and_inode(self, path: str, known: Known | None) -> tuple[int | None, int | None]:
+        """Return what a file had at the last look. Git keeps only 32 bits of an inode."""
         if known:
-            return not known.stamp or (known.stamp[1], known.stamp[3]) != (status.st_mtime_ns, status.st_ino)
+            return (known.stamp[1], known.stamp[3] % 2**32) if known.stamp else (None, known.inode % 2**32)
         if (baseline := self._baseline_of(path)) and baseline.holds(path):
-            return baseline.time_and_inode(path) != (status.st_mtime_ns, status.st_ino % 2**32)
-        return True
+            return baseline.time_and_inode(path)
+        return None, None
 
     def _are_duplicates(self, versions: Iterable[Version]) -> bool:
         """Say whether the project has each content anyway: in git, or in a file that no command made."""
@@ -525,7 +547,7 @@ class Scanner:
         if look.is_recorded and not known and baseline and baseline.holds(path):
             before, earlier = baseline.earlier(path, now.version.mode if now.version else None)
         if known and before == now.version:
-            now = Known(before, now.stamp, known.place)
+            now = Known(before, now.stamp, known.place, now.inode)
         elif (look.is_recorded and before != now.version) or (before and len(content or b"") >= LARGE):
             if known and known.place:
                 self._copies.flush()
@@ -535,7 +557,7 @@ class Scanner:
             if content is not None:
                 self.store.put(content, like=before)
         elif content is not None:
-            now = Known(now.version, now.stamp, (self._copies.tell(), len(content)))
+            now = Known(now.version, now.stamp, (self._copies.tell(), len(content)), now.inode)
             self._copies.write(content)
         if now.version or self._is_listed(path):
             self._known[path] = now
