@@ -204,6 +204,24 @@ def test_the_projects_own_file_is_not_taken_for_one_that_was_moved_in(box, proje
     assert (project.undo(), read_tree(box.repo)) == ({}, start)
 
 
+@pytest.mark.parametrize(
+    ("before", "command"),
+    [
+        ("true", "chmod +x a.txt"),
+        ("true", "chmod 600 a.txt"),
+        ("chmod +x a.txt", "chmod -x a.txt"),
+        ("chmod +x a.txt", "rm a.txt"),
+        ("git update-index --chmod=+x a.txt", "chmod +x a.txt"),
+    ],
+)
+def test_a_mode_comes_back_though_git_is_told_to_ignore_modes(box, project, before, command):
+    project.shell(f"git config core.fileMode false; {before}; touch -t 200101010000 a.txt")
+    project.shell("git commit -qam Mode --allow-empty")
+    mode = box.path("a.txt").stat().st_mode
+    assert list(project.run(command)) == ["a.txt"]
+    assert (project.undo(), box.path("a.txt").stat().st_mode) == ({}, mode)
+
+
 async def test_what_was_made_from_a_file_with_no_copy_stays(box, server, project):
     project.shell(f"{LARGE} rows.csv")
     told, _ = await undone(server, bash("gzip rows.csv"), write("notes"))

@@ -297,8 +297,11 @@ class Baseline:
         return bool(self._ask(self._ignored, os.fsencode(f"./{self._name(path)}\0"), read))
 
     def find_modes(self) -> None:
-        """Note the files with unusual permissions. In a large project, no command waits for this."""
-        usual = [f"{self._allowed & mode:o}" for mode in (0o666, 0o777)]
+        """Note the files with unusual permissions. In a large project, no command waits for this.
+
+        The exception is a project whose modes git ignores, since nothing else then says what is executable.
+        """
+        usual = [f"{self._usual_mode(recorded):o}" for recorded in (0o644, 0o755)]
         tests = ("-maxdepth", "1", "-type", "f", "!", "-perm", usual[0], "!", "-perm", usual[1], "-print0")
         folders = [self.top, *self.folders]
 
@@ -312,7 +315,7 @@ class Baseline:
                             modes[path] = os.lstat(path).st_mode
             self.copy.modes, self.copy.has_modes = modes, True
 
-        if len(self._names) > _FEW_FILES:
+        if len(self._names) > _FEW_FILES and self._records_modes:
             threading.Thread(target=find, daemon=True).start()
         elif self._names:
             find()
@@ -351,12 +354,18 @@ class Baseline:
         """Work out the mode of a file that matched its entry. Git records only whether it was executable."""
         if stat.S_ISLNK(recorded):
             return stat.S_IFLNK
-        if present and stat.S_ISREG(present):
-            is_recorded = self.git.is_on("core.filemode", default=True)
+        if present and stat.S_ISREG(present) and not self.copy.has_modes:
             is_same = (present ^ recorded) & stat.S_IXUSR == 0
-            if not is_recorded or (is_same and not self.copy.has_modes):
+            if is_same or not self._records_modes:
                 return present
-        return stat.S_IFREG | self._allowed & (0o777 if recorded & stat.S_IXUSR else 0o666)
+        return stat.S_IFREG | self._usual_mode(recorded)
+
+    def _usual_mode(self, recorded: int) -> int:
+        return self._allowed & (0o777 if recorded & stat.S_IXUSR and self._records_modes else 0o666)
+
+    @property
+    def _records_modes(self) -> bool:
+        return self.git.is_on("core.filemode", default=True)
 
     def _as_checked_out(self, blob: bytes, size: int) -> bytes | NotKept:
         """Undo what git did to a file as it stored it. The size that the file had on disk tells what."""
