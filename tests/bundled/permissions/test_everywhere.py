@@ -148,6 +148,14 @@ def test_a_command_that_claude_code_would_confine_runs_unasked_only_in_the_sandb
     assert "sandbox.enabled" not in box.run("why", "--sandbox", "--command", "touch a").stdout
 
 
+def test_a_run_that_has_no_sandbox_can_go_on_without_it_and_keeps_the_denials(box, server):
+    box.write(sandbox(filesystem={"denyWrite": ["./b"]}))
+    server.script += [bash("touch a"), bash("touch b")]
+    done = box.run("-p", "Go", "--auto-approve", "--skip-broken-guards")
+    assert (box.path("a").exists(), box.path("b").exists()) == (True, False)
+    assert "sandbox.enabled is lifted by --skip-broken-guards" in done.stderr
+
+
 async def test_a_file_off_the_walk_permits_nothing_even_after_trust(box, fate):
     allowing = denying(allow=["Bash"])
     box.write({"~/work/.claude/settings.json": allowing, "svc/.claude/settings.json": allowing})

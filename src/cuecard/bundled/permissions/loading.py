@@ -18,7 +18,16 @@ from cuecard.extension.trust import TRUST_REMEDY, USER_TRUST_REMEDY, trust_reque
 from cuecard.instructions.options import switched_off
 from cuecard.instructions.sources import BROKEN_GUARD, NEEDS_TRUST, SWITCHED_OFF, Source, TrustRequest
 from cuecard.workspace.agent_settings import IGNORE_FILES, GuardPath
-from cuecard.workspace.rules import IGNORE_LINE, PATH_TOOLS, VERDICTS, Origin, Rule, parse_rule, split_rules
+from cuecard.workspace.rules import (
+    IGNORE_LINE,
+    PATH_TOOLS,
+    UNCONFINED,
+    VERDICTS,
+    Origin,
+    Rule,
+    parse_rule,
+    split_rules,
+)
 
 _READ_ONLY = "readOnlyCommands"
 
@@ -31,6 +40,7 @@ def load(rig: Rig, permissions: Permissions) -> None:
     for file in files:
         if sole and not file.is_administrators:
             file.drop_allows(f"{sole.path} keeps to itself")
+        _lift_sandbox_if_told(rig, file)
         requests = _trust_requests(file)
         untrusted = {request for request in dict.fromkeys(requests.values()) if not rig.trust(request)}
         waiting = {entry for entry, request in requests.items() if request in untrusted}
@@ -49,11 +59,20 @@ def load(rig: Rig, permissions: Permissions) -> None:
 def load_package(rig: Rig, found: GuardPath, permissions: Permissions) -> None:
     """Read and list a file that a call has reached. A rule for all files covers only the package's."""
     if (file := _read_guard_file(found)) and not _is_switched_off(rig, file):
+        _lift_sandbox_if_told(rig, file)
         rig.source(_source(file, file.rules, 0))
         permissions.files.append(file)
         on_paths = [rule for rule in file.rules if rule.tool in (*PATH_TOOLS, IGNORE_LINE)]
         permissions.add(replace(rule, pattern=rule.pattern or "*") for rule in on_paths)
         permissions.of_packages += (rule for rule in file.rules if rule not in on_paths)
+
+
+def _lift_sandbox_if_told(rig: Rig, file: GuardFile) -> None:
+    """Where no sandbox can start, as in many containers, this is the only way to run commands unattended."""
+    if rig.run_info.flags.get("skip_broken_guards") and not file.is_administrators:
+        for rule in [rule for rule in file.rules if rule.tool == UNCONFINED]:
+            file.rules.remove(rule)
+            file.note(rule.line, f"{rule.text} is lifted by --skip-broken-guards", loses_denials=False)
 
 
 def _is_switched_off(rig: Rig, file: GuardFile) -> bool:

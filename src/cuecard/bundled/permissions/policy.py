@@ -99,7 +99,8 @@ def _decision(ctx: Context, effects: Effects, found: Restriction) -> Decision:
         scope = "" if effects.command or effects.paths else str(effects.args)
         reason = f"{what}, which matches the ask permission {named}"
         if rule.tool == UNCONFINED:
-            return Decision("ask", reason, "unconfined", scope, "with --sandbox")
+            remedy = "with --sandbox or, where that cannot start, with --skip-broken-guards"
+            return Decision("ask", reason, "unconfined", scope, remedy)
         return Decision("ask", reason, "rule", scope, "by removing that permission")
     guard = "the ignore pattern" if rule.is_ignore_line else "the deny permission"
     return Decision("deny", f"this call {what}, which matches {guard} {named}.{found.advice}", "rule", named)
