@@ -113,10 +113,17 @@ def test_no_planted_value_reaches_a_request_log_event_or_report(box, server, mon
     }
 
 
-@pytest.mark.parametrize("command", [bash("cat zz.log"), read("zz.log")], ids=["command", "read"])
-async def test_a_deep_file_is_found_in_a_project_too_large_to_walk(box, server, command):
-    commit(box, {".gitignore": ".env\n*.log\n", "a/b/c/d.py": ""} | {f"f{n}": "" for n in range(1100)})
-    box.write({"a/b/c/.env": DOTENV[".env"], "zz.log": PASSWORD})
+@pytest.mark.parametrize("place", ["a/b/c/.env", "a/new/deep/.env", "out/deep/.env", "a/b/prod.env"])
+@pytest.mark.parametrize(
+    "command", [bash("cat zz.log"), bash("sh show.sh"), read("zz.log")], ids=["command", "script", "read"]
+)
+async def test_a_deep_file_is_found_in_a_project_too_large_to_walk(box, server, command, place):
+    files = {".gitignore": ".env\n*.log\nout/\n", "a/b/c/d.py": "", "show.sh": "cat zz.log"}
+    secret, is_tracked = {place: DOTENV[".env"]}, place.endswith("prod.env")
+    commit(box, files | {f"f{n}": "" for n in range(1100)} | (secret if is_tracked else {}))
+    box.write({"zz.log": PASSWORD} | ({} if is_tracked else secret))
+    if place.startswith("out"):  # a folder that is too large for undo to enter
+        box.write({f"out/{n}": "" for n in range(1100)})
     assert (await results(server, command))[0].endswith(HIDDEN_KEY)
 
 

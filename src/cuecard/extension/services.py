@@ -32,6 +32,12 @@ class Tracker(Protocol):
     async def record(self, ctx: "Context", call: CheckedCall, changes: Sequence[Change]) -> None:
         """Take note of changes that a tool reported itself."""
 
+    def list_files(self, root: Path) -> list[str] | None:
+        """List the names below `root` as `before` saw them, if it did. Any thread may ask.
+
+        A folder that was not entered ends with a slash.
+        """
+
 
 class Changes(Protocol):
     """The record of what the session's calls have changed in the project."""

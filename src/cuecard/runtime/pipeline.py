@@ -253,11 +253,13 @@ async def _missing_instructions(
 async def _run_and_find_changes(conversation: Conversation, pending: PendingCall) -> None:
     """Run the tool. Its changes are known from its own report if it gives one, or else by comparing."""
     is_compared = not (pending.call.read_only or pending.tool.reports_changes)
+    tracker = conversation.registry.services.get(Tracker)
     async with tracking(conversation, pending, pending.call) if is_compared else nullcontext():
-        # Only now, so that the search for secrets does not slow the snapshot for which the call waits.
-        pending.awaits_search = conversation.config.secrets.search_for(pending.call.effects)
+        # Only now, since the tracker has just seen every file.
+        list_files = tracker.item().list_files if tracker and is_compared else None
+        pending.awaits_search = conversation.config.secrets.search_for(pending.call.effects, list_files)
         await _run(conversation, pending)
-    if (changes := pending.output.changes) and (tracker := conversation.registry.services.get(Tracker)):
+    if (changes := pending.output.changes) and tracker:
         ctx = conversation.context(tracker.owner, pending)
         await uninterrupted(tracker.item().record(ctx, pending.call, changes))
     pending.changes += changes

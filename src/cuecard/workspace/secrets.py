@@ -26,6 +26,8 @@ _MAX_NAMED, _MAX_HOLDERS = 50, 200  # files
 # Other people's files, whose test keys are nobody's secret.
 _SKIPPED = frozenset({".git", ".tox", ".venv", "__pycache__", "node_modules", "site-packages", "venv"})
 
+FileLister = Callable[[Path], list[str] | None]
+
 
 class Secrets:
     """Knows the values in the environment and in files of credentials. A value once seen is never forgotten.
@@ -113,23 +115,26 @@ class Secrets:
                 self._read(path)
             self._looked = time.monotonic()
 
-    def search(self, *, wait: bool = False) -> None:
-        """Find the files of credentials in the work directories, in the background if those are large."""
+    def search(self, list_files: FileLister | None = None, *, wait: bool = False) -> None:
+        """Find the files of credentials in the work directories, in the background if those are large.
+
+        `list_files` may know their files already, which spares asking git.
+        """
         if time.monotonic() < self._searched + _SEARCH_SECONDS:
             return
         self._searched = time.monotonic()
         if not self._walk(map(str, self._dirs.work_dirs), _QUICK_WALK):
-            self._search = threading.Thread(target=self._search_large_folders, daemon=True)
+            self._search = threading.Thread(target=self._search_large_folders, args=[list_files], daemon=True)
             self._search.start()
             if wait:
                 self._search.join()
 
-    def search_for(self, effects: Effects) -> bool:
+    def search_for(self, effects: Effects, list_files: FileLister | None) -> bool:
         """Get ready for a call. Return whether its result may hold a value that only `search` finds."""
         self.look(effects.paths)
         if effects.declares_paths and effects.command is None and self._are_tracked(effects.paths):
             return False
-        self.search()
+        self.search(list_files)
         return True
 
     async def finish_search(self, text: str) -> None:
@@ -203,12 +208,14 @@ class Secrets:
             )
         return not folders
 
-    def _search_large_folders(self) -> None:
+    def _search_large_folders(self, list_files: FileLister | None) -> None:
         for root in self._dirs.work_dirs:
-            try:
-                listing = Git(root, self._env).run("ls-files", "-z", "-co", "--directory")
-            except GitError:
-                listing = b"./\0"
+            listing = b"./\0"
+            if names := list_files and list_files(root):
+                listing = os.fsencode("\0".join([*names, ""]))
+            else:
+                with suppress(GitError):
+                    listing = Git(root, self._env).run("ls-files", "-z", "-co", "--directory")
             self._add(f"{root}/{name}" for name in secret_files.hinted_names(listing))
             folders = (os.fsdecode(part.rpartition(b"\0")[2]) for part in listing.split(b"/\0")[:-1])
             untracked = (os.path.normpath(f"{root}/{name}") for name in folders)

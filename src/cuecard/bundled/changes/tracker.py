@@ -169,6 +169,10 @@ class ChangeTracker:
             return
         self._record_own(ctx, own)
 
+    def list_files(self, root: Path) -> list[str] | None:
+        scanner = self._earlier and self._earlier.scanner
+        return scanner.list_files(str(root)) if scanner and str(root) in scanner.roots else None
+
     # For the feature's own hooks and commands
 
     @property

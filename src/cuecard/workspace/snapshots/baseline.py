@@ -112,7 +112,7 @@ class Baseline:
     def __init__(self, copy: IndexCopy) -> None:
         self.copy, self.git, self.top = copy, copy.git, copy.git.work_tree
         self.folders: set[str] = set()  # those that hold its files
-        self._names: set[str] = set()
+        self.names: set[str] = set()  # of its files
         self._unsure: set[str] = set()  # names whose entries say nothing sure about the file's bytes
         self._recent: dict[str, int] = {}  # the change times of files that are as new as the copy
         self._entries: dict[str, re.Match[bytes]] = {}  # by path, those that have been looked up
@@ -170,12 +170,12 @@ class Baseline:
         return "\0" + os.fsdecode(self.git.run_long("ls-files", "-z", "-v", "--stage"))
 
     def _read_names(self, listing: str) -> None:
-        self._names = set(own := re.findall(r"\t([^\0]+)", listing))
+        self.names = set(own := re.findall(r"\t([^\0]+)", listing))
         while own := list({name.rpartition("/")[0] for name in own} - {""}):
             self.folders.update(f"{self.top}/{name}" for name in own)
 
     def _find_unsure(self, listing: str) -> None:
-        if listing.count("\0H 100") != len(self._names):  # which is far quicker to tell
+        if listing.count("\0H 100") != len(self.names):  # which is far quicker to tell
             self._unsure.update(re.findall(_UNWATCHED_ENTRY, listing))
         self._unsure.update(self._converted())
 
@@ -200,19 +200,19 @@ class Baseline:
 
     def touched(self) -> list[str]:
         """List the files whose status no longer matches their entries. Their content still may."""
-        names = listed_names(self.git.run(*_TOUCHED)) if self._names else []
+        names = listed_names(self.git.run(*_TOUCHED)) if self.names else []
         return [f"{self.top}/{name}" for name in names] + self._changed_recent()
 
     def lists(self, path: str) -> bool:
-        return self._name(path) in self._names
+        return self._name(path) in self.names
 
     def holds(self, path: str) -> bool:
         """Say whether git can give this file back, as long as it matches its entry."""
-        return (name := self._name(path)) in self._names and name not in self._unsure
+        return (name := self._name(path)) in self.names and name not in self._unsure
 
     def not_held(self, folder: str, names: list[str]) -> list[str]:
         """Do as `holds` does, for all the entries of a folder."""
-        start, listed, unsure = self._name(f"{folder}/"), self._names, self._unsure
+        start, listed, unsure = self._name(f"{folder}/"), self.names, self._unsure
         return [name for name in names if (whole := start + name) not in listed or whole in unsure]
 
     def files_below(self, folder: str) -> list[str]:
@@ -315,9 +315,9 @@ class Baseline:
                             modes[path] = os.lstat(path).st_mode
             self.copy.modes, self.copy.has_modes = modes, True
 
-        if len(self._names) > _FEW_FILES and self._records_modes:
+        if len(self.names) > _FEW_FILES and self._records_modes:
             threading.Thread(target=find, daemon=True).start()
-        elif self._names:
+        elif self.names:
             find()
 
     def close(self) -> None:
@@ -343,7 +343,7 @@ class Baseline:
 
     @cached_property
     def _sorted_names(self) -> list[str]:
-        return sorted(self._names)
+        return sorted(self.names)
 
     @cached_property
     def _allowed(self) -> int:
@@ -386,7 +386,7 @@ class Baseline:
         sources = [self.git.settings["core.attributesfile"], f"{self.git.directory}/info/attributes"]
         sources.append(".gitattributes")  # it applies even if it is not tracked
         nested = (f"{self._name(folder)}/.gitattributes" for folder in self.folders)
-        sources += (name for name in nested if name in self._names)
+        sources += (name for name in nested if name in self.names)
         if not any(_names_a_conversion(os.path.join(self.top, source)) for source in sources):
             return []
         plain = [f":(exclude,attr:{driver} !working-tree-encoding !ident)" for driver in _HARMLESS_FILTERS]

@@ -163,6 +163,19 @@ class Scanner:
         """List the folders that are too large."""
         return sorted(path for path in self._unwatched if self._not_kept(path) == "too-many")
 
+    def list_files(self, root: str) -> list[str]:
+        """List the names below a root, with a slash after each folder that is left out."""
+        names, start = list[str](), len(root) + 1
+        for top, baseline in self._baselines.copy().items():  # another thread may be looking
+            if top == root:
+                names += baseline.names
+            elif inside(top, root):
+                names += (f"{top[start:]}/{name}" for name in baseline.names)
+        for path, known in self._known.copy().items():
+            if known.version and inside(path, root):
+                names.append(f"{path[start:]}/" if known.version.is_folder else path[start:])
+        return names
+
     @as_comparison_error()
     def look(self, *, is_recorded: bool, everywhere: bool = False) -> Comparison:
         """Bring the state up to date. If `is_recorded`, return what changed, with both sides in the store."""
