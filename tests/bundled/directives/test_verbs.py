@@ -178,6 +178,12 @@ async def test_update_ties_one_file_to_another(box, server, ruled, steps, ending
         ("echo new >> NEWS", "true", "git stash -q", "violation"),
         ("echo new >> NEWS", "rm NEWS", "true", "violation"),
         ("true", "echo mine >> NEWS", "true", "violation"),
+        ("echo new >> NEWS; git stash -q", "true", "git stash pop", "stop"),
+        ("echo new >> NEWS", "git stash -q", "git stash pop; git commit -qam All", "stop"),
+        ("mkdir news; echo new > news/1.md", "git stash -qu", "git stash pop", "stop"),
+        ("echo new >> NEWS", "git stash -q", "true", "violation"),
+        ("echo new >> NEWS", "git stash -q; echo x >> NEWS; git commit -qam X", "true", "violation"),
+        ("echo new >> NEWS", "git stash -q; git stash apply; git commit -qam X", "true", "violation"),
     ],
 )
 async def test_an_earlier_turns_entry_serves_until_it_is_committed(
@@ -312,6 +318,44 @@ async def test_a_check_sees_what_its_call_would_stage(box, server, ruled, comman
     assert told.startswith("Refused") == is_refused
     assert (box.path(".git/index").read_bytes() == index) == is_refused
     assert not list(box.path(".git").glob("cuecard*"))
+
+
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("git commit -m Work good.py", False),
+        ("git add new && git commit -s -m Work new good.py", False),
+        ("cd src && git commit -m Work -- ../good.py", False),
+        ("git commit -m Work src", True),
+        ("git commit -m Work --include good.py", True),
+        ("git commit -im Work good.py", True),
+        ("git commit --date now -m Work", True),
+        ("git commit -t good.py -m Work", True),
+        ("git commit -m Work good.py && git commit -m More", True),
+    ],
+)
+async def test_a_commit_of_some_paths_is_checked_without_the_rest(box, server, ruled, command, is_refused):
+    ruled('require "! git grep --cached MARK" before="git commit *"', {"src/bad.py": "", "good.py": ""})
+    box.write({"src/bad.py": "MARK\n", "good.py": "fine\n", "new": ""})
+    box.git("add", "src")
+    (told,) = await results(server, bash(command))
+    assert told.startswith("Refused") == is_refused
+
+
+async def test_each_commit_that_a_check_awaits_needs_its_own_call(box, server, ruled):
+    ruled('require "! git grep --cached MARK" before="git commit *"', {"a": ""})
+    box.write({"a": "MARK\n"})
+    box.git("add", "a")
+    box.write({"a": "fine\n"})
+    (told,) = await results(server, bash("git commit -m One && git commit -am Two"))
+    assert (told.startswith("Refused"), "one commit in each call" in told) == (True, True)
+
+
+async def test_a_check_ahead_of_a_push_lets_a_call_make_two_commits(server, ruled):
+    ruled('require true before="git push *"')
+    commit = "git commit --allow-empty -m Work"
+    (told,) = await results(server, bash(f"{commit} && {commit} && git push"))
+    assert not told.startswith("Refused")
 
 
 async def test_staging_for_a_check_runs_nothing_that_another_repository_names(box, server, ruled):

@@ -163,6 +163,9 @@ class Enforcer(Struct):
             if directive.before and (part := command.change_before(directive)):
                 evidence = f"`{part}` may change files after the check has run"
                 return Objection("deny", [Violation(directive, evidence)])
+            if directive.before and command.commits_twice(directive):
+                evidence = "the check would see only the last commit, so make one commit in each call"
+                return Objection("deny", [Violation(directive, evidence)])
         if found := command.matches(self._blocking("ask", "deny"), or_might=True):
             return Objection("ask", found[:1])
         for directive in self.known:
@@ -285,6 +288,8 @@ class Enforcer(Struct):
             self.kept += [each for each in gone if os.path.isdir(each.scope.base)]
             self._share_kept(instructions)
         self._enter(ledger, watched, taken, call)
+        if not call.is_edit:
+            ledger.record_stashed(self.in_force("update"))
         wiped = ledger.find_wiped(after_command=not call.is_edit)
         return ledger.judge_and_mark(self.in_force(*PER_FILE), paths | wiped)
 
@@ -315,7 +320,8 @@ class Enforcer(Struct):
         """Take note of what changed between calls. All since a job started counts as one long command."""
         if jobs := self.turn.of_jobs:
             self.turn.commits_of_jobs += jobs.provenance.after_command()
-            jobs.entries = self.ledger.entries  # an entry for an `update` serves whoever wrote it
+            # An entry for an `update` serves whoever wrote it.
+            jobs.entries, jobs.stashed = self.ledger.entries, self.ledger.stashed
             watched = read_once(changes, Evaluation(self.known, changes).watched(), is_latest=False)
             self._enter(jobs, watched, jobs.taken(watched), None)
             for path in jobs.displaced.keys() & self.ledger.files.keys():

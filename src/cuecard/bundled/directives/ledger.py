@@ -11,7 +11,7 @@ from cuecard.base import diffs
 from cuecard.base.files import MIB, inside
 from cuecard.bundled.directives.evaluate import Evaluation, Granted, Violation, errors_in, unformatted
 from cuecard.bundled.directives.finding import content_of, decoded
-from cuecard.bundled.directives.provenance import Content, Provenance, Taken, is_committed
+from cuecard.bundled.directives.provenance import Content, Provenance, Taken, is_committed, stashed_lines
 from cuecard.instructions.directives import Directive
 from cuecard.instructions.globs import PathSet
 from cuecard.workspace.change import Change, change_between
@@ -70,17 +70,26 @@ class Ledger(Struct):
     granted: set[tuple[str, str]] = set()  # the path and reason of each waiver that the user agreed to
     # By path: the digest that a file had before the session changed it for an `update`.
     entries: dict[str, str] = {}
+    stashed: dict[str, list[set[bytes]]] = {}  # by path: the lines that would bring such an entry back
     # By the digest of each version of a protected file that the session made: that of the user's version.
     origins: dict[str, str] = {}
 
     def for_next_turn(self) -> "Ledger":
         """Start afresh. An entry serves the later turns too, until it is committed."""
-        left = (path for path in self._entered() if not is_committed(path, _on_disk(path) or b""))
-        return Ledger(entries={path: self.entries[path] for path in left}, origins=self.origins)
+        left = {path for path in self._entered() if not is_committed(path, _on_disk(path) or b"")}
+        following = Ledger(origins=self.origins)
+        for path, before in self.entries.items():
+            if path in left:
+                following.entries[path] = before
+            elif missing := [lines for lines in stashed_lines(path) if not _has_lines(path, lines)]:
+                following.entries[path], following.stashed[path] = before, missing
+        return following
 
     def _entered(self) -> list[str]:
         """List the files that still have what the session has written in them for an `update`."""
-        return [path for path, before in self.entries.items() if _digest(_on_disk(path)) not in ("", before)]
+        away = {path for path, each in self.stashed.items() if not any(_has_lines(path, ls) for ls in each)}
+        present = (path for path in self.entries if path not in away)
+        return [path for path in present if _digest(_on_disk(path)) not in ("", self.entries[path])]
 
     # Recording
 
@@ -124,7 +133,15 @@ class Ledger(Struct):
             self.origins[file.digest] = self._origin(file.users)
         for path in own & seen.targets():
             self.entries.setdefault(path, _digest(self.files[path].start))
+            self.stashed.pop(path, None)
         return own
+
+    def record_stashed(self, updates: Sequence[Directive]) -> None:
+        """Take note of entries that one command wrote and stashed, so that the tree never showed them."""
+        if updates and self.provenance.has_moved and self.provenance.made:
+            unseen = PathSet(self.provenance.stashed_files() - self.files.keys())
+            for path in (path for each in updates for path in each.targets_among(unseen)):
+                self.entries.setdefault(path, _digest(_on_disk(path)))
 
     def _origin(self, content: Content) -> str:
         return self.origins.get(digest := _digest(content), digest)
@@ -258,6 +275,10 @@ def _on_disk(path: str) -> Content:
     if status.st_size > _MAX_READ:
         return b"\0%d %d" % (status.st_size, status.st_mtime_ns)
     return content_of(path)
+
+
+def _has_lines(path: str, lines: set[bytes]) -> bool:
+    return lines.issubset((_on_disk(path) or b"").splitlines())
 
 
 def _without_own_change(start: Content, left: Content, now: Content) -> Content:

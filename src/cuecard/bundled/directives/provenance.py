@@ -107,6 +107,13 @@ class Provenance(Struct):
             return commit.id in self._listed(here, f"--since=@{commit.committed - 1}")
         return True
 
+    def stashed_files(self) -> set[str]:
+        """Return the files in the stashes that the model has made."""
+        with suppress(GitError):
+            own = [id for id in _stashes(self.root) if id in self.made]
+            return {edit.path for edit in _stashed_edits(self.root, own)}
+        return set()
+
     def _listed(self, revisions: list[str], *options: str) -> set[str]:
         return {commit.id for commit in history.commits(self.root, revisions, *options)}
 
@@ -258,6 +265,27 @@ def is_committed(path: str, content: bytes) -> bool:
         return Git(folder).run("cat-file", "blob", f"HEAD:./{name}").splitlines() == content.splitlines()
     except GitError:
         return False
+
+
+def stashed_lines(path: str) -> list[set[bytes]]:
+    """Return the lines that each stash would add to a file."""
+    with suppress(GitError):
+        if top := repository_root(Path(path).parent):
+            root = str(top)
+            edits = _stashed_edits(root, _stashes(root), os.path.relpath(path, root))
+            lines = {id: set(blob.splitlines()) for id, blob in history.blobs(root, _versions(edits)).items()}
+            return [lines.get(edit.after, set()) - lines.get(edit.before, set()) for edit in edits]
+    return []
+
+
+def _stashed_edits(root: str, ids: list[str], *names: str) -> list[FileEdit]:
+    if not ids:
+        return []
+    stashes = history.commits(root, ids, "--no-walk")
+    # A stash's first parent is what it was made on, and its third holds the untracked files.
+    pairs = [f"{each.id} {each.parents[0]}" for each in stashes]
+    pairs += (id for each in stashes for id in each.parents[2:])
+    return list(history.file_edits(root, pairs, "--", *names))
 
 
 def _versions(edits: Iterable[FileEdit]) -> list[str]:

@@ -82,12 +82,19 @@ class ShellCommand:
                 return " ".join(part.command.texts) or part.statement
         return None
 
+    def commits_twice(self, directive: Directive) -> bool:
+        """Say whether a `before=` check awaits several commits, of which it could see only the last."""
+        commits = (part for part in self._parts if match_part("git commit *", part))
+        return sum(_is_any(directive.before, part) for part in commits) > 1
+
     def staging_before(self, directive: Directive) -> list[str]:
         """Spell the commands that stage what this one will have staged when a `before=` check is due."""
         found: list[str] = []
         for part in self._up_to_awaited(directive) or self._parts:
             directory = directory_of(part.command, part.directories[0])
             if (commands := _staging(part)) and is_same_repository(directory, Path(directive.scope.base)):
+                if _is_any(directive.before, part):
+                    commands += _unstaging(part)
                 found += (f"cd {shlex.quote(str(directory))} && {command}" for command in commands)
         return found
 
@@ -179,6 +186,17 @@ def _staging(part: Part) -> list[str]:
     if command.name == "git add" and is_known:
         return [" ".join(["git add", *(word.source for word in given)])]
     return []
+
+
+def _unstaging(part: Part) -> list[str]:
+    """Spell how `git commit PATH` leaves out whatever else is staged. In doubt, all of that stays."""
+    command = part.command.without_git_options()
+    has_path = any(not (each.option or each.is_doubtful) for each in command.arguments[1:])
+    includes = "-i" in command.options or command.has_option("", "include")
+    if command.name != "git commit" or includes or not has_path or _staging(part) == ["git add -u"]:
+        return []
+    paths = " ".join(word.source for word in command.operands)
+    return [f'tree=$(git write-tree) && git reset -q -- :/ && git reset -q "$tree" -- {paths}']
 
 
 def _is_any(patterns: Iterable[str], part: Part) -> bool:

@@ -37,7 +37,8 @@ _OPTIONS = {
     "git branch": "-d|--delete -f|--force",
     "git checkout": "-f|--force -b= -B= -m|--merge",
     "git clean": "-f|--force -n|--dry-run -e|--exclude=",
-    "git commit": "-m|--message= -F|--file= -C= -c= --author= -n|--no-verify -a|--all --amend",
+    "git commit": "-m|--message= -F|--file= -C= -c= --author= -n|--no-verify -a|--all --amend"
+    " -i|--include -o|--only -s|--signoff -t|--template=",
     "git grep": _GREP,
     "git log": "-n|--max-count= -S= -G= -L= --grep= --author=",
     "git merge": "-m|--message= -F= -s|--strategy= -X|--strategy-option=",
