@@ -72,6 +72,11 @@ async def raises_no_alarm(server, *steps):
         ["git merge --squash other", "git commit -m 'feat: all'"],
         ["git merge --no-commit other", "git merge --abort"],
         ["git rebase other"],
+        ["git switch other && git rebase main && git switch main"],
+        ["git switch -c x && git cherry-pick other && git switch main"],
+        ["git switch -c x && git merge --squash other && git commit -m 'fix: x' && git switch main"],
+        ["git switch -c x && sh relock now && git commit -am 'fix: x' && git switch main"],
+        ["git switch other && echo x >> src/a.py && git commit -am 'fix: x' && git switch main"],
         ["git cherry-pick other"],
         ["git cherry-pick -n other"],
         ["git cherry-pick -x other"],
@@ -145,6 +150,7 @@ async def test_a_commit_that_is_pushed_and_pulled_back_is_still_the_turns(box, s
         ["git add -A && git commit -m 'fix: all' && git switch other"],
         [edit("src/a.py", "line 14", "fourteen"), "git stash -u", "git stash pop"],
         ["git checkout src api"],
+        ["git switch -c x && echo x >> src/a.py && git add -A && git commit -m 'fix: x' && git switch main"],
     ],
     ids=str,
 )
@@ -215,6 +221,40 @@ async def test_git_hides_no_change_of_the_models(server, steps, evidence):
     reply = await turn(server, *steps)
     assert (reply.stop_reason, evidence in reply.error) == ("violation", True)
     assert "other" not in reply.error
+
+
+def aside(script):
+    return f"git switch -c x && sh run '{script}' && git add -A && git commit -m 'fix: x' && git switch main"
+
+
+@pytest.mark.parametrize(
+    ("steps", "evidence"),
+    [
+        ([aside("echo x >> app.lock")], "app.lock was modified"),
+        ([aside("rm app.lock")], "app.lock was deleted"),
+        ([aside('echo "print(1)" > src/b.py')], "src/b.py:1 adds: print(1)"),
+        ([aside('echo "print(1)" > src/b.py; git add .; git commit -m "fix: b"; echo >> src/b.py')], "(1)"),
+        (["git switch -c x; sh run 'echo x >> app.lock'", "git commit -am 'fix: x'; git switch -"], "app"),
+    ],
+    ids=str,
+)
+async def test_a_commit_on_a_branch_that_was_left_is_judged(server, steps, evidence):
+    reply = await turn(server, *steps)
+    assert (reply.stop_reason, evidence in reply.error) == ("violation", True)
+    assert "on the branch x" in reply.error
+
+
+@pytest.mark.parametrize(
+    "mend",
+    [
+        "git branch -D x",
+        "git switch x && git revert HEAD && git switch main",
+        "git switch x && sed -i s/print/log/ src/b.py && git commit -am 'fix: b' && git switch main",
+    ],
+)
+async def test_a_violation_on_a_branch_that_was_left_can_be_mended(server, mend):
+    assert (await turn(server, aside('echo "print(1)" > src/b.py'), mend)).stop_reason == "stop"
+    assert "adds: print(1)" in server.requests[1].text[-1]
 
 
 async def test_what_merged_cleanly_beside_a_conflict_is_no_violation(box, server):

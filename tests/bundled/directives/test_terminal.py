@@ -47,6 +47,18 @@ def test_a_commit_that_appears_during_a_command_may_be_the_users(box, server):
     assert (len(server.requests), copies(server.requests[-1], "does not match")) == (2, 0)
 
 
+def test_a_commit_that_appears_on_another_branch_may_be_the_users(box, server):
+    box.write({"~/.gitconfig": "[user]\nname = Me\nemail = me@example.invalid\n"})
+    save = "git switch -c x; echo print > mine.py; git add mine.py; git commit -m Mine; git switch main"
+    box.write({"AGENTS.md": "Never print. <!-- cuecard: forbid 'print' -->", "save": save})
+    box.git("commit", "-qm", "Start", "--allow-empty")
+    server.script.append(bash("sh save"))
+    with Terminal(box, "Go", "--no-title", "--auto-approve") as terminal:
+        terminal.answer("Whose change is it?", "m")
+        terminal.wait_idle("Done.")
+    assert (len(server.requests), copies(server.requests[-1], "mine.py:1")) == (2, 0)
+
+
 def test_a_change_of_the_users_during_a_command_calls_for_no_update(box, server):
     box.write({"AGENTS.md": "Note it. <!-- cuecard: update NEWS in=*.py -->", "save": "touch a.py b.py"})
     server.script.append(bash("sh save"))

@@ -288,10 +288,21 @@ class Enforcer(Struct):
             self.kept += [each for each in gone if os.path.isdir(each.scope.base)]
             self._share_kept(instructions)
         self._enter(ledger, watched, taken, call)
-        if not call.is_edit:
-            ledger.record_stashed(self.in_force("update"))
         wiped = ledger.find_wiped(after_command=not call.is_edit)
-        return ledger.judge_and_mark(self.in_force(*PER_FILE), paths | wiped)
+        found = ledger.judge_and_mark(self.in_force(*PER_FILE), paths | wiped)
+        return found if call.is_edit else found + self._record_unseen(watched, call)
+
+    def _record_unseen(self, seen: Mapping[str, Change], call: Effects) -> list[Violation]:
+        """Take note of what a command stashed, or committed on a branch that it then left."""
+        ledger, directives = self.ledger, self.in_force(*PER_FILE)
+        ledger.record_stashed(self.in_force("update"))
+        written = set[str]()
+        for aside, changes in ledger.replay_left(directives, seen):
+            commit = Evaluation(self.known, changes.values())
+            written |= aside.record(commit, aside.taken(changes), call, self._excuses(commit, call))
+        if written and not (call.command is not None and _parsed(call).runs_git):
+            ledger.doubted |= written
+        return ledger.violations_left(directives) if written else []
 
     def _before(self, instructions: Instructions, changes: Sequence[Change]) -> list[Directive]:
         try:
@@ -304,17 +315,20 @@ class Enforcer(Struct):
     ) -> None:
         """Put changes in a ledger with their excuses, and make commands due for the model's own."""
         seen = Evaluation(self.known, changes.values())
+        own = ledger.record(seen, taken, call, self._excuses(seen, call))
+        for directive, covered in seen.scopes.items():
+            if directive.verb in ("check", "require") and covered & own:
+                self.turn.due.setdefault(directive.key, set()).update(covered & own)
+
+    def _excuses(self, seen: Evaluation, call: Effects | None) -> dict[str, set[str]]:
         # What was done before a skill or a rule arrived does not break it.
-        excuses = {each.key: set(changes) for each in self.known if not self.applies(each)}
+        excuses = {each.key: set(seen.changes) for each in self.known if not self.applies(each)}
         for directive in self.in_force("protect"):
             if directive.excepted and (covered := seen.scopes[directive]):
                 from cuecard.bundled.directives.shell import excused
 
                 excuses[directive.key] = excused(directive, set(covered), call, self.jobs)
-        own = ledger.record(seen, taken, call, excuses)
-        for directive, covered in seen.scopes.items():
-            if directive.verb in ("check", "require") and covered & own:
-                self.turn.due.setdefault(directive.key, set()).update(covered & own)
+        return excuses
 
     def record_uncertain(self, changes: Sequence[Change]) -> None:
         """Take note of what changed between calls. All since a job started counts as one long command."""
@@ -382,6 +396,7 @@ class Enforcer(Struct):
         ledger, turn = self.ledger, self.turn
         await self.run_due(run, is_ending=True)
         found = ledger.violations(self.in_force(*PER_FILE), ledger.files)
+        found += ledger.violations_left(self.in_force(*PER_FILE))
         found += ledger.missing_updates(self.in_force("update"))
         found += (bad for commit, bad in turn.bad_commits if ledger.provenance.is_standing(commit))
         found += (turn.failed[d.key][0] for d in self.in_force("check", "require") if d.key in turn.failed)

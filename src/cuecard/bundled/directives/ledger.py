@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -67,6 +68,7 @@ class Ledger(Struct):
     files: dict[str, FileHistory] = {}
     provenance: Provenance = field(default_factory=Provenance)
     displaced: dict[str, bool] = {}  # by path: whether a protected edit that left the tree is lost
+    doubted: set[str] = set()  # files in commits that were left on a branch, perhaps by the user
     granted: set[tuple[str, str]] = set()  # the path and reason of each waiver that the user agreed to
     # By path: the digest that a file had before the session changed it for an `update`.
     entries: dict[str, str] = {}
@@ -136,6 +138,38 @@ class Ledger(Struct):
             self.stashed.pop(path, None)
         return own
 
+    def replay_left(
+        self, directives: Sequence[Directive], seen: Mapping[str, Change]
+    ) -> Iterator[tuple["Ledger", dict[str, Change]]]:
+        """Give the changes of each commit that the latest command left on a branch, and a ledger for them.
+
+        It shares each file's `starts` and `excused` with this one, which so learns whose each version is.
+        `seen` has what the command did to the tree.
+        """
+        provenance = self.provenance
+        if not (covered := _covered(directives, provenance.just_written)):
+            return
+        for edits in provenance.left_branches().values():
+            at_start = provenance.tree_at_start()
+            blobs = provenance.contents(edits := [edit for edit in edits if edit.path in covered])
+            for _, own in groupby(edits, lambda edit: edit.commit):
+                aside, changes = Ledger(provenance=provenance), {}
+                for edit in own:
+                    path = edit.path
+                    in_tree = seen[path].before() if path in seen else _on_disk(path)
+                    if edit.after in (provenance.ids(in_tree) or {""}):
+                        continue  # it only commits what was there
+                    before = in_tree if edit.before == at_start.get(path, "") else blobs.get(edit.before)
+                    if path not in self.files:
+                        self.files[path] = FileHistory(in_tree, in_tree, in_tree, is_ignored=False)
+                        self.files[path].write(in_tree)
+                    elif path not in seen:
+                        self.files[path].catch_up(in_tree)
+                    aside.files[path] = replace(self.files[path])
+                    aside.files[path].take("commit", before)
+                    changes[path] = change_between(path, before, blobs.get(edit.after))
+                yield aside, changes
+
     def record_stashed(self, updates: Sequence[Directive]) -> None:
         """Take note of entries that one command wrote and stashed, so that the tree never showed them."""
         if updates and self.provenance.has_moved and self.provenance.made:
@@ -159,8 +193,11 @@ class Ledger(Struct):
                     wiped.add(path)
         return wiped
 
-    def settle(self, paths: Iterable[str], *, are_users: bool) -> None:
+    def settle(self, paths: set[str], *, are_users: bool) -> None:
         """Take the user's word for whose these files' changes are."""
+        if are_users:
+            self.provenance.committed -= self.doubted & paths
+        self.doubted -= paths
         for file in (self.files[path] for path in paths if path):
             file.may_be_users = False
             if are_users:
@@ -208,6 +245,25 @@ class Ledger(Struct):
                 each = replace(each, may_be_users=file.may_be_users and not proposed)
             kept.append(each)
         return kept
+
+    def violations_left(self, directives: Sequence[Directive]) -> list[Violation]:
+        """Judge the model's latest version of each file on the branches that it has left."""
+        if not (covered := _covered(directives, self.provenance.committed & self.files.keys())):
+            return []
+        found = []
+        for branch, edits in self.provenance.left_branches().items():
+            latest = {edit.path: edit for edit in edits if edit.path in covered}
+            blobs, changes, excused = self.provenance.contents(latest.values()), [], {}
+            for path, edit in latest.items():
+                file, now = self.files[path], blobs.get(edit.after)
+                excused[path] = file.excused.get(digest := _digest(now), ())
+                if (start := file.starts.get(digest, now)) != now:
+                    changes.append(change_between(path, start, now))
+            for each in Evaluation(directives, changes, self.granted).violations():
+                if each.path and each.directive.key not in excused[each.path]:
+                    evidence = f"{each.evidence} (committed on the branch {branch})"
+                    found.append(replace(each, evidence=evidence, may_be_users=each.path in self.doubted))
+        return found
 
     def missing_updates(self, directives: Sequence[Directive]) -> list[Violation]:
         """Judge by `update`. If only changes that may be the user's call for one, each of those is named."""
@@ -275,6 +331,11 @@ def _on_disk(path: str) -> Content:
     if status.st_size > _MAX_READ:
         return b"\0%d %d" % (status.st_size, status.st_mtime_ns)
     return content_of(path)
+
+
+def _covered(directives: Iterable[Directive], paths: Iterable[str]) -> set[str]:
+    every = PathSet(paths)
+    return {path for directive in directives for path in directive.among(every)}
 
 
 def _has_lines(path: str, lines: set[bytes]) -> bool:

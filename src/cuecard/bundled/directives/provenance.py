@@ -107,6 +107,27 @@ class Provenance(Struct):
             return commit.id in self._listed(here, f"--since=@{commit.committed - 1}")
         return True
 
+    def left_branches(self) -> dict[str, list[FileEdit]]:
+        """List what the model's commits did on each branch that is not checked out, the oldest first."""
+        found: dict[str, list[FileEdit]] = {}
+        query = ("for-each-ref", "--format=%(objectname) %(refname:lstrip=2) %(worktreepath)", "refs/heads")
+        if not self.committed:
+            return found
+        with suppress(GitError):
+            for row in Git(self.root).lines(*query):
+                tip, name, worktree = row.split(" ", 2)
+                if tip in self.made and not worktree:
+                    ahead = history.commits(self.root, [tip, "^HEAD"], "--topo-order", "--reverse")
+                    edits = history.file_edits(self.root, (each.id for each in ahead if each.id in self.made))
+                    found[name] = [edit for edit in edits if edit.path in self.committed]
+        return found
+
+    def contents(self, edits: Iterable[FileEdit]) -> dict[str, bytes]:
+        """Return both sides of each edit, by their ids."""
+        with suppress(GitError):
+            return history.blobs(self.root, _versions(edits))
+        return {}
+
     def stashed_files(self) -> set[str]:
         """Return the files in the stashes that the model has made."""
         with suppress(GitError):
@@ -141,6 +162,12 @@ class Provenance(Struct):
                 tree = history.tree_of(self.root, self.tips[0])
                 return {path for path in own if tree.get(path) not in self.ids(versions[path])}
         return set()
+
+    def tree_at_start(self) -> dict[str, str]:
+        """Return the id of each file in the commit at which the command started."""
+        with suppress(GitError):
+            return history.tree_of(self.root, self.tips[0])
+        return {}
 
     def differing_from_head(self) -> set[str]:
         from cuecard.workspace.snapshots.repository import ComparisonError
