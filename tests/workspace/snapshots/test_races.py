@@ -5,7 +5,6 @@ import time
 import zlib
 
 from cuecard.bundled.changes.restore import apply_restore, plan_restore
-from cuecard.workspace.snapshots import baseline
 from cuecard.workspace.snapshots.scanner import Scanner
 
 
@@ -56,7 +55,7 @@ def test_a_file_that_is_made_just_before_its_folder_is_watched_is_the_users(proj
     assert project.run("echo model > src/deep/mine") == {"src/deep/mine": "modified"}
 
 
-def test_a_save_just_before_a_newly_staged_folder_is_watched_is_the_users(project, box, monkeypatch):
+def test_a_save_just_before_a_folder_is_watched_is_the_users(project, box, monkeypatch):
     project.commit({"a": "old\n"})
     project.shell("mkdir new; echo staged > new/b; git add new; git commit -qm new")
     time.sleep(1.1)  # a file that is as new as the index is looked at in any case
@@ -65,12 +64,11 @@ def test_a_save_just_before_a_newly_staged_folder_is_watched_is_the_users(projec
 
     def late(scanner, folders):
         if str(box.path("new")) in folders and box.path("new/b").read_text() == "staged\n":
-            time.sleep(0.3)  # git has compared the file by now
+            time.sleep(0.3)  # git would have compared the file by now
             box.write({"new/b": "saved by the user\n"})
         watch(scanner, folders)
 
     monkeypatch.setattr(Scanner, "_watch", late)
-    monkeypatch.setattr(baseline, "committed_folders", lambda root: [])  # as if HEAD had just moved
     project.run("echo model > new/b")
     project.undo()
     assert box.path("new/b").read_text() == "saved by the user\n"

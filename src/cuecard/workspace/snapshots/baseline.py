@@ -28,7 +28,6 @@ from cuecard.workspace.snapshots.repository import (
     GitPipe,
     PrivateGit,
     Repository,
-    committed_folders,
     read_repository,
     staged_names,
 )
@@ -134,26 +133,23 @@ class Baseline:
     def first_look(self, watch: Callable[[Iterable[str]], None], meanwhile: Callable[[], None]) -> list[str]:
         """List all that git cannot give back. No new folder is entered.
 
-        Each folder is given to `watch` before its files are compared. `meanwhile` is called while git
-        compares, which takes longest, and by then `folders` are known.
+        `watch` is given the folders before any file is compared. `meanwhile` is called while git compares,
+        which takes longest.
         """
         if not self.copy.source_stamp:
             meanwhile()
             return []
         with self.git.start("ls-files", "-z", "--others", "--directory") as others:
-            # These are nearly always all of `folders`, and are known much sooner.
-            watch(watched := committed_folders(self.top))
+            self._read_names(listing := self._list_entries())
+            watch(self.folders)
             with self.git.start(*_TOUCHED) as tracked:
-                self._read_names(listing := self._list_entries())
                 self._find_unsure(listing)
                 # Staged files are copied, since nothing but the index keeps their objects alive.
                 self._unsure.update(staged_names(self.top))
-                watch(late := self.folders.difference(watched))
                 meanwhile()
                 names, untracked = listed_names(tracked.output()), listed_names(others.output())
         if len(names) > _REFRESH_AFTER:
             self.copy.refresh()
-        if len(names) > _REFRESH_AFTER or late:
             names = listed_names(self.git.run(*_TOUCHED))
         self._find_recent()
         paths = [f"{self.top}/{name.removesuffix('/')}" for name in (*names, *untracked, *self._unsure)]

@@ -90,12 +90,6 @@ def project_git(root: str, index: str = "") -> Git:
     return Git(root, env, *NO_HOOKS, *_MARKS_AS_STORED)
 
 
-def committed_folders(root: str) -> list[str]:
-    """List the folders of HEAD. If git cannot say, there are none."""
-    query = ("ls-tree", "-z", "-r", "-d", "--name-only", "--full-tree", "HEAD")
-    return [f"{root}/{name}" for name in project_git(root).names(*query, ok=(0, 1, 128))]
-
-
 def staged_names(root: str) -> list[str]:
     """List the files that differ between HEAD and the index. Before the first commit there are none."""
     query = ("diff-index", "--cached", "-z", "--name-only", "--no-renames", "HEAD", "--")
