@@ -301,10 +301,10 @@ class Baseline:
         tests = ("-maxdepth", "1", "-type", "f", "!", "-perm", usual[0], "!", "-perm", usual[1], "-print0")
         folders = [self.top, *self.folders]
 
-        def find() -> None:
+        def find(*wrapper: str) -> None:
             modes = {}
             for start in range(0, len(folders), _FOLDERS_AT_ONCE):
-                command = ["nice", "-n", "19", "find", *folders[start : start + _FOLDERS_AT_ONCE], *tests]
+                command = [*wrapper, "find", *folders[start : start + _FOLDERS_AT_ONCE], *tests]
                 with suppress(OSError):
                     for path in listed_names(subprocess.run(command, capture_output=True).stdout):
                         with suppress(OSError):
@@ -312,7 +312,7 @@ class Baseline:
             self.copy.modes, self.copy.has_modes = modes, True
 
         if len(self.names) > _FEW_FILES and self._records_modes:
-            threading.Thread(target=find, daemon=True).start()
+            threading.Thread(target=find, args=["nice"], daemon=True).start()
         elif self.names:
             find()
 
