@@ -10,9 +10,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack, suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -21,7 +20,7 @@ from msgspec import Struct, field
 from cuecard.base.files import entries, inside
 from cuecard.base.git import GitError
 from cuecard.base.writing import json_line, make_private_directory, private
-from cuecard.workspace.snapshots import limits
+from cuecard.workspace.snapshots import limits, origins
 from cuecard.workspace.snapshots.baseline import Baseline, IndexCopy
 from cuecard.workspace.snapshots.history import History
 from cuecard.workspace.snapshots.repository import ComparisonError, as_comparison_error
@@ -35,9 +34,7 @@ from cuecard.workspace.snapshots.versions import (
     Stamp,
     Transition,
     Version,
-    birth_time,
     identity_of,
-    is_earlier,
     is_history,
     is_within,
     parents,
@@ -496,54 +493,29 @@ class Scanner:
                 earlier[path] = known
         self._unwatched.update(_hard_links(look))
         found.changes.sort(key=lambda change: change.path)
-        sources = {change.before.digest for change in found.changes if change.before}
-        new = {c.path: c.after for c in found.changes if c.after and c.after.digest not in sources}
-        arrived = {path: new[path] for path in self._from_elsewhere(look, new, earlier)}
-        # It is all or none, since a folder that was moved in must stay whole.
-        if arrived and not self._are_duplicates(arrived.values()):
-            found.moved_in = set(arrived)
+        found.moved_in = self._moved_in(look, earlier)
         for change in found.changes:
             if (baseline := self._baseline_of(change.path)) and baseline.is_ignored(change.path):
                 found.ignored.add(change.path)
 
-    def _from_elsewhere(
-        self, look: Look, paths: Iterable[str], earlier: dict[str, Known | None]
-    ) -> Iterator[str]:
-        """Yield the changed files that are older than the last look, and were not in the project then."""
-        own_inodes = cache(lambda: {self._time_and_inode(*each)[1] for each in earlier.items()})
-        for path in paths:
-            if not isinstance(status := look.present[path], os.stat_result):
-                continue
-            modified, inode = self._time_and_inode(path, earlier[path])
-            present_inode = status.st_ino % 2**32
-            if is_earlier(status.st_mtime_ns, self.looked_at):
-                is_older = (modified, inode) != (status.st_mtime_ns, present_inode)
-            elif inode == present_inode:
-                is_older = False
-            elif (born := birth_time(path, status)) and is_earlier(born, self.looked_at):
-                is_older = present_inode not in own_inodes()
-            else:  # a move from another file system makes a new file, but gives it the old one's times
-                is_older = is_earlier(status.st_atime_ns, self.looked_at)
-            if is_older:
-                yield path
+    def _moved_in(self, look: Look, earlier: dict[str, Known | None]) -> set[str]:
+        """Return the changed files that came from outside, unless the project has each content anyway."""
 
-    def _time_and_inode(self, path: str, known: Known | None) -> tuple[int | None, int | None]:
-        """Return what a file had at the last look. Git keeps only 32 bits of an inode."""
-        if known:
-            return (known.stamp[1], known.stamp[3] % 2**32) if known.stamp else (None, known.inode % 2**32)
-        if (baseline := self._baseline_of(path)) and baseline.holds(path):
-            return baseline.time_and_inode(path)
-        return None, None
+        def time_and_inode(path: str) -> tuple[int | None, int | None]:
+            if known := earlier[path]:
+                return known.stamp[1] if known.stamp else None, known.inode % 2**32
+            baseline = self._baseline_of(path)
+            return baseline.time_and_inode(path) if baseline and baseline.holds(path) else (None, None)
 
-    def _are_duplicates(self, versions: Iterable[Version]) -> bool:
-        """Say whether the project has each content anyway: in git, or in a file that no command made."""
+        sources = {change.before.digest for change in look.found.changes if change.before}
+        new = {c.path: c.after for c in look.found.changes if c.after and c.after.digest not in sources}
+        files = {path: now for path in new if isinstance(now := look.present[path], os.stat_result)}
+        if not (arrived := set(origins.from_elsewhere(files, earlier, time_and_inode, self.looked_at))):
+            return arrived
         copied = {known.version.digest for known in self._known.values() if known.version and known.place}
-        for version in versions:
-            if version.digest not in copied:
-                content = self.store.get(version)
-                if content is None or not any(each.has_content(content) for each in self._baselines.values()):
-                    return False
-        return True
+        others = (new[path] for path in arrived if new[path].digest not in copied)
+        # It is all or none, since a folder that was moved in must stay whole.
+        return set() if origins.are_in_git(others, self.store, self._baselines.values()) else arrived
 
     def _is_listed(self, path: str) -> bool:
         baseline = self._baseline_of(os.path.dirname(path))

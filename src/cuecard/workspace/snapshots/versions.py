@@ -3,8 +3,6 @@
 import hashlib
 import os
 import stat
-import struct
-import sys
 import time
 from collections.abc import Container, Iterable, Iterator
 from typing import Literal, TypeVar
@@ -16,7 +14,6 @@ from cuecard.workspace.change import Status
 
 MAX_FILE_SIZE = 10 * MIB
 MAX_BYTES = 256 * MIB  # that are copied at one time, the smallest files first
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800  # Linux's, on every processor
 
 NotKept = Literal[
     "too-large",
@@ -204,19 +201,6 @@ def settled_stamp(status: os.stat_result, moment: int = 0) -> Stamp:
 def is_earlier(file_time: int, moment: int) -> bool:
     """Say whether a file's time is surely before a moment, though file systems' clocks are coarse."""
     return moment - file_time > (20_000_000 if file_time % 10**9 else 2 * 10**9)
-
-
-def birth_time(path: str, status: os.stat_result) -> int:
-    """Return when a file was made, which no edit or rename alters, or 0 if the system does not say."""
-    if sys.platform != "linux":
-        return int(getattr(status, "st_birthtime", 0) * 10**9)
-    import ctypes  # Python has no call for statx
-
-    statx, result = getattr(ctypes.pythonapi, "statx", None), ctypes.create_string_buffer(256)
-    if not statx or statx(_AT_FDCWD, os.fsencode(path), _AT_SYMLINK_NOFOLLOW, _STATX_BTIME, result):
-        return 0
-    known, seconds, nanoseconds = struct.unpack_from("=I76xqI", result)  # stx_mask and stx_btime
-    return int(seconds * 10**9 + nanoseconds) if known & _STATX_BTIME else 0
 
 
 def identity_of(path: str, status: os.stat_result) -> str:
