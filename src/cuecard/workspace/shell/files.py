@@ -193,7 +193,7 @@ def _file_operands(command: Command, operands: list[Word], directory: Path) -> l
 def _stored_files(operands: list[Word], directory: Path) -> Iterator[Word]:
     """Yield the files of `HEAD:a`, `:2:a` or `$commit:a`, which start from the top unless spelled `./a`."""
     for text in (text for word in operands for text in word.values or [word.source.replace('"', "")]):
-        if found := re.fullmatch(r"(?::\d|(?:\{.*?\}|\(.*?\)|[^:])*+):/?([^$`]+)", text):
+        if found := re.fullmatch(r"(?::\d|(?>(?:\{.*?\}|\(.*?\)|[^:])*)):/?([^$`]+)", text):
             is_from_here = found[1].startswith(("./", "../"))
             top = directory if is_from_here else git.repository_of(directory) or directory
             yield literal(str(top / found[1]))
