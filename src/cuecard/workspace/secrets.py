@@ -129,7 +129,7 @@ class Secrets:
             if wait:
                 self._search.join()
 
-    def search_for(self, effects: Effects, list_files: FileLister | None) -> bool:
+    def search_for(self, effects: Effects, list_files: FileLister | None = None) -> bool:
         """Get ready for a call. Return whether its result may hold a value that only `search` finds."""
         self.look(effects.paths)
         if effects.declares_paths and effects.command is None and self._are_tracked(effects.paths):
