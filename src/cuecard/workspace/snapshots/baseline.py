@@ -311,8 +311,14 @@ class Baseline:
                             modes[path] = os.lstat(path).st_mode
             self.copy.modes, self.copy.has_modes = modes, True
 
+        def in_background() -> None:
+            # The first command that changes a committed file needs the details, and asks again if this fails.
+            with suppress(GitError, OSError):
+                _ = self._details
+            find("nice")
+
         if len(self.names) > _FEW_FILES and self._records_modes:
-            threading.Thread(target=find, args=["nice"], daemon=True).start()
+            threading.Thread(target=in_background, daemon=True).start()
         elif self.names:
             find()
 

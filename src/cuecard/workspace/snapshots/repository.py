@@ -141,8 +141,9 @@ class PrivateGit(Struct, frozen=True):
 
     def run_long(self, *arguments: str) -> bytes:
         """Run a command that prints megabytes. Through a pipe, it would keep waiting for us to read."""
-        with open(f"{self.directory}/output", "w+b") as file, self.start(*arguments, into=file) as process:
-            os.unlink(file.name)
+        path = f"{self.directory}/output-{os.urandom(6).hex()}"
+        with open(path, "w+b") as file, self.start(*arguments, into=file) as process:
+            os.unlink(path)
             process.output()
             file.seek(0)
             return file.read()
