@@ -157,7 +157,7 @@ def listed_objects(output: str) -> list[tuple[str, str]]:
 
 def join_names(names: Iterable[str | Path]) -> bytes:
     """Join names as git reads them under `-z --stdin`."""
-    return os.fsencode("".join(f"{name}\0" for name in names))
+    return os.fsencode("\0".join([*map(str, names), ""]))
 
 
 def as_variables(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:

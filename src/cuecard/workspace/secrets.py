@@ -12,7 +12,7 @@ from pathlib import Path
 from cuecard.base import redaction, secret_files
 from cuecard.base.callbacks import run_in_thread
 from cuecard.base.files import MIB, Unreadable, entries, inside, read_bytes, read_text, size_of
-from cuecard.base.git import Git, GitError
+from cuecard.base.git import Git, GitError, join_names
 from cuecard.base.paths import ProjectPaths, git_directory
 from cuecard.base.redaction import Finder
 from cuecard.workspace.effects import Effects
@@ -212,7 +212,7 @@ class Secrets:
         for root in self._dirs.work_dirs:
             listing = b"./\0"
             if names := list_files and list_files(root):
-                listing = os.fsencode("\0".join([*names, ""]))
+                listing = join_names(names)
             else:
                 with suppress(GitError):
                     listing = Git(root, self._env).run("ls-files", "-z", "-co", "--directory")

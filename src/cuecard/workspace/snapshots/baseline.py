@@ -4,7 +4,6 @@ A file that matches its index entry needs no copy before a command: if the comma
 content is read from the repository afterwards. That is what keeps time and storage small in a large project.
 """
 
-import hashlib
 import os
 import re
 import shutil
@@ -24,6 +23,7 @@ from msgspec import Struct
 
 from cuecard.base.files import Unreadable, read_bytes
 from cuecard.base.git import GitError, GitTimeout, listed_names
+from cuecard.workspace.history import blob_id
 from cuecard.workspace.snapshots.repository import (
     GitPipe,
     PrivateGit,
@@ -246,18 +246,16 @@ class Baseline:
 
     def has_content(self, content: bytes) -> bool:
         """Say whether git `holds` a file with these bytes."""
-        if not (repository := self.copy.repository):
-            return False
-        blob = b"blob %d\0%s" % (len(content), content)
-        return hashlib.new(repository.object_format, blob).hexdigest() in self._held_objects
+        return bool(self.names) and blob_id(content, self._held_objects) in self._held_objects
 
     @cached_property
     def _held_objects(self) -> set[str]:
         entries = re.findall(r" (\w+) \d\t([^\0]+)", self._list_entries())
         return {object_id for object_id, name in entries if name not in self._unsure}
 
+    @cached_property
     def too_large(self) -> list[str]:
-        """List the files that git holds, but that are past the limit of what is kept."""
+        """The files that git holds, but that are past the limit of what is kept."""
         found = (self._entry_before(size.end()) for size in re.finditer(rb"size: \d{8}", self._details))
         names = (os.fsdecode(entry["name"]) for entry in found if int(entry["size"]) > MAX_FILE_SIZE)
         return [f"{self.top}/{name}" for name in names]

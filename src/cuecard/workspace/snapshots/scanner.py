@@ -235,7 +235,7 @@ class Scanner:
         """Return what could not be brought back if these paths were destroyed, with the reason for each."""
         folders, lost = set[str](), dict[str, NotKept]()
         if paths:
-            held = (path for baseline in self._baselines.values() for path in baseline.too_large())
+            held = (path for baseline in self._baselines.values() for path in baseline.too_large)
             lost = {path: "too-large" for path in held if path not in self._known and is_within(path, paths)}
         for path in paths:
             is_followed = path in self._named or os.path.dirname(path) in self._folders
