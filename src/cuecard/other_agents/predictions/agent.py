@@ -4,7 +4,6 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -16,13 +15,13 @@ from cuecard.base.data_files import parse_data
 from cuecard.base.errors import ConfigError, FileError
 from cuecard.base.files import MIB, TOTAL_LIMIT, TooLarge, Unreadable, decode, inside, printable, real
 from cuecard.instructions import front_matter
-from cuecard.instructions.discover.tool_settings import texts, value_at
 from cuecard.instructions.front_matter import FrontMatter, Mistake
 from cuecard.instructions.sources import Source, Status, estimate_tokens
 from cuecard.instructions.spans import Block, Prompt, Span, Spans, joined
 from cuecard.other_agents.predictions import inventory
 from cuecard.other_agents.predictions.disk import Disk, SimulatedEnvironment, per_disk
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Arguments
 
 Edit = tuple[int, int, Sequence[Span]]  # what stands in place of text[start:end]
 Mention = tuple[str, tuple[int, int]]  # the file that an import names, and where the import stands
@@ -469,54 +468,3 @@ class SimulatedAgent:
         except UnicodeDecodeError:
             return any("\ufffd" in s.text for piece in self.sent for s in piece.spans if s.path == path)
         return False
-
-
-class Settings(list[dict[str, Any]]):
-    """An agent's layers of settings, the weakest first."""
-
-    def get(self, *keys: str) -> Any:
-        """Return the value at a path of keys in the last layer that has one."""
-        values = (value_at(layer, *keys) for layer in reversed(self))
-        return next((value for value in values if value is not None), None)
-
-    def texts(self, *keys: str, default: Sequence[str] = ()) -> list[str]:
-        return list(default) if (value := self.get(*keys)) is None else texts(value)
-
-    def gathered(self, *keys: str) -> list[str]:
-        """List the texts of every layer, for a setting that adds up."""
-        return [text for layer in self for text in texts(value_at(layer, *keys))]
-
-
-def inline_settings(text: str, suffix: str) -> dict[str, Any] | None:
-    """Return the settings that a flag or a variable spells out, or None if they do not parse."""
-    with suppress(FileError):
-        return parse_data(text, Path(f"settings{suffix}"))
-    return None
-
-
-class Arguments:
-    """An agent's command line. Each question takes its flags out, so the rest can be reported."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
-
-    def has(self, *names: str) -> bool:
-        before = len(self.words)
-        self.words = [word for word in self.words if word not in names]
-        return len(self.words) < before
-
-    def values(self, *names: str, greedy: bool = False) -> list[str]:
-        """List the value of each use of a flag. A `greedy` one takes every word up to the next flag."""
-        found: list[str] = []
-        rest, self.words = self.words, []
-        while rest:
-            name, equals, value = (word := rest.pop(0)).partition("=")
-            if name in names and equals:
-                found.append(value)
-            elif name in names and rest:
-                found.append(rest.pop(0))
-                while greedy and rest and not rest[0].startswith("-"):
-                    found.append(rest.pop(0))
-            else:
-                self.words.append(word)
-        return found

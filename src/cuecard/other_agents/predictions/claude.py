@@ -17,15 +17,14 @@ from cuecard.other_agents.predictions.agent import (
     DOCUMENTS,
     Miss,
     Piece,
-    Settings,
     SimulatedAgent,
     body_of,
     front,
-    inline_settings,
     switched_off,
 )
 from cuecard.other_agents.predictions.disk import Disk, per_disk
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings, inline_settings
 
 # The endings that it was seen to import, and none at all. `.mdc`, `.mdx` and `.markdown` are not among them.
 _ENDINGS = """md txt text rst adoc org tex json yaml yml toml xml csv html css scss js mjs cjs jsx ts tsx

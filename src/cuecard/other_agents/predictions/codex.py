@@ -5,8 +5,9 @@ from typing import Any
 
 from cuecard.instructions.discover.tool_settings import texts
 from cuecard.instructions.spans import Span
-from cuecard.other_agents.predictions.agent import Piece, Settings, SimulatedAgent, inline_settings
+from cuecard.other_agents.predictions.agent import Piece, SimulatedAgent
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings, inline_settings
 
 BUDGET = 32_768
 _ORIGIN = ""  # the key under which a layer of settings holds the path of its own file

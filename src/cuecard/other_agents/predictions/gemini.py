@@ -6,8 +6,9 @@ from bisect import bisect
 from codecs import BOM_UTF8
 from collections.abc import Container, Sequence
 
-from cuecard.other_agents.predictions.agent import Mention, Miss, Piece, Settings, SimulatedAgent
+from cuecard.other_agents.predictions.agent import Mention, Miss, Piece, SimulatedAgent
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings
 
 _IMPORT = re.compile(r"@(?<![^ \t\r\n]@)([./A-Za-z][^ \t\r\n]*)")
 _BACKTICKS = re.compile(r"(`{1,16}).*?\1", re.DOTALL)  # all that it takes for code

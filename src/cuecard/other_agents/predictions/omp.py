@@ -16,7 +16,6 @@ from cuecard.other_agents.predictions.agent import (
     Mention,
     Miss,
     Piece,
-    Settings,
     SimulatedAgent,
     body_of,
     description,
@@ -25,6 +24,7 @@ from cuecard.other_agents.predictions.agent import (
 from cuecard.other_agents.predictions.disk import Disk, per_disk
 from cuecard.other_agents.predictions.ignore import is_ignored
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings
 from cuecard.other_agents.predictions.rule_folders import ALWAYS, DESCRIBED
 
 _PROMPT_FOLDERS = {"native": ".omp", "claude": ".claude", "codex": ".codex", "gemini": ".gemini"}

@@ -2,9 +2,10 @@
 
 import os
 
-from cuecard.other_agents.predictions.agent import Piece, Settings, SimulatedAgent, inline_settings
+from cuecard.other_agents.predictions.agent import Piece, SimulatedAgent
 from cuecard.other_agents.predictions.disk import Disk, per_disk
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings, inline_settings
 
 _CONFIGS = ("opencode.json", "opencode.jsonc")
 _NO_CLAUDE = ("OPENCODE_DISABLE_CLAUDE_CODE", "OPENCODE_DISABLE_CLAUDE_CODE_PROMPT")

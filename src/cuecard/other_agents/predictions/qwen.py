@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from cuecard.instructions import markdown
 from cuecard.instructions.front_matter import FrontMatter
-from cuecard.other_agents.predictions.agent import Miss, Piece, Settings, body_of, front
+from cuecard.other_agents.predictions.agent import Miss, Piece, body_of, front
 from cuecard.other_agents.predictions.gemini import GeminiFamily
 from cuecard.other_agents.predictions.inventory import InstructionFile
+from cuecard.other_agents.predictions.options import Settings
 from cuecard.other_agents.predictions.rule_folders import ALWAYS, Arrival, RuleFolderAgent
 
 _NAMES = ("QWEN.md", "AGENTS.md")

@@ -1,6 +1,7 @@
 """riffer-rig, from its documentation and source: every `AGENTS.md` from `/` down, just as it is."""
 
-from cuecard.other_agents.predictions.agent import Settings, SimulatedAgent
+from cuecard.other_agents.predictions.agent import SimulatedAgent
+from cuecard.other_agents.predictions.options import Settings
 
 
 class Riffer(SimulatedAgent):
