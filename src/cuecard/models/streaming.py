@@ -211,9 +211,8 @@ def _arguments_of(piece: StreamingPart) -> dict[str, Any] | None:
 def _arguments(text: str) -> dict[str, Any] | None:
     """Parse a JSON object or equal copies of one, or else give None. A tool with none often gets no text."""
     try:
-        copies: list[dict[str, Any]] = _OBJECTS.decode_lines(
-            text.strip()
-        )  # it needs no line ends between them
+        # `decode_lines` needs no line ends between the copies.
+        copies: list[dict[str, Any]] = _OBJECTS.decode_lines(text.strip())
     except (msgspec.DecodeError, RecursionError):
         return None
     arguments, *others = [copy for copy in copies if copy] or [{}]  # some begin or end with an empty object

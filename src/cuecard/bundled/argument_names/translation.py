@@ -15,7 +15,18 @@ from cuecard.workspace.effects import is_url
 # Remarks for the user, which change nothing about what a call does.
 _REMARKS = ("description", "explanation", "justification", "instruction")
 # The arguments of ours that the reshapers below look at. They see no other that the tool itself declares.
-_RESHAPED = "path offset limit command timeout background context ignore_case agent edits"
+_RESHAPED = (
+    "path",
+    "offset",
+    "limit",
+    "command",
+    "timeout",
+    "background",
+    "context",
+    "ignore_case",
+    "agent",
+    "edits",
+)
 
 
 def translate(name: str, arguments: Arguments, tools: dict[str, Tool], cwd: Path) -> tuple[str, Arguments]:
@@ -38,7 +49,7 @@ def translate(name: str, arguments: Arguments, tools: dict[str, Tool], cwd: Path
     given = _Fitter(schema, is_closed=True).fit(given, schema)
     takes_words = name == "bash" and "array" in _kinds(declared.get("command", {}))
     if (reshape := _RESHAPERS.get(name)) and not takes_words:
-        own = {key: given.pop(key) for key in list(given) if key in declared and key not in _RESHAPED.split()}
+        own = {key: given.pop(key) for key in list(given) if key in declared and key not in _RESHAPED}
         reshape(given, cwd)
         given |= own
     return name, given

@@ -17,12 +17,14 @@ from cuecard.base.writing import write_private
 from cuecard.bundled.hooks.configuration import Configuration
 from cuecard.bundled.hooks.hook import EVENTS, GUARD_EVENTS, Hook
 from cuecard.extension.context import Context
+from cuecard.extension.decisions import Choice
 from cuecard.extension.file_commands import documents_in_use
 from cuecard.extension.results import ToolError, start_failure
 from cuecard.instructions.documents import escape_closing_tags, separated, wrapper
 from cuecard.instructions.spans import Span, Spans
 from cuecard.instructions.tool_names import agent_names
 
+GIVE_UP = Choice("always", "Always", "go on without that hook in this session")
 _BLOCKING_STATUS = 2
 _PLAIN_TEXT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 _OBJECTION = r'"(decision|permissionDecision)":\s*"(block|deny|ask)"'

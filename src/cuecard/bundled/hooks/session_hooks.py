@@ -117,7 +117,7 @@ class SessionHooks:
         """Ask about each hook that has failed, and describe the first that the user does not do without."""
         choices = (
             Choice("yes", "Yes", "this once"),
-            Choice("always", "Always", "go on without that hook in this session"),
+            runner.GIVE_UP,
             Choice("no", "No", if_not),
         )
         for answer in (each for each in answers if each.failure and not self._runner.skips_failures):

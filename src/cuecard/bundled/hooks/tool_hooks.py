@@ -12,7 +12,7 @@ from cuecard.bundled.hooks import runner
 from cuecard.bundled.hooks.hook import PERMISSION_REQUEST, Hook, claude_name, is_set_off
 from cuecard.bundled.hooks.runner import Answer, Runner, as_notice, contexts
 from cuecard.extension.context import Context
-from cuecard.extension.decisions import ApprovalOption, Blocked, Choice, Decision, Rewrite
+from cuecard.extension.decisions import ApprovalOption, Blocked, Decision, Rewrite
 from cuecard.extension.events import AfterToolCall, CheckedCall
 from cuecard.extension.results import Change
 from cuecard.extension.rig import Rig
@@ -44,8 +44,7 @@ class ToolHooks:
     def _go_on_without(self, ctx: Context, call: CheckedCall, why: Decision) -> ApprovalOption | None:
         if why.code != _FAILED:
             return None
-        choice = Choice("always", "Always", "go on without that hook in this session")
-        return ApprovalOption(choice, lambda: self._runner.given_up.add(why.scope))
+        return ApprovalOption(runner.GIVE_UP, lambda: self._runner.given_up.add(why.scope))
 
     async def _before(self, ctx: Context, call: CheckedCall) -> Decision | Rewrite | None:
         self._rewriters.pop((ctx.subagent, call.tool_call_id), None)

@@ -184,7 +184,7 @@ def _is_whole(ctx: Context, part: "Part", command: "Command") -> bool:
         return command.options.isdisjoint(("-p", "-u", "--patch"))
     names = [word.text for word in command.operands]
     if "--" in command.texts:
-        names = command.texts[command.texts.index("--") + 1 :]
+        names = [word.text for word in command.after_dashes]
     elif command.name == "git show" and names and all(re.match(r"[\w/~^-]+:", name) for name in names):
         return True  # these are files, and not diffs
     paths = [directory / name for directory in part.directories for name in names]
@@ -229,7 +229,7 @@ def _pipes_a_diff(effects: Effects) -> bool:
     piped = {part.statement for part in effects.script.parts if part.piped_from} if effects.script else ()
     for part, command in _diffs(effects):
         # Files that it is limited to have been judged by the guards.
-        names = command.texts[command.texts.index("--") + 1 :] if "--" in command.texts else []
+        names = [word.text for word in command.after_dashes]
         is_limited = names and all(os.path.isfile(part.directories[0] / name) for name in names)
         if part.statement in piped and not is_limited:
             return True

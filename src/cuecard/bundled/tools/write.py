@@ -2,7 +2,6 @@
 
 import re
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 
@@ -11,7 +10,7 @@ from cuecard.extension.results import FileChange, Output
 from cuecard.extension.rig import Rig
 from cuecard.extension.toolkit.files import named_path
 from cuecard.extension.toolkit.saving import present_content
-from cuecard.extension.tools import Arguments, Tool, tool_from
+from cuecard.extension.tools import Arguments, Tool
 from cuecard.models.messages import ToolCall
 
 _JSON_NAME = r"(?i)\.(\w*json[c5]?|ipynb|webmanifest|(babel|eslint|prettier|swc)rc)$"
@@ -39,8 +38,15 @@ def setup(rig: Rig) -> None:
         draft = plan.create(path, content, approved=shown if call is ctx.call else None)
         return plan.save(lambda diffs: [f"Wrote {len(draft.new_data or b''):,} bytes to {path}."])
 
-    traits: dict[str, Any] = {"paths": named_path, "preview": preview, "title": itemgetter("path")}
-    rig.add_tool(tool_from(write, kind="edit", reports_changes=True, standard=True, **traits))
+    rig.tool(
+        write,
+        paths=named_path,
+        preview=preview,
+        kind="edit",
+        title=itemgetter("path"),
+        reports_changes=True,
+        standard=True,
+    )
     rig.normalize(_object_as_json)
 
 

@@ -155,7 +155,7 @@ class View:
             self.say(f"after {count(earlier, 'earlier message')}, which /dump copies")
         for index, message in enumerate(past):
             is_shown = index >= earlier
-            if isinstance(message, messages.UserMessage) and message.kind == "typed" and is_shown:
+            if messages.is_typed(message) and is_shown:
                 self.echo(messages.typed_text(message))
             elif isinstance(message, ToolResult) and (call := calls.pop(message.tool_call_id, None)):
                 result = self._numbered(call, message)

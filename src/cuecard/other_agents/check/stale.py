@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from difflib import get_close_matches
 from functools import cache, cached_property, partial
 
 from msgspec import Struct
@@ -16,6 +15,7 @@ from msgspec.structs import replace
 
 from cuecard.base.files import inside
 from cuecard.base.git import TIMEOUT, Git, GitError, GitTimeout
+from cuecard.base.style import close_names
 from cuecard.other_agents.check.project import Project, Texts
 from cuecard.other_agents.check.wording import Passage, passages
 from cuecard.other_agents.findings import Finding, Replace
@@ -260,7 +260,7 @@ def _gone_tasks(project: Project, history: "GitHistory", runner: Runner, lines: 
             continue
         choices = {task for each in known for task in each or ()} if number < _SUGGESTIONS else ()
         remedy = "correct or remove it"
-        if near := get_close_matches(name, choices, 1, 0.7):
+        if near := close_names(name, choices, cutoff=0.7):
             remedy += f"; the nearest name is {near[0]}"
         yield project.finding("stale-reference", "warning", path, passage.number, problem, remedy)
 

@@ -177,6 +177,11 @@ class Command:
     def options(self) -> set[str]:
         return {each.option for each in self.arguments if each.option}
 
+    @property
+    def after_dashes(self) -> list[Word]:
+        """Its words after `--`."""
+        return list(self.words[self.texts.index("--") + 1 :]) if "--" in self.texts else []
+
     def values_of(self, option: str) -> list[Word]:
         return [each.value for each in self.arguments if each.value and each.option == option]
 

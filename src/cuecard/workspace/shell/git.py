@@ -40,7 +40,7 @@ def restored(command: Command, directory: Path) -> list[Word]:
     if command.name == "git restore":
         return [] if "-S" in command.options and "-W" not in command.options else command.operands
     if "--" in command.texts:
-        return list(command.words[command.texts.index("--") + 1 :])
+        return command.after_dashes
     return [word for word in command.operands if word.globs or os.path.lexists(directory / word.text)]
 
 
