@@ -115,8 +115,10 @@ class Nested(Struct, eq=False):
         for directory in directories - self._ignored.keys():
             by_region.setdefault(self._region_of(directory) or self.region, []).append(directory)
         for top, new in by_region.items():  # an added directory may be in a repository of its own
-            added = replace(self._dirs, cwd=top, repo=repository_root(top))
-            found = ignored_among(new, self._dirs if top == self.region else added)
+            dirs = self._dirs
+            if top != self.region:
+                dirs = replace(dirs, cwd=top, repo=repository_root(top))
+            found = ignored_among(new, dirs)
             self._ignored |= {directory: directory in found for directory in new}
         return {directory for directory in directories if self._ignored[directory]}
 

@@ -135,7 +135,7 @@ def _matches_code(conversation: Conversation, trigger: Trigger, pattern: str, ou
         return Counter("".join(match.text.split()) for match in matches)
 
     try:
-        return bool(found(output.text) - found(_text_of(call, "old_text")))
+        return bool((new := found(output.text)) and new - found(_text_of(call, "old_text")))
     except syntax.CannotSearch as error:
         conversation.warn_once(f"{trigger.document.path}: its astCondition is not checked, as {error}")
         return False

@@ -185,7 +185,8 @@ class Enforcer(Struct):
         holders = {source.path for source in instructions.sources} | {each.path for each in self.known}
         for path, edit in spelled:
             if self.known and (path in holders or any(directive.covers(path) for directive in judged)):
-                proposed[path] = _edited(proposed.get(path, finding.content_of(path)), edit.args)
+                before = proposed[path] if path in proposed else finding.content_of(path)
+                proposed[path] = _edited(before, edit.args)
         if not proposed:
             return None
         # A new waiver counts here, since the call will not run unless the user agrees to it.

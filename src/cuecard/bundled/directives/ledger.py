@@ -149,8 +149,9 @@ class Ledger(Struct):
         provenance = self.provenance
         if not (covered := _covered(directives, provenance.just_written)):
             return
-        for edits in provenance.left_branches().values():
-            at_start = provenance.tree_at_start()
+        branches = provenance.left_branches()
+        at_start = provenance.tree_at_start() if branches else {}
+        for edits in branches.values():
             blobs = provenance.contents(edits := [edit for edit in edits if edit.path in covered])
             for _, own in groupby(edits, lambda edit: edit.commit):
                 aside, changes = Ledger(provenance=provenance), {}
@@ -267,7 +268,8 @@ class Ledger(Struct):
 
     def missing_updates(self, directives: Sequence[Directive]) -> list[Violation]:
         """Judge by `update`. If only changes that may be the user's call for one, each of those is named."""
-        unmet, found = [each for each in directives if not each.targets_among(PathSet(self._entered()))], []
+        entered = PathSet(self._entered() if directives else ())
+        unmet, found = [each for each in directives if not each.targets_among(entered)], []
         seen = Evaluation(unmet, self.changes(self.files) if unmet else [])
         for violation in seen.violations():
             causes = sorted(seen.scopes[violation.directive])

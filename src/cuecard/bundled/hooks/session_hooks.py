@@ -193,7 +193,8 @@ class Environment:
         """Give a file for hooks to write to, and then run it once, with no more rights than they had."""
         import tempfile
 
-        sandbox = ctx.service(SandboxFolders) if origin == "project" else None
+        is_confined = origin == "project" and ctx.approval_mode == "sandbox"
+        sandbox = ctx.service(SandboxFolders) if is_confined else None
         parent = await sandbox.temporary_directory(ctx) if sandbox else None
         with tempfile.TemporaryDirectory(prefix="cuecard-", dir=parent, ignore_cleanup_errors=True) as folder:
             yield (path := f"{folder}/environment.sh")

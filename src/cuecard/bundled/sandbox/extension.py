@@ -35,7 +35,7 @@ def setup(rig: Rig) -> None:
     if rig.run_info.host.interactive:
         from cuecard.bundled.sandbox.settings import choice_files
 
-        rig.approval_option(lambda ctx, call, why: mode().offer(ctx, call, why))
+        rig.approval_option(lambda ctx, call, why: mode().offer(ctx, call, why) if call.command else None)
         if any(map(os.path.exists, choice_files(rig.run_info.dirs))):
             rig.default_approval_mode("sandbox")
     rig.wrap_commands(lambda ctx, launch: mode().wrap(ctx, launch) if is_used(ctx) else launch)

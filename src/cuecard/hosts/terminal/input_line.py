@@ -42,7 +42,7 @@ class Completions(Completer):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._files: list[str] = []
-        self._listed_at = 0.0
+        self._listed_at = float("-inf")
 
     async def get_completions_async(
         self, document: Document, complete_event: CompleteEvent
@@ -70,7 +70,7 @@ class Completions(Completer):
     def _search(self, letters: str) -> list[str]:
         """Find the files below the working directory by a few of their letters, the best match first."""
         dirs = self._session.dirs
-        if not self._files or time.monotonic() - self._listed_at > _FRESH_SECONDS:
+        if time.monotonic() - self._listed_at > _FRESH_SECONDS:
             self._files = list_files(dirs.cwd)
             if not self._files and dirs.project:  # the home directory is never searched
                 self._files = list(islice(walk_files(dirs.cwd, _is_searched), _MAX_WALKED))
