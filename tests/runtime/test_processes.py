@@ -5,6 +5,8 @@ import signal
 
 import pytest
 
+from cuecard import Agent
+from cuecard.base.capture import Limits
 from support.agents import bash
 from support.strays import eventually, running, running_in
 
@@ -58,3 +60,11 @@ def test_what_was_left_running_on_purpose_survives_a_kill_during_a_later_start(b
     left = int(box.path("../left").read_text())
     eventually(lambda: [line.strip() for line in running_in(box.repo)] == ["sleep 60"])
     os.kill(left, signal.SIGKILL)
+
+
+async def test_run_takes_each_option_that_its_signature_names(box):
+    async def greet(ctx, args):
+        return (await ctx.run(["cat"], Limits(5), input=b"hello", has_input=True)).text
+
+    async with Agent(extensions=[lambda rig: rig.command("greet", greet)]) as agent:
+        assert (await agent.ask("/greet")).text == "hello"

@@ -174,7 +174,8 @@ class LiveContext(Context):
         **options: Unpack[LaunchOptions],
     ) -> Finished:
         usual = Launch(tuple(argv), self.cwd, self.env, "user", merge_stderr=True, is_captured=True)
-        process = await self._start(launch := replace(usual, has_input=input is not None, **options))
+        launch = replace(replace(usual, **options), has_input=input is not None)
+        process = await self._start(launch)
         if launch.origin == "model" and self._pending and not on_interrupt:
             on_interrupt = partial(pipeline.keep_printed, self._pending)
         scratch = self._shared.scratch
