@@ -49,6 +49,13 @@ async def test_a_server_that_never_answers_blocks_no_edit(box, server, unruly, h
     assert not running(pids(box))
 
 
+async def test_ending_a_session_is_not_reported_as_a_failure(box, server, unruly, monkeypatch, caplog):
+    monkeypatch.setattr("cuecard.bundled.lsp.diagnostics.STOP_SECONDS", 0.1)
+    unruly("starts-slowly")
+    await results(server, write("a.txt", "BAD\n"))
+    assert "language server" not in caplog.text
+
+
 @pytest.mark.parametrize("reply_seconds", [0, 1], ids=["after the last reply", "during it"])
 async def test_late_errors_come_as_a_message_before_the_model_stops(box, server, unruly, reply_seconds):
     def finish(request):

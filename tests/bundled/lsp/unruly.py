@@ -10,6 +10,8 @@ import time
 from pathlib import Path
 
 habit, directory = sys.argv[1], Path(sys.argv[2])
+if habit == "starts-slowly":
+    time.sleep(60)
 
 
 def send(**message):

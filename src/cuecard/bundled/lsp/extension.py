@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta
 
 from cuecard.extension.context import Context
-from cuecard.extension.events import AfterToolCall
+from cuecard.extension.events import AfterToolCall, Event
 from cuecard.extension.results import Output
 from cuecard.extension.rig import Rig
 from cuecard.extension.toolkit.programs import find_files
@@ -60,9 +60,8 @@ class LanguageServers:
     def _pool(self) -> "Pool":
         from cuecard.bundled.lsp.servers import Pool
 
-        pool = Pool(self.catalog, self._rig.run_info.host.interactive)
-        self._rig.on("session_end", pool.stop)
-        return pool
+        self._rig.on("session_end", self._stop)
+        return Pool(self.catalog, self._rig.run_info.host.interactive)
 
     @cached_property
     def _checks(self) -> "EditChecks":
@@ -72,8 +71,11 @@ class LanguageServers:
         self._rig.on("before_prompt", checks.send_late)
         self._rig.on("turn_end", checks.after_step)
         self._rig.on("before_stop", checks.finish, writes=False)
-        self._rig.on("session_end", checks.clear)
         return checks
+
+    async def _stop(self, ctx: Context, event: Event) -> None:
+        self._checks.clear(ctx, event)  # first, or a waiting check would report the stop as a failure
+        await self._pool.stop(ctx, event)
 
     async def lsp(
         self,
